@@ -1,0 +1,1 @@
+"""Running a fit as tasks, on a Dask cluster or on threads."""

@@ -1,0 +1,29 @@
+"""Rows as they arrive from a source."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Piece(NamedTuple):
+    """A few megabytes of whole rows. Nothing may write to them."""
+
+    rows: NDArray[Any]  # (n, d), C order, native float32 or float64; NaN marks a missing value
+    weights: NDArray[np.float64] | None = None  # (n,), C order; None means all ones
+
+
+class BadRow(ValueError):
+    """A row that cannot be used. Each layer that knows an offset adds it with `moved`."""
+
+    def __init__(self, row: int, template: str) -> None:
+        super().__init__(row, template)
+        self.row, self.template = row, template
+
+    def __str__(self) -> str:
+        return self.template.replace("{row}", str(self.row))
+
+    def moved(self, offset: int) -> BadRow:
+        return BadRow(self.row + offset, self.template)

@@ -1,0 +1,44 @@
+"""The one shape that every kind of input takes: batches that yield pieces of whole rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bimodal.search.piece import Piece
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One task's share of a source.
+
+    ``read(*arrays, *values_of_keys)`` yields its pieces in row order. It is picklable, and
+    holds no rows itself.
+    """
+
+    read: Callable[..., Iterator[Piece]]
+    where: str  # its position, for error messages: "block 3 (rows 3,000 to 3,999)"
+    n_rows: int | None  # None until it is read
+    n_bytes: int | None  # the most memory that reading it holds at once, where known
+    arrays: tuple[Any, ...] = ()  # the caller's own rows, sent to a cluster once a fit
+    keys: tuple[Hashable, ...] = ()  # computed from `Source.graph`
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows to cluster. Its batches follow from the input alone, never from the cluster."""
+
+    batches: Sequence[Batch]
+    n_features: int
+    itemsize: int  # 4 or 8: the precision in which its pieces arrive
+    in_memory: bool  # whether another pass is free of reading and computing
+    graph: Mapping[Hashable, Any] = field(default_factory=dict)
+    feature_names: tuple[str, ...] | None = None
+    # Shape, dtype and chunks as plain JSON values; a checkpoint compares them.
+    layout: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def n_rows(self) -> int | None:
+        lengths = [batch.n_rows for batch in self.batches if batch.n_rows is not None]
+        return sum(lengths) if len(lengths) == len(self.batches) else None
