@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bimodal.search.piece import Piece
+from bimodal.sources.features import Features
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,16 @@ class Source:
     feature_names: tuple[str, ...] | None = None
     # Shape, dtype and chunks as plain JSON values; a checkpoint compares them.
     layout: Mapping[str, Any] = field(default_factory=dict)
+    features: Features = field(default_factory=lambda: Features(0))  # what a model remembers
 
     @property
     def n_rows(self) -> int | None:
         lengths = [batch.n_rows for batch in self.batches if batch.n_rows is not None]
         return sum(lengths) if len(lengths) == len(self.batches) else None
+
+
+def describe_rows(start: int | None, n_rows: int | None) -> str:
+    """The suffix of a batch's position, where its rows are known."""
+    if start is None or not n_rows:
+        return ""
+    return f" (rows {start:,} to {start + n_rows - 1:,})"

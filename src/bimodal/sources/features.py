@@ -1,0 +1,57 @@
+"""What a model remembers of its input, so that other data can be read the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features of an input, in plain JSON values."""
+
+    count: int
+    names: tuple[str, ...] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)  # columns, variables, feature_dim
+    # For xarray input, one entry for each array: its name, dims, shape and coordinates.
+    arrays: tuple[Mapping[str, Any], ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Features:
+        names = None if saved["names"] is None else tuple(saved["names"])
+        return cls(saved["count"], names, saved["options"], tuple(saved["arrays"]))
+
+    def check(self, given: Features) -> None:
+        """Raise an error that says how `given` differs from these, the fitted features."""
+        if self.names is not None and given.names is not None and self.names != given.names:
+            raise ValueError(
+                "The features differ from the fitted ones: "
+                f"{_difference(self.names, given.names)}. "
+                f"Give the model {listed(self.names)}, in that order."
+            )
+        if self.count != given.count:
+            raise ValueError(
+                f"X has {given.count} features, but the model was fitted on {self.count}."
+            )
+
+
+def _difference(fitted: Sequence[str], given: Sequence[str]) -> str:
+    in_fitted, in_given = set(fitted), set(given)
+    faults = []
+    if missing := [name for name in fitted if name not in in_given]:
+        faults.append(f"X lacks {listed(missing)}")
+    if extra := [name for name in given if name not in in_fitted]:
+        faults.append(f"the model was not fitted on {listed(extra)}")
+    if not faults and len(fitted) != len(given):
+        return f"X has {len(given)} of them, not {len(fitted)}"
+    return ", and ".join(faults) or f"their order in X is {listed(given)}"
+
+
+def listed(names: Sequence[Any], limit: int = 12) -> str:
+    """Names for a message, cut short if there are many."""
+    text = ", ".join(repr(name) for name in names[:limit])
+    return text if len(names) <= limit else f"{text} and {len(names) - limit:,} more"

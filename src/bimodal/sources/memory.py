@@ -1,0 +1,86 @@
+"""Arrays in this process's memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bimodal.search.piece import Piece
+from bimodal.sources import weights as weighting
+from bimodal.sources.features import Features
+from bimodal.sources.reader import Output, RowFunction, empty_results, fill_results
+from bimodal.sources.rows import common_dtype, cut, slabs
+from bimodal.sources.source import Batch, Source, describe_rows
+from bimodal.threads import thread_map
+
+_MAX_BATCH_BYTES = 32 * 2**20
+
+
+def batch_rows(n_rows: int, row_bytes: int) -> int:
+    """Rows in a batch: two batches once a second thread pays, then more and larger ones."""
+    n_bytes = n_rows * row_bytes
+    if n_rows < 10_000 and n_bytes < 200_000:
+        return max(n_rows, 1)
+    # A power of two shares out evenly among the usual numbers of threads.
+    n_batches = 2 ** max(1, math.ceil(math.log2(n_bytes / 2**20) / 2))
+    return -(-n_rows // max(n_batches, n_bytes // _MAX_BATCH_BYTES))
+
+
+def _read(dtype: np.dtype[Any], weighted: bool, *arrays: Any) -> Iterator[Piece]:
+    return cut(arrays[:-1], arrays[-1], dtype) if weighted else cut(arrays, None, dtype)
+
+
+class MemoryReader:
+    """NumPy arrays of shape ``(*row_shape, width)`` that make up the rows side by side."""
+
+    def __init__(self, parts: Sequence[Any], features: Features) -> None:
+        self.parts, self.features = parts, features
+        self.row_shape = parts[0].shape[:-1]
+        self.dtype = common_dtype(parts)
+
+    def source(self, weights: Any) -> Source:
+        arrays = list(self.parts)
+        if weights is not None:
+            arrays.append(weighting.in_memory(weights, self.row_shape))
+        read = functools.partial(_read, self.dtype, weights is not None)
+        row_bytes = self.features.count * self.dtype.itemsize
+        batches: list[Batch] = []
+        start = 0
+        for slab in slabs(self.row_shape, batch_rows(math.prod(self.row_shape), row_bytes)):
+            views = tuple(array[slab] for array in arrays)
+            n_rows = math.prod(views[0].shape[:-1])
+            where = f"block {len(batches)}{describe_rows(start, n_rows)}"
+            batches.append(Batch(read, where, n_rows, sum(view.nbytes for view in views), views))
+            start += n_rows
+        return Source(
+            batches,
+            self.features.count,
+            self.dtype.itemsize,
+            in_memory=True,
+            feature_names=self.features.names,
+            layout={"shape": [*self.row_shape, self.features.count], "dtype": self.dtype.char},
+            features=self.features,
+        )
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        results = map_now(self.source(None), fn, outputs)
+        return tuple(result.reshape(*self.row_shape, *result.shape[1:]) for result in results)
+
+
+def map_now(source: Source, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+    """Results as NumPy arrays, for a source of known lengths that needs no graph."""
+    starts = [0]
+    for batch in source.batches:
+        starts.append(starts[-1] + (batch.n_rows or 0))
+    results = empty_results(starts[-1], outputs)
+
+    def fill(position: int) -> None:
+        batch = source.batches[position]
+        fill_results(results, fn, batch.read(*batch.arrays), starts[position])
+
+    thread_map(fill, range(len(source.batches)))
+    return tuple(results)

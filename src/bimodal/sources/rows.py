@@ -1,0 +1,146 @@
+"""Blocks of any dtype, order and number of dimensions, cut into pieces that kernels accept.
+
+A block is a sequence of parts, each of shape ``(*row_shape, width)``. Side by side they make its
+rows, which are numbered in C order. Every conversion of values happens in `as_rows`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bimodal.search.piece import Piece
+
+PIECE_BYTES = 4 * 2**20
+_MIN_PIECE_ROWS = 1024
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def working_dtype(dtype: np.dtype[Any], what: str = "X") -> np.dtype[Any]:
+    """The narrower of float32 and float64 that holds the values of `dtype`."""
+    if dtype.kind == "f":
+        return FLOAT32 if dtype.itemsize <= 4 else FLOAT64
+    if dtype.kind in "biu":
+        return FLOAT32 if dtype.itemsize <= 2 else FLOAT64
+    if dtype.kind == "O":
+        return FLOAT64
+    if dtype.kind == "c":
+        raise ValueError(
+            f"Complex data not supported: {what} has dtype {dtype}. "
+            "Use the real and imaginary parts as separate features."
+        )
+    if dtype.names:
+        raise ValueError(
+            f"{what} is a structured array with the fields {', '.join(dtype.names)}. "
+            "Pass pandas.DataFrame(X) instead."
+        )
+    raise ValueError(f"{what} has dtype {dtype}, but k-means needs real numbers. Convert it first.")
+
+
+def common_dtype(parts: Iterable[Any]) -> np.dtype[Any]:
+    return FLOAT64 if FLOAT64 in [working_dtype(part.dtype) for part in parts] else FLOAT32
+
+
+def piece_rows(n_features: int, dtype: np.dtype[Any]) -> int:
+    return max(_MIN_PIECE_ROWS, PIECE_BYTES // (n_features * dtype.itemsize))
+
+
+def slabs(shape: Sequence[int], max_rows: int) -> Iterator[tuple[slice, ...]]:
+    """Cut `shape` evenly into runs of at most `max_rows` cells, consecutive in C order."""
+    if 0 in shape:
+        return
+    axis, inner = len(shape) - 1, 1
+    while axis > 0 and inner * shape[axis] <= max_rows:
+        inner *= shape[axis]
+        axis -= 1
+    length = shape[axis]
+    n_cuts = -(-length // (max_rows // inner))
+    for outer in itertools.product(*map(range, shape[:axis])):
+        lead = tuple(slice(i, i + 1) for i in outer)
+        for cut in range(n_cuts):
+            yield (*lead, slice(cut * length // n_cuts, (cut + 1) * length // n_cuts))
+
+
+def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The parts as one C-ordered matrix of `dtype`, NaN where masked; a view if possible."""
+    first = parts[0]
+    plain = len(parts) == 1 and type(first) is np.ndarray
+    if plain and first.dtype == dtype and first.flags.c_contiguous and first.flags.aligned:
+        return np.asarray(first.reshape(-1, first.shape[-1]))
+    n_features = sum(part.shape[-1] for part in parts)
+    rows = np.empty((*first.shape[:-1], n_features), dtype)
+    start = 0
+    for part in parts:
+        working_dtype(part.dtype)  # a computed block need not have the declared dtype
+        target = rows[..., start : start + part.shape[-1]]
+        target[...] = part
+        if type(part) is not np.ndarray and np.ma.is_masked(part):
+            np.copyto(target, np.nan, where=part.mask)
+        start += part.shape[-1]
+    return rows.reshape(-1, n_features)
+
+
+def as_weights(weights: Any) -> NDArray[np.float64]:
+    return as_rows([weights[..., None]], FLOAT64).reshape(-1)
+
+
+def cut(parts: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[Piece]:
+    """The pieces of one block. At most one piece's worth is copied at a time."""
+    n_features = sum(part.shape[-1] for part in parts)
+    for slab in slabs(parts[0].shape[:-1], piece_rows(n_features, dtype)):
+        rows = as_rows([part[slab] for part in parts], dtype)
+        yield Piece(rows, None if weights is None else as_weights(weights[slab]))
+
+
+def coalesce(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Join runs of tiny pieces, each of which would cost more in calls than in arithmetic."""
+    held: list[Piece] = []
+    n_bytes = 0
+    for piece in pieces:
+        if held and piece.rows.nbytes >= PIECE_BYTES // 4:
+            yield _joined(held)
+            held, n_bytes = [], 0
+        held.append(piece)
+        n_bytes += piece.rows.nbytes
+        del piece  # or it would keep its block alive while the next is read
+        if n_bytes >= PIECE_BYTES // 4:
+            yield _joined(held)
+            held, n_bytes = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(pieces: Sequence[Piece]) -> Piece:
+    if len(pieces) == 1:
+        return pieces[0]
+    weights = [piece.weights for piece in pieces if piece.weights is not None]
+    rows = np.concatenate([piece.rows for piece in pieces])
+    return Piece(rows, np.concatenate(weights) if weights else None)
+
+
+def count_rows(part: Any) -> int | None:
+    """The number of rows in a part, or None where Dask does not know it yet."""
+    n_rows = math.prod(part.shape[:-1])
+    return None if math.isnan(n_rows) else int(n_rows)
+
+
+def check_matrix(shape: Sequence[Any], what: str = "X") -> None:
+    if len(shape) < 2:
+        raise ValueError(
+            f"{what} must be 2-D, rows by features, but has shape {tuple(shape)}. "
+            "Reshape your data with X[:, None] if it has one feature, or X[None] if it is one row."
+        )
+    if len(shape) > 2:
+        raise ValueError(
+            f"{what} must be 2-D, rows by features, but has shape {tuple(shape)}. "
+            "Reshape it, or wrap it in an xarray.DataArray and name the feature_dim."
+        )
+    if shape[1] == 0:
+        raise ValueError(
+            f"{what} has 0 feature(s) (shape={tuple(shape)}) while a minimum of 1 is required."
+        )

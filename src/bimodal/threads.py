@@ -1,0 +1,72 @@
+"""One pool of threads for the whole process."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MAX_THREADS = 512  # threads start on demand, so the cap costs nothing
+
+
+def _new_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="bimodal")
+
+
+_pool: ThreadPoolExecutor
+_new_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_pool)  # a child inherits the pool but no threads
+
+
+def thread_count() -> int:
+    """Dask's ``num_workers`` setting if there is one, else the cores this process may use."""
+    config = sys.modules.get("dask.config")
+    if config is not None and (workers := config.get("num_workers", None)):
+        return int(workers)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def thread_map(fn: Callable[[T], R], items: Iterable[T], n_threads: int | None = None) -> list[R]:
+    """``[fn(item) for item in items]`` on several threads, the caller's among them.
+
+    Calls may nest. If several items fail, the error is that of the first, whatever the timing.
+
+    >>> thread_map(abs, [-1, 2, -3])
+    [1, 2, 3]
+    """
+    todo = list(items)
+    n_helpers = min(n_threads or thread_count(), len(todo)) - 1 if len(todo) > 1 else 0
+    if n_helpers < 1:
+        return [fn(item) for item in todo]
+    positions = iter(range(len(todo)))
+    results: dict[int, R] = {}
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        while not errors and (position := next(positions, None)) is not None:
+            try:
+                results[position] = fn(todo[position])
+            except Exception as error:
+                errors[position] = error
+
+    helpers = [_pool.submit(work) for _ in range(n_helpers)]
+    try:
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException as interrupt:
+        errors[-1] = interrupt  # stops the helpers after their current item
+        raise
+    if errors:
+        raise errors[min(errors)]
+    return [results[position] for position in range(len(todo))]
