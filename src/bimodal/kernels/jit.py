@@ -1,0 +1,64 @@
+"""The compiler's settings, and a disk cache that stays right across edits and processes."""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from numba import njit
+from numba.core.caching import FunctionCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Other fast-math flags would let the compiler assume that there is no NaN or infinity.
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _stamp(function: Callable[..., Any]) -> int:
+    """A checksum of the kernel files that the function's module draws on, and of this one."""
+    files, spaces = {__file__}, [function.__globals__]
+    while spaces:
+        space = spaces.pop()
+        if space["__file__"] in files:
+            continue
+        files.add(space["__file__"])
+        for value in space.values():
+            inner = getattr(getattr(value, "__wrapped__", None), "__globals__", {})
+            if inner.get("__package__") == __package__:
+                spaces.append(inner)
+    return zlib.crc32(b"".join(Path(file).read_bytes() for file in sorted(files)))
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba checks only a function's own file, and writes its index without a lock."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return (*super()._index_key(signature, codegen), _stamp(self._py_func))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        from filelock import FileLock
+
+        with contextlib.suppress(OSError), FileLock(Path(self.cache_path) / "kernels.lock"):
+            super().save_overload(signature, result)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    compiled = njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # no folder is writable
+        compiled._cache = _Cache(function)
+    return cast(Function, compiled)
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only kernels call. It cannot allocate, and counts no references."""
+    return cast(Function, njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A subroutine that becomes part of its caller, so that vectors stay in registers."""
+    options = {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
+    return cast(Function, njit(**options, **_OPTIONS)(function))

@@ -1,0 +1,116 @@
+"""Variable neighbourhood search on one sample: shake, descend, keep what is better."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats, Partition, Sample, Stream
+from bimodal.kernels.jit import kernel, subroutine
+from bimodal.kernels.lloyd import clear, descend, reassign
+from bimodal.kernels.merging import merge_clusters
+from bimodal.kernels.random import uniform
+from bimodal.kernels.seeding import add_centers, copy_row
+
+_NOISE = 0.5
+
+
+class Shaking(NamedTuple):
+    """Which shakes to try on a sample."""
+
+    n_shakes: int
+    p: int = 1  # how many centres the first shake moves
+    p_max: int = 4
+    add_first: float = 0.5  # the share of shakes that add and then merge; the rest drop and re-seed
+
+
+class Scratch(NamedTuple):
+    """Working space for up to `len(centers)` centres."""
+
+    centers: Floats
+    kept: Partition  # the incumbent's
+    trial: Partition
+    candidates: Floats  # (3, d)
+    pairs: Doubles  # (len(centers), 3)
+
+
+@subroutine
+def _copy(source: Partition, target: Partition) -> None:
+    for row in range(source.labels.shape[0]):
+        target.labels[row] = source.labels[row]
+    for row in range(source.labels.shape[0]):
+        target.distances[row] = source.distances[row]
+    for center in range(source.sums.shape[0]):
+        for column in range(source.sums.shape[1]):
+            target.sums[center, column] = source.sums[center, column]
+
+
+@subroutine
+def _copy_rows(source: Floats, target: Floats, count: int) -> None:
+    for row in range(count):
+        copy_row(source, row, target, row)
+
+
+@subroutine
+def drop_and_reseed(sample: Sample, k: int, p: int, scratch: Scratch, stream: Stream) -> None:
+    """Re-seed `p` random centres of `scratch.centers[:k]`, which end up last."""
+    centers = scratch.centers
+    for n_left in range(k, k - p, -1):
+        copy_row(centers, n_left - 1, centers, int(uniform(stream) * n_left))
+    if p < k:
+        reassign(sample, centers[: k - p], scratch.trial)
+    add_centers(sample, centers[:k], k - p, scratch.trial.distances, scratch.candidates, stream)
+
+
+@kernel
+def improve(
+    sample: Sample,
+    centers: Floats,
+    n_given: int,
+    shaking: Shaking,
+    descent: Descent,
+    scratch: Scratch,
+    stream: Stream,
+    accepted: Counts,
+) -> float:
+    """Search from `scratch.centers[:n_given]`, leave the best in `centers`, return its inertia.
+
+    Too few given centres are filled up by k-means++, and too many are merged down, which recombines
+    two solutions. A shake must beat Lloyd from the incumbent on this same sample. `accepted[p]`
+    counts those that did.
+    """
+    k, width = centers.shape
+    work, kept, trial = scratch.centers, scratch.kept, scratch.trial
+    clear(kept)
+    inertia, p = np.inf, shaking.p
+    for shake in range(-1, shaking.n_shakes):
+        _copy(kept, trial)
+        count, n_iterations = n_given, 1
+        if shake >= 0:
+            _copy_rows(centers, work, k)
+            count, n_iterations = k, 3
+            if uniform(stream) < shaking.add_first:
+                count = k + p
+                add_centers(sample, work[:count], k, trial.distances, scratch.candidates, stream)
+            else:
+                drop_and_reseed(sample, k, min(p, k), scratch, stream)
+        elif count < k:
+            if count > 0:
+                reassign(sample, work[:count], trial)
+            add_centers(sample, work[:k], count, trial.distances, scratch.candidates, stream)
+        if count > k:
+            descend(sample, work[:count], trial, Descent(n_iterations, 0.0, 0.0, descent.spherical), np.inf)
+            merge_clusters(work[:count], trial.sums, k, _NOISE, scratch.pairs, stream)
+        found = descend(sample, work[:k], trial, descent, inertia)
+        if found < inertia or shake < 0:
+            if shake >= 0 and found < inertia * (1 - descent.tolerance):
+                accepted[p] += 1
+            inertia = found
+            _copy_rows(work, centers, k)
+            _copy(trial, kept)
+        if shake >= 0:
+            p = p + 1 if p < shaking.p_max else 1
+        if inertia <= 0:
+            break
+    return inertia

@@ -1,0 +1,38 @@
+"""The compiled search on one sample, as Python calls it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bimodal.kernels.arrays import Counts, Descent, Floats, Sample, Stream
+from bimodal.kernels.shaking import Scratch, Shaking, improve
+from bimodal.search.samples import make_partition
+
+
+class Found(NamedTuple):
+    centers: Floats
+    inertia: float  # on the sample
+    accepted: Counts  # shakes that improved it, by p
+
+
+def search_sample(
+    sample: Sample, start: Floats | None, k: int, shaking: Shaking, descent: Descent, stream: Stream
+) -> Found:
+    """Descend from `start`, which is first filled up or merged down to k centres, then shake."""
+    (n_rows, width), dtype = sample.rows.shape, sample.rows.dtype
+    n_given = 0 if start is None else len(start)
+    room = max(n_given, k + shaking.p_max)
+    scratch = Scratch(
+        np.zeros((room, width), dtype),
+        make_partition(n_rows, room, width, dtype),
+        make_partition(n_rows, room, width, dtype),
+        np.empty((3, width), dtype),
+        np.empty((room, 3)),
+    )
+    if start is not None:
+        scratch.centers[:n_given] = start
+    centers, accepted = np.empty((k, width), dtype), np.zeros(shaking.p_max + 1, np.int64)
+    inertia = improve(sample, centers, n_given, shaking, descent, scratch, stream, accepted)
+    return Found(centers, inertia, accepted)
