@@ -1,0 +1,183 @@
+"""The executor for this process's threads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, Any, Self
+
+from bimodal.parallel.blas import one_blas_thread
+from bimodal.parallel.tree import Fold, Frontier, Work
+from bimodal.threads import thread_count, thread_map
+
+if TYPE_CHECKING:
+    from bimodal.parallel.graph import Graph, Leaf
+
+
+class Value:
+    """The handle of a result that is already here."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.type = value, type(value)
+
+    def result(self) -> Any:
+        return self.value
+
+    def done(self) -> bool:
+        return True
+
+
+def _resolve(arg: Any) -> Any:
+    if isinstance(arg, Value | Future):
+        return arg.result()
+    return [_resolve(item) for item in arg] if type(arg) is list else arg
+
+
+def _call(fn: Callable[..., Any], args: Sequence[Any]) -> Any:
+    return fn(*map(_resolve, args))
+
+
+class ThreadExecutor:
+    """See `Executor`."""
+
+    def __init__(self) -> None:
+        self._pool: ThreadPoolExecutor | None = None  # for `submit`, which small fits never need
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        one_blas_thread.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed = True
+        if self._pool is not None:
+            self._pool.shutdown(wait=False, cancel_futures=True)
+        one_blas_thread.__exit__()
+
+    @property
+    def n_threads(self) -> int:
+        return thread_count()
+
+    def submit(self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False) -> Any:
+        if small:
+            return Value(_call(fn, args))
+        # Tasks start in order, so one that waits for an argument waits for a running task.
+        self._pool = self._pool or ThreadPoolExecutor(self.n_threads, "bimodal")
+        return self._pool.submit(_call, fn, args)
+
+    def gather(self, handles: Sequence[Any]) -> list[Any]:
+        return [handle.result() for handle in handles]
+
+    def wait_any(self, handles: Sequence[Any], timeout: float | None = None) -> list[Any]:
+        if not any(handle.done() for handle in handles):
+            wait(handles, timeout, FIRST_COMPLETED)
+        return [handle for handle in handles if handle.done()]
+
+    def map(
+        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
+    ) -> list[Any]:
+        return thread_map(lambda args: _call(fn, args), calls, 1 if small else None)
+
+    def run_fold(self, fold: Fold, frontier: Frontier) -> None:
+        work = Work(*map(_resolve, fold.work))
+        batches = fold.source.batches
+
+        def ended() -> bool:
+            return self._closed or frontier.stopped
+
+        if not fold.source.graph:
+
+            def read(node: int) -> Any:
+                batch = batches[fold.order[node]]
+                return work.leaf(fold.order[node], batch, lambda: batch.arrays, ended)
+
+            return self._reduce(fold, frontier, work, read)
+
+        from dask.task_spec import DataNode
+
+        from bimodal.parallel.graph import source_graph, split
+
+        leaves, shared = split(source_graph(fold.source.graph), fold)
+        if not all(isinstance(node, DataNode) for node in shared.values()):
+            return self._run_graph(fold, frontier, leaves, shared, ended)
+
+        def compute(node: int) -> Any:
+            leaf = leaves[node]
+            values = (shared[key]({}) for key in leaf.shared)
+            return leaf.run(work, ended, batches[leaf.position].arrays, *values)
+
+        return self._reduce(fold, frontier, work, compute)
+
+    def _reduce(
+        self, fold: Fold, frontier: Frontier, work: Work, read: Callable[[int], Any]
+    ) -> None:
+        """Read the leaves in order. The thread that completes a node's children merges them."""
+        tree, lock, caller = fold.tree, threading.Lock(), threading.get_ident()
+
+        def climb(node: int) -> None:
+            value = read(node)
+            while True:
+                with lock:
+                    frontier.record(node, Value(value))
+                    if node == tree.root:
+                        return
+                    node = tree.parent[node]
+                    handles = [frontier.handles.get(child) for child in tree.children[node]]
+                if None in handles:
+                    return
+                value = work.join(node, *map(_resolve, handles))
+
+        def take(leaf: int) -> None:
+            if not frontier.over:
+                climb(leaf)
+                if threading.get_ident() == caller:
+                    frontier.report()
+
+        thread_map(take, range(tree.n_leaves), 1 if fold.small else None)
+
+    def _run_graph(
+        self,
+        fold: Fold,
+        frontier: Frontier,
+        leaves: list[Leaf],
+        graph: Graph,
+        ended: Callable[[], bool],
+    ) -> None:
+        """Batches share computed keys, so Dask's own scheduler orders the work."""
+        import dask.threaded
+        from dask.task_spec import DataNode, Task, TaskRef
+
+        from bimodal.parallel.graph import add_tree, locate
+
+        def compute(key: Any, node: Any, needs: list[Any], *values: Any) -> Any:
+            try:
+                return node[0](dict(zip(needs, values, strict=True)))
+            except Exception as error:
+                error.add_note(locate(fold, key))
+                raise
+
+        for key, node in graph.items():
+            if not isinstance(node, DataNode):
+                needs = list(node.dependencies)
+                graph[key] = Task(key, compute, key, (node,), needs, *map(TaskRef, needs))
+        arrays = [fold.source.batches[index].arrays for index in fold.order]
+        keys = add_tree(graph, fold, leaves, arrays, list(map(_resolve, fold.work)), ended, "local")
+        nodes = {key: node for node, key in enumerate(keys)}
+
+        def finished(key: Any, value: Any, *_: Any) -> None:
+            if key in nodes:
+                frontier.record(nodes[key], Value(value))
+                frontier.report()
+            if frontier.over:
+                raise _Over
+
+        try:
+            callbacks = [(None, None, None, finished, None)]
+            dask.threaded.get(graph, keys[-1], num_workers=self.n_threads, callbacks=callbacks)
+        except _Over:
+            return
+
+
+class _Over(Exception):
+    """Leaves Dask's scheduler once a pass has all that it wants."""

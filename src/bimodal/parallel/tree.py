@@ -1,0 +1,150 @@
+"""A pass as a fixed tree of tasks: leaves read batches, and the other nodes merge results."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from bimodal.parallel.blas import one_blas_thread
+from bimodal.search.piece import BadRow, Piece
+from bimodal.sources.source import Batch, Source
+
+
+class Tree:
+    """Nodes 0 to n_leaves - 1 are the leaves. Merges follow, level by level, up to the root."""
+
+    def __init__(self, n_leaves: int, fan_in: int) -> None:
+        self.n_leaves = n_leaves
+        self.children: dict[int, range] = {}
+        self.parent: list[int] = []
+        start, size = 0, n_leaves
+        while size > 1:
+            n_groups = -(-size // fan_in)
+            for group in range(n_groups):
+                node = start + size + group
+                first, last = size * group // n_groups, size * (group + 1) // n_groups
+                self.children[node] = range(start + first, start + last)
+                self.parent += [node] * (last - first)
+            start, size = start + size, n_groups
+        self.root = start
+
+
+class Cut(NamedTuple):
+    """A result that lacks some of its rows, because reading stopped inside a batch."""
+
+    value: Any
+
+
+def uncut(result: Any) -> Any:
+    return result.value if isinstance(result, Cut) else result
+
+
+class BadRowInBatch(Exception):
+    """Carries a batch's index and its `BadRow` to where the batch's offset can be found."""
+
+
+class Work:
+    """What every task of one pass does."""
+
+    def __init__(
+        self,
+        visit: Callable[..., Any],
+        merge: Callable[..., Any],
+        deadline: float | None,
+        *args: Any,
+    ) -> None:
+        self._visit, self._merge, self._deadline, self._args = visit, merge, deadline, args
+
+    def leaf(
+        self, index: int, batch: Batch, load: Callable[[], Sequence[Any]], ended: Callable[[], bool]
+    ) -> Any:
+        """Read one batch, once. `load` gives the arguments of its reader."""
+        cut = False
+
+        def pieces() -> Iterator[Piece]:
+            nonlocal cut
+            n_rows = 0
+            for piece in batch.read(*load()):
+                yield piece
+                n_rows += len(piece.rows)
+                late = self._deadline is not None and time.time() > self._deadline
+                if n_rows != batch.n_rows and (late or ended()):
+                    cut = True
+                    return
+
+        try:
+            with one_blas_thread:
+                value = self._visit(pieces(), index, *self._args)
+        except BadRow as error:
+            raise BadRowInBatch(index, error.row, error.template) from None
+        except Exception as error:
+            error.add_note(f"This happened while bimodal was reading {batch.where}.")
+            raise
+        return Cut(value) if cut else value
+
+    def join(self, node: int, *results: Any) -> Any:
+        with one_blas_thread:
+            value = self._merge([uncut(result) for result in results], node, *self._args)
+        return Cut(value) if any(isinstance(result, Cut) for result in results) else value
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One pass, before it runs. Leaf i reads batch `order[i]`."""
+
+    name: str
+    source: Source
+    order: Sequence[int]
+    tree: Tree
+    work: tuple[Any, ...]  # the arguments of `Work`, among which may be handles
+    small: bool
+
+
+class Frontier:
+    """Handles of the finished nodes that no finished node includes: all that a cut pass has."""
+
+    def __init__(
+        self, tree: Tree, deadline: float | None, on_batch: Callable[[int], bool | None] | None
+    ) -> None:
+        self.handles: dict[int, Any] = {}
+        self.stopped = False
+        self._tree, self._deadline, self._on_batch = tree, deadline, on_batch
+        self._seen = bytearray(tree.root + 1)
+        self._n_read = self._n_reported = 0
+
+    def record(self, node: int, handle: Any) -> None:
+        if not self._seen[node]:
+            self._cover(node)
+            self.handles[node] = handle
+
+    def _cover(self, node: int) -> None:
+        # News of a merge can overtake news of its children.
+        if self._seen[node]:
+            self.handles.pop(node, None)
+            return
+        self._seen[node] = True
+        self._n_read += node < self._tree.n_leaves
+        for child in self._tree.children.get(node, ()):
+            self._cover(child)
+
+    @property
+    def leaves(self) -> list[int]:
+        return [leaf for leaf in range(self._tree.n_leaves) if self._seen[leaf]]
+
+    @property
+    def over(self) -> bool:
+        """Whether to start nothing more. Even a late pass needs one result."""
+        if self._seen[self._tree.root]:
+            return True
+        if self._n_read in (0, self._tree.n_leaves):
+            return False
+        return self.stopped or (self._deadline is not None and time.time() > self._deadline)
+
+    def report(self) -> None:
+        """Tell the caller, from the caller's own thread, of each batch not yet reported."""
+        while self._on_batch is not None and self._n_reported < self._n_read:
+            self._n_reported += 1
+            if self._on_batch(self._n_reported):
+                self.stopped = True

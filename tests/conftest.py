@@ -1,0 +1,64 @@
+"""Real clusters for every test to share. All of them listen on loopback only."""
+
+import time
+from contextlib import contextmanager
+
+import pytest
+
+
+@contextmanager
+def _start_client(n_workers=2, threads_per_worker=1, processes=False, **options):
+    from distributed import Client, LocalCluster
+
+    options = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}} | options
+    with (
+        LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=threads_per_worker,
+            processes=processes,
+            host="127.0.0.1",
+            protocol="tcp",
+            **options,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="session")
+def start_client():
+    """`with start_client(n_workers=3, processes=True) as client:` for a cluster of one's own."""
+    return _start_client
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two one-thread workers in this process. It is not the default client: pass it."""
+    with _start_client() as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def process_client():
+    """Two one-thread worker processes. It is not the default client: pass it."""
+    with _start_client(processes=True) as client:
+        yield client
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def any_client(request):
+    """Runs a test on plain threads and on a cluster: `fit(..., client=any_client)`."""
+    return request.getfixturevalue("client") if request.param == "cluster" else False
+
+
+@pytest.fixture(scope="session")
+def eventually():
+    """Waits for a condition that a cluster reaches in its own time."""
+
+    def wait_until(condition, timeout=60):
+        give_up = time.monotonic() + timeout
+        while not condition():
+            assert time.monotonic() < give_up, "the condition never held"
+            time.sleep(0.01)
+
+    return wait_until

@@ -1,0 +1,194 @@
+import threading
+import time
+import weakref
+from collections import Counter
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import pytest
+
+from bimodal.parallel.executor import open_executor
+from bimodal.parallel.passes import fold
+from bimodal.search.piece import BadRow, Piece
+from bimodal.sources.source import Batch, Source
+
+READS = Counter()
+
+
+def as_pieces(*blocks):
+    for block in blocks:
+        yield Piece(block)
+
+
+def of_arrays(n_batches, known=True, n_bytes=None):
+    batches = [
+        Batch(as_pieces, f"block {i}", 3 if known else None, n_bytes, (np.full((3, 1), 1.0 * i),))
+        for i in range(n_batches)
+    ]
+    return Source(batches, 1, 8, True)
+
+
+def of_readers(readers):
+    return Source([Batch(read, f"block {i}", None, None) for i, read in enumerate(readers)], 1, 8, False)
+
+
+def of_dask(X):
+    keys = [row[0] for row in X.__dask_keys__()]
+    batches = [Batch(as_pieces, f"block {i}", None, None, keys=(k,)) for i, k in enumerate(keys)]
+    return Source(batches, X.shape[1], 8, False, dict(X.__dask_graph__()))
+
+
+def counted_block(block_id=None, broken=None):
+    READS[block_id[0]] += 1
+    if block_id[0] == broken:
+        raise OSError("the disk is gone")
+    return np.full((3, 1), 1.0 * block_id[0])
+
+
+def counted(n_blocks, **options):
+    READS.clear()
+    chunks = ((3,) * n_blocks, (1,))
+    return da.map_blocks(counted_block, chunks=chunks, meta=np.empty((0, 0)), **options)
+
+
+def total(pieces, index, scale=1):
+    return scale * sum(piece.rows.sum() for piece in pieces)
+
+
+def add(results, node, scale=1):
+    return sum(results)
+
+
+def run(client, source, visit=total, merge=add, **options):
+    with open_executor(client, source) as executor:
+        folded = fold(executor, source, "test", visit, merge, **options)
+        return executor.gather([folded.handle])[0], folded
+
+
+def name_leaf(pieces, index):
+    return index
+
+
+def name_merge(results, node):
+    return node, results
+
+
+def test_results_merge_in_a_fixed_tree(any_client):
+    value, folded = run(
+        any_client, of_arrays(9), name_leaf, name_merge, order=[8, 1, 2, 0, 4], fan_in=3
+    )
+    assert value == (7, [(5, [8, 1]), (6, [2, 0, 4])])
+    assert folded.batches == [8, 1, 2, 0, 4]
+    assert folded.complete
+
+
+def test_a_single_result_is_not_merged(any_client):
+    assert run(any_client, of_arrays(1), name_leaf, name_merge)[0] == 0
+
+
+def test_handles_are_arguments_of_tasks_and_passes(any_client):
+    with open_executor(any_client) as executor:
+        one = executor.submit("test", abs, -1)
+        three = executor.submit("test", sum, [one, one, 1])
+        assert executor.wait_any([three]) == [three]
+        folded = fold(executor, of_arrays(4), "test", total, add, [three])
+        assert executor.map("test", max, [(folded.handle, 0), (three, 4)]) == [54, 4]
+
+
+def test_each_batch_is_reported_in_the_calling_thread(any_client):
+    seen = []
+    run(any_client, of_arrays(20), on_batch=lambda n: seen.append((n, threading.get_ident())))
+    assert seen == [(n, threading.get_ident()) for n in range(1, 21)]
+
+
+def test_keys_that_batches_share_are_computed_once(any_client):
+    X = counted(20)
+    assert run(any_client, of_dask(X - X.mean(0) + 1))[0] == pytest.approx(60)
+    assert dict.fromkeys(range(20), 1) == READS
+
+
+def test_only_the_chosen_blocks_are_read(any_client):
+    assert run(any_client, of_dask(counted(20) * 2), order=[7, 3])[0] == 60
+    assert READS == {7: 1, 3: 1}
+
+
+def test_persisted_blocks_are_used_on_their_own_cluster(client):
+    X = client.persist(counted(6))
+    assert run(None, of_dask(X + 1))[0] == 63
+    assert run(None, of_dask(X))[0] == 45
+    assert dict.fromkeys(range(6), 1) == READS
+
+
+def slow_block(value):
+    time.sleep(0.01)
+    yield Piece(np.full((1, 1), float(value)))
+
+
+def test_a_stopped_pass_gives_what_it_read(any_client):
+    source = of_readers(partial(slow_block, i) for i in range(300))
+    value, folded = run(any_client, source, on_batch=lambda n: n >= 20)
+    assert not folded.complete
+    assert 20 <= len(folded.batches) < 300
+    assert value == sum(folded.batches)
+
+
+def endless_block():
+    while True:
+        yield Piece(np.ones((1, 1)))
+
+
+def test_a_deadline_cuts_into_a_long_batch(any_client):
+    value, folded = run(any_client, of_readers([endless_block]), deadline=time.time())
+    assert (value, folded.complete) == (1, False)
+
+
+def refuse_four(pieces, index):
+    if index == 4:
+        raise BadRow(2, "row {row} is bad")
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_a_bad_row_is_counted_in_the_whole_source(any_client, known):
+    with pytest.raises(ValueError, match="row 14 is bad"):
+        run(any_client, of_arrays(6, known), refuse_four, name_merge)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_failing_block_gives_its_own_error_and_its_position(any_client, shared):
+    X = counted(6, broken=4)
+    position = r"chunk \(.*, 4, 0\)" if shared else "block 4"
+    with pytest.raises(OSError, match=f"the disk is gone\n.*reading.*{position}"):
+        run(any_client, of_dask(X - X.mean(0) if shared else X))
+
+
+def test_a_block_too_large_for_a_worker_is_refused(client):
+    with pytest.raises(MemoryError, match="block 0 needs 1.00 PiB.*smaller chunks"):
+        run(client, of_arrays(3, n_bytes=2**50))
+
+
+class Tracked:
+    alive = weakref.WeakSet()
+
+    def __init__(self):
+        self.most = len(Tracked.alive)
+        Tracked.alive.add(self)
+
+
+def track(pieces, index):
+    return Tracked()
+
+
+def keep_most(results, node):
+    return max(results, key=lambda result: result.most)
+
+
+def test_few_results_are_held_at_once(any_client):
+    assert run(any_client, of_dask(counted(600)), track, keep_most, fan_in=8)[0].most < 100
+
+
+def test_nothing_stays_on_the_cluster(client, eventually):
+    with open_executor(client) as executor:
+        kept = fold(executor, of_arrays(5), "test", total, add)
+    eventually(lambda: not any("bimodal" in str(key) for key in client.cluster.scheduler.tasks))
+    assert kept.complete
