@@ -10,7 +10,10 @@ import pytest
 def _start_client(n_workers=2, threads_per_worker=1, processes=False, **options):
     from distributed import Client, LocalCluster
 
-    options = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}} | options
+    options = {
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    } | options
     with (
         LocalCluster(
             n_workers=n_workers,

@@ -11,9 +11,10 @@ import pytest
 from bimodal.parallel.executor import open_executor
 from bimodal.parallel.passes import fold
 from bimodal.search.piece import BadRow, Piece
-from bimodal.sources.source import Batch, Source
+from bimodal.sources import Batch, Source, open_source
 
 READS = Counter()
+ALIVE = weakref.WeakSet()
 
 
 def as_pieces(*blocks):
@@ -30,13 +31,9 @@ def of_arrays(n_batches, known=True, n_bytes=None):
 
 
 def of_readers(readers):
-    return Source([Batch(read, f"block {i}", None, None) for i, read in enumerate(readers)], 1, 8, False)
-
-
-def of_dask(X):
-    keys = [row[0] for row in X.__dask_keys__()]
-    batches = [Batch(as_pieces, f"block {i}", None, None, keys=(k,)) for i, k in enumerate(keys)]
-    return Source(batches, X.shape[1], 8, False, dict(X.__dask_graph__()))
+    return Source(
+        [Batch(read, f"block {i}", None, None) for i, read in enumerate(readers)], 1, 8, False
+    )
 
 
 def counted_block(block_id=None, broken=None):
@@ -104,19 +101,19 @@ def test_each_batch_is_reported_in_the_calling_thread(any_client):
 
 def test_keys_that_batches_share_are_computed_once(any_client):
     X = counted(20)
-    assert run(any_client, of_dask(X - X.mean(0) + 1))[0] == pytest.approx(60)
+    assert run(any_client, open_source(X - X.mean(0) + 1))[0] == pytest.approx(60)
     assert dict.fromkeys(range(20), 1) == READS
 
 
 def test_only_the_chosen_blocks_are_read(any_client):
-    assert run(any_client, of_dask(counted(20) * 2), order=[7, 3])[0] == 60
+    assert run(any_client, open_source(counted(20) * 2), order=[7, 3])[0] == 60
     assert READS == {7: 1, 3: 1}
 
 
 def test_persisted_blocks_are_used_on_their_own_cluster(client):
     X = client.persist(counted(6))
-    assert run(None, of_dask(X + 1))[0] == 63
-    assert run(None, of_dask(X))[0] == 45
+    assert run(None, open_source(X + 1))[0] == 63
+    assert run(None, open_source(X))[0] == 45
     assert dict.fromkeys(range(6), 1) == READS
 
 
@@ -159,20 +156,18 @@ def test_a_failing_block_gives_its_own_error_and_its_position(any_client, shared
     X = counted(6, broken=4)
     position = r"chunk \(.*, 4, 0\)" if shared else "block 4"
     with pytest.raises(OSError, match=f"the disk is gone\n.*reading.*{position}"):
-        run(any_client, of_dask(X - X.mean(0) if shared else X))
+        run(any_client, open_source(X - X.mean(0) if shared else X))
 
 
 def test_a_block_too_large_for_a_worker_is_refused(client):
-    with pytest.raises(MemoryError, match="block 0 needs 1.00 PiB.*smaller chunks"):
+    with pytest.raises(MemoryError, match=r"block 0 needs 1\.00 PiB.*smaller chunks"):
         run(client, of_arrays(3, n_bytes=2**50))
 
 
 class Tracked:
-    alive = weakref.WeakSet()
-
     def __init__(self):
-        self.most = len(Tracked.alive)
-        Tracked.alive.add(self)
+        self.most = len(ALIVE)
+        ALIVE.add(self)
 
 
 def track(pieces, index):
@@ -184,7 +179,10 @@ def keep_most(results, node):
 
 
 def test_few_results_are_held_at_once(any_client):
-    assert run(any_client, of_dask(counted(600)), track, keep_most, fan_in=8)[0].most < 100
+    assert (
+        run(any_client, of_readers([partial(as_pieces)] * 600), track, keep_most, fan_in=8)[0].most
+        < 100
+    )
 
 
 def test_nothing_stays_on_the_cluster(client, eventually):

@@ -13,19 +13,32 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
+import numpy as np
 from dask.task_spec import DataNode, List, TaskRef
 from dask.utils import format_bytes
-from distributed import Client, Future, KilledWorker, Reschedule, get_client, get_worker, rejoin, secede, span
-from distributed.worker import thread_state
+from distributed import (
+    Client,
+    Future,
+    KilledWorker,
+    Reschedule,
+    get_client,
+    get_worker,
+    rejoin,
+    secede,
+    span,
+)
+from distributed.utils import thread_state
+from toolz import partition_all
 
 from bimodal.parallel.blas import one_blas_thread
-from bimodal.parallel.graph import Graph, add_tree, locate, source_graph, split
+from bimodal.parallel.graph import Graph, add_tree, locate, needed_tasks
 from bimodal.parallel.tree import Fold, Frontier
 from bimodal.sources.source import Batch, Source
 
 # A worker pauses at 0.8 of its limit and is killed at 0.95, and Python itself needs some.
 USABLE_MEMORY = 0.7
 POLL_SECONDS = 0.02
+MESSAGES_OF_ROWS = 16  # each is copied whole on its way
 
 
 def _in_task() -> bool:
@@ -91,8 +104,8 @@ class ClusterExecutor:
         self._token = uuid.uuid4().hex[:16]
         self._serial = itertools.count()
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
-        self._sent: dict[int, tuple[Any, Future[Any]]] = {}
-        self._graphs: dict[int, tuple[Source, Graph]] = {}
+        self._sent: dict[Any, Future[Any]] = {}
+        self._sources: list[Source] = []
         self._placed: dict[Future[Any], str] = {}
         self._news = threading.Event()
         self._workers: dict[str, Any] | None = None
@@ -165,27 +178,38 @@ class ClusterExecutor:
     ) -> list[Any]:
         return self.gather([self.submit(name, fn, *args) for args in calls])
 
-    def _send(self, array: Any) -> TaskRef:
-        """Send the caller's rows once a fit. As a task they outlive a worker; scattered, not."""
-        if id(array) not in self._sent:
-            key = f"bimodal-rows-{self._new_token()}"
-            future = self.client.get({key: DataNode(key, array)}, key, sync=False)
-            self._futures.add(future)
-            self._sent[id(array)] = array, future
-        return TaskRef(self._sent[id(array)][1].key)
+    def _send_rows(self, graph: Graph, fold: Fold) -> list[list[TaskRef]]:
+        """Send the caller's own rows once a fit, and refer to each batch's.
+
+        They go as tasks, because scattered data would be lost with its worker.
+        """
+        rows: Graph = {
+            key: graph.pop(key)
+            for key, node in list(graph.items())
+            if isinstance(node, DataNode) and isinstance(node.value, np.ndarray)
+        }
+        name = f"bimodal-rows-{self._token}{id(fold.source):016x}"
+        self._sources.append(fold.source)  # so that no other source gets its id
+        references = []
+        for index, batch in zip(fold.order, fold.batches, strict=True):
+            own = {(name, index, i): array for i, array in enumerate(batch.arrays)}
+            rows.update({key: DataNode(key, array) for key, array in own.items()})
+            references.append([TaskRef(key) for key in own])
+        unsent = [key for key in rows if key not in self._sent]
+        for keys in partition_all(-(-len(unsent) // MESSAGES_OF_ROWS) or 1, unsent):
+            futures = self.client.get({key: rows[key] for key in keys}, list(keys), sync=False)
+            self._sent.update(zip(keys, futures, strict=True))
+            self._futures.update(futures)
+        return references
 
     def _submit_fold(self, fold: Fold) -> list[Future[Any]]:
-        source = fold.source
-        batches = [source.batches[index] for index in fold.order]
-        check_batches_fit(batches, list(self._known_workers().values()))
-        if id(source) not in self._graphs:
-            self._graphs[id(source)] = source, source_graph(source.graph)
-        leaves, graph = split(self._graphs[id(source)][1], fold)
+        check_batches_fit(fold.batches, list(self._known_workers().values()))
+        graph = needed_tasks(fold)
         with span(f"bimodal {fold.name}"), _large_graphs_allowed():
-            arrays = [[self._send(array) for array in batch.arrays] for batch in batches]
+            arrays = self._send_rows(graph, fold)
             work = [_as_argument(arg) for arg in fold.work]
             token = self._new_token()
-            keys = add_tree(graph, fold, leaves, arrays, work, _task_was_cancelled, token)
+            keys = add_tree(graph, fold, arrays, work, _task_was_cancelled, token)
             futures: list[Future[Any]] = self.client.get(graph, keys, sync=False)
         self._futures.update(futures)
         return futures
@@ -215,7 +239,8 @@ class ClusterExecutor:
             self.gather([future])
         except Exception as error:
             if future.status == "error":
-                cause = self.client.sync(self.client.scheduler.get_error_cause, keys=[future.key])
+                scheduler: Any = self.client.scheduler
+                cause = self.client.sync(scheduler.get_error_cause, keys=[future.key])
                 name = cause[0] if isinstance(cause, tuple) else cause
                 if cause is not None and not str(name).startswith("bimodal-"):
                     error.add_note(locate(fold, cause))

@@ -26,9 +26,7 @@ class Executor(Protocol):
     def n_threads(self) -> int:
         """How many tasks can run at once, right now. No result may depend on it."""
 
-    def submit(
-        self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False
-    ) -> Handle:
+    def submit(self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False) -> Handle:
         """Start a task. A `small` one is not worth waking a thread for."""
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:

@@ -12,7 +12,7 @@ from bimodal.parallel.tree import Fold, Frontier, Work
 from bimodal.threads import thread_count, thread_map
 
 if TYPE_CHECKING:
-    from bimodal.parallel.graph import Graph, Leaf
+    from bimodal.parallel.graph import Graph
 
 
 class Value:
@@ -81,33 +81,27 @@ class ThreadExecutor:
 
     def run_fold(self, fold: Fold, frontier: Frontier) -> None:
         work = Work(*map(_resolve, fold.work))
-        batches = fold.source.batches
+        batches = fold.batches
 
         def ended() -> bool:
             return self._closed or frontier.stopped
 
-        if not fold.source.graph:
+        graph: Graph = {}
+        if fold.source.graph:
+            from dask.task_spec import DataNode
 
-            def read(node: int) -> Any:
-                batch = batches[fold.order[node]]
-                return work.leaf(fold.order[node], batch, lambda: batch.arrays, ended)
+            from bimodal.parallel.graph import needed_tasks
 
-            return self._reduce(fold, frontier, work, read)
+            graph = needed_tasks(fold)
+            if not all(isinstance(node, DataNode) for node in graph.values()):
+                return self._run_graph(fold, frontier, graph, ended)
 
-        from dask.task_spec import DataNode
+        def read(leaf: int) -> Any:
+            batch = batches[leaf]
+            values = (graph[key]({}) for key in batch.keys)
+            return work.leaf(fold.order[leaf], batch, ended, *batch.arrays, *values)
 
-        from bimodal.parallel.graph import source_graph, split
-
-        leaves, shared = split(source_graph(fold.source.graph), fold)
-        if not all(isinstance(node, DataNode) for node in shared.values()):
-            return self._run_graph(fold, frontier, leaves, shared, ended)
-
-        def compute(node: int) -> Any:
-            leaf = leaves[node]
-            values = (shared[key]({}) for key in leaf.shared)
-            return leaf.run(work, ended, batches[leaf.position].arrays, *values)
-
-        return self._reduce(fold, frontier, work, compute)
+        return self._reduce(fold, frontier, work, read)
 
     def _reduce(
         self, fold: Fold, frontier: Frontier, work: Work, read: Callable[[int], Any]
@@ -140,11 +134,10 @@ class ThreadExecutor:
         self,
         fold: Fold,
         frontier: Frontier,
-        leaves: list[Leaf],
         graph: Graph,
         ended: Callable[[], bool],
     ) -> None:
-        """Batches share computed keys, so Dask's own scheduler orders the work."""
+        """Batches need computed keys, so Dask's own scheduler orders the work."""
         import dask.threaded
         from dask.task_spec import DataNode, Task, TaskRef
 
@@ -161,8 +154,8 @@ class ThreadExecutor:
             if not isinstance(node, DataNode):
                 needs = list(node.dependencies)
                 graph[key] = Task(key, compute, key, (node,), needs, *map(TaskRef, needs))
-        arrays = [fold.source.batches[index].arrays for index in fold.order]
-        keys = add_tree(graph, fold, leaves, arrays, list(map(_resolve, fold.work)), ended, "local")
+        arrays = [batch.arrays for batch in fold.batches]
+        keys = add_tree(graph, fold, arrays, list(map(_resolve, fold.work)), ended, "local")
         nodes = {key: node for node, key in enumerate(keys)}
 
         def finished(key: Any, value: Any, *_: Any) -> None:

@@ -57,16 +57,14 @@ class Work:
     ) -> None:
         self._visit, self._merge, self._deadline, self._args = visit, merge, deadline, args
 
-    def leaf(
-        self, index: int, batch: Batch, load: Callable[[], Sequence[Any]], ended: Callable[[], bool]
-    ) -> Any:
-        """Read one batch, once. `load` gives the arguments of its reader."""
+    def leaf(self, index: int, batch: Batch, ended: Callable[[], bool], *inputs: Any) -> Any:
+        """Read one batch, once. `inputs` are the arguments of its reader."""
         cut = False
 
         def pieces() -> Iterator[Piece]:
             nonlocal cut
             n_rows = 0
-            for piece in batch.read(*load()):
+            for piece in batch.read(*inputs):
                 yield piece
                 n_rows += len(piece.rows)
                 late = self._deadline is not None and time.time() > self._deadline
@@ -100,6 +98,10 @@ class Fold:
     tree: Tree
     work: tuple[Any, ...]  # the arguments of `Work`, among which may be handles
     small: bool
+
+    @property
+    def batches(self) -> list[Batch]:
+        return [self.source.batches[index] for index in self.order]
 
 
 class Frontier:
