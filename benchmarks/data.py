@@ -9,7 +9,9 @@ import numpy as np
 
 def catalogue():
     if "BIMODAL_DATA" not in os.environ:
-        raise SystemExit("Set BIMODAL_DATA to the folder of data sets; see docs/benchmarks/index.md.")
+        raise SystemExit(
+            "Set BIMODAL_DATA to the folder of data sets; see docs/benchmarks/index.md."
+        )
     return json.loads((Path(os.environ["BIMODAL_DATA"]) / "datasets.json").read_text("utf-8"))
 
 

@@ -88,26 +88,27 @@ def label_rows(
     origin: Floats,
     scale: Any,
     narrow: Floats,
+    halves: Floats,
+    panels: Floats,
     labels: Labels,
     distances: Doubles,
     margins: Doubles,
 ) -> None:
     """Find each row's nearest centre in float32, and in float64 where rounding could matter.
 
-    `narrow` is (centers - origin) * scale in float32. The outputs are
+    `narrow` is (centers - origin) * scale in float32; `halves` and `panels` are scratch.
+    The outputs are
     padded to whole panels. A distance is squared and good to a few digits; a margin is a lower bound on
     how much farther the second nearest centre is.
     """
     n_rows, n_features = rows.shape
-    panels = np.empty((4, n_features, LANES), np.float32)
-    halves = np.empty(centers.shape[0], np.float32)
     half_norms(narrow, halves)
     zero, two, infinity = splat(panels, 0), splat(panels, 2), splat(panels, np.inf)
     unit = splat(margins, 1 / np.float64(scale))
     # Rounding moves a row or a centre by a share of its norm, and a sum by a share of its terms.
     share = (n_features + 16) * _ROUNDING
-    for start in range(0, n_rows, 4 * LANES):
-        tile = rows[start : start + 4 * LANES]
+    for start in range(0, n_rows, panels.shape[0] * LANES):
+        tile = rows[start : start + panels.shape[0] * LANES]
         pack(tile, origin, scale, panels)
         for panel in range((tile.shape[0] + LANES - 1) // LANES):
             norms = squared_norms(panels, panel)

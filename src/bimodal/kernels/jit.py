@@ -14,7 +14,12 @@ from numba.core.caching import FunctionCache
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Other fast-math flags would let the compiler assume that there is no NaN or infinity.
-_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "fastmath": {"reassoc", "contract"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 
 def _stamp(function: Callable[..., Any]) -> int:
@@ -46,7 +51,10 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    """Compile a function that Python calls. It releases the GIL and is cached on disk.
+
+    Its caller allocates: without reference counts, code compiles sooner and runs faster.
+    """
     compiled = njit(nogil=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable
         compiled._cache = _Cache(function)
@@ -54,11 +62,11 @@ def kernel(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """Compile a function that only kernels call. It cannot allocate, and counts no references."""
-    return cast(Function, njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
+    """Compile a function that only kernels call."""
+    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """A subroutine that becomes part of its caller, so that vectors stay in registers."""
-    options = {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
+    options = {"no_cpython_wrapper": True, "forceinline": True}
     return cast(Function, njit(**options, **_OPTIONS)(function))

@@ -36,7 +36,11 @@ def add_row(sample: Sample, row: int, sign: float, sums: Doubles, center: int) -
     whole, factor = width & -4, splat_four(weight)
     for feature in range(0, whole, 4):
         at = center * (width + 2) + feature
-        store(sums, at, add_product(load_four(sums, at), load_four(rows, row * width + feature), factor))
+        store(
+            sums,
+            at,
+            add_product(load_four(sums, at), load_four(rows, row * width + feature), factor),
+        )
     line = np.uint64(center)
     for rest in range(width & 3):
         column = np.uint64(whole + rest)

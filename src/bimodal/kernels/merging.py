@@ -33,7 +33,13 @@ def merge_clusters(
                 factor = 1 + noise * uniform(stream)
                 for other in range(one):
                     a, b = pairs[one, 2], pairs[other, 2]
-                    cost = factor * a * b / (a + b + 1e-300) * squared_distance(centers, one, centers, other)
+                    cost = (
+                        factor
+                        * a
+                        * b
+                        / (a + b + 1e-300)
+                        * squared_distance(centers, one, centers, other)
+                    )
                     if cost < pairs[one, 0]:
                         pairs[one, 0], pairs[one, 1] = cost, other
             if pairs[one, 0] < pairs[gone, 0]:
@@ -50,5 +56,9 @@ def merge_clusters(
         copy_row(centers, n_alive, centers, gone)
         pairs[gone, 2], pairs[gone, 1] = pairs[n_alive, 2], -1
         partner = np.int64(pairs[n_alive, 1])
-        if gone < partner < n_alive and pairs[n_alive, 0] < pairs[partner, 0] and pairs[partner, 1] >= 0:
+        if (
+            gone < partner < n_alive
+            and pairs[n_alive, 0] < pairs[partner, 0]
+            and pairs[partner, 1] >= 0
+        ):
             pairs[partner, 0], pairs[partner, 1] = pairs[n_alive, 0], gone

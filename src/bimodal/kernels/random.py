@@ -9,7 +9,9 @@ import numpy as np
 from bimodal.kernels.arrays import Stream
 from bimodal.kernels.jit import inlined
 
-_STEP, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+_STEP, _FIRST, _SECOND = map(
+    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
 _11, _27, _30, _31 = map(np.uint64, (11, 27, 30, 31))
 
 

@@ -12,7 +12,6 @@ from bimodal.kernels.vector import (
     add_product,
     lane_of,
     load,
-
     score_one,
     score_three,
     splat,

@@ -100,7 +100,13 @@ def improve(
                 reassign(sample, work[:count], trial)
             add_centers(sample, work[:k], count, trial.distances, scratch.candidates, stream)
         if count > k:
-            descend(sample, work[:count], trial, Descent(n_iterations, 0.0, 0.0, descent.spherical), np.inf)
+            descend(
+                sample,
+                work[:count],
+                trial,
+                Descent(n_iterations, 0.0, 0.0, descent.spherical),
+                np.inf,
+            )
             merge_clusters(work[:count], trial.sums, k, _NOISE, scratch.pairs, stream)
         found = descend(sample, work[:k], trial, descent, inertia)
         if found < inertia or shake < 0:

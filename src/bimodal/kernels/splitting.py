@@ -65,14 +65,15 @@ def split_groups(
     cells: Floats,
     totals: Doubles,
     labels: Labels,
-) -> None:
+) -> float:
     """Divide group g among `cells[firsts[g] : firsts[g + 1]]`, seeded by k-means++.
 
     Writes each cell's mean, its weight and its inertia about its seed (`totals`), and each row's
     cell. A cell may stay empty. Rows pass through `tile`, and a larger group is seeded from one
-    tile's worth. `spare` is two rows of zeros.
+    tile's worth. `spare` is two rows of zeros. Returns the inertia about the means.
     """
     width, size, zeros = rows.shape[1], tile.rows.shape[0], spare[1]
+    inertia = 0.0
     for group in range(firsts.shape[0] - 1):
         members, first = order[starts[group] : starts[group + 1]], firsts[group]
         seeds, n_members = cells[first : firsts[group + 1]], members.shape[0]
@@ -88,11 +89,12 @@ def split_groups(
                 part = _gather(rows, weights, members[start:], 1.0, tile, zeros)
             for place in range(part.panels.shape[0] * LANES):
                 partition.labels[place] = -1
-            reassign(part, seeds, partition)
+            inertia += reassign(part, seeds, partition)
             for place in range(part.rows.shape[0]):
                 cell = first + partition.labels[place]
                 labels[np.uint64(members[np.uint64(start + place)])] = cell
                 totals[np.uint64(cell), 1] += part.weights[place] * partition.distances[place]
-        move_centers(partition.sums, seeds, partition.means, 0.0, False)
+        inertia -= move_centers(partition.sums, seeds, partition.means, 0.0, False)
         for cell in range(seeds.shape[0]):
             totals[first + cell, 0] = partition.sums[cell, width]
+    return max(inertia, 0.0)

@@ -283,7 +283,9 @@ score_one, score_two, score_three, score_four = map(_scores, (1, 2, 3, 4))
 
 
 @instruction(_nothing)
-def transpose(code: Code, rows: Any, start: Any, origin: Any, scale: Any, out: Any, at: Any) -> None:
+def transpose(
+    code: Code, rows: Any, start: Any, origin: Any, scale: Any, out: Any, at: Any
+) -> None:
     """Write (rows - origin) * scale for 8 rows x 8 features into half a panel.
 
     `start` is the (row, feature) of the corner, and `at` its offset in `out`.

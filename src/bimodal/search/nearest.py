@@ -9,7 +9,8 @@ import numpy as np
 
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.exact import INFINITE, label_rows
-from bimodal.search.piece import BadRow
+from bimodal.kernels.vector import LANES
+from bimodal.search.cleaning import refuse_infinity
 from bimodal.search.samples import middle, padded, read_only
 
 
@@ -46,6 +47,8 @@ class Finder:
             self._origin.astype(rows.dtype),
             rows.dtype.type(self._scale),
             self._narrow,
+            np.empty(len(self.centers), np.float32),
+            np.empty((1 + 64 // rows.shape[1], rows.shape[1], LANES), np.float32),
             labels,
             distances,
             margins,
@@ -53,13 +56,3 @@ class Finder:
         if n and labels[:n].min() == INFINITE:
             refuse_infinity(rows)
         return Nearest(labels[:n], distances[:n], margins[:n])
-
-
-def refuse_infinity(rows: Floats) -> None:
-    """Raise `BadRow` for the first infinity in the rows, if there is one."""
-    for row, column in np.argwhere(np.isinf(rows))[:1]:
-        raise BadRow(
-            int(row),
-            f"Row {{row}}, column {column} is {rows[row, column]}, which has no distance to any "
-            "centre. Replace infinities with NaN to skip their rows, or with a finite value.",
-        )

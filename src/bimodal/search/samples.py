@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bimodal.kernels.arrays import Floats, Partition, Sample
+from bimodal.kernels.arrays import Doubles, Floats, Partition, Sample
+from bimodal.kernels.scaling import rescale
 from bimodal.kernels.splitting import fill_sample
 from bimodal.kernels.vector import LANES
+from bimodal.threads import thread_map
 
 
 def padded(n_rows: int) -> int:
@@ -34,6 +38,27 @@ def middle(rows: Floats) -> Floats:
     return few[len(few) // 2]  # type: ignore[no-any-return]
 
 
+def centered(parts: Sequence[Floats], origin: Doubles, dtype: DTypeLike) -> tuple[Floats, float]:
+    """One array of (rows - origin) * scale, and that scale: a power of two that brings them near 1."""
+    ends = np.cumsum([len(rows) for rows in parts])
+    out = np.empty((ends[-1], len(origin)), dtype)
+    # A guess from a few rows nearly always leaves room enough, and saves a pass to find the largest.
+    reach = max(float(np.abs(rows[:: len(rows) // 8 + 1] - origin).max()) for rows in parts)
+    for attempt in range(2):
+        scale = 2.0 ** max(min(-math.frexp(reach)[1], 1000), -1000)
+
+        def convert(place: int, scale: float = scale) -> float:
+            rows, target = parts[place], out[ends[place] - len(parts[place]) : ends[place]]
+            rescale(read_only(rows), origin, np.full(len(origin), scale), target)
+            return max(float(target.max()), -float(target.min()))
+
+        largest = max(thread_map(convert, range(len(parts)), 1 if out.size < 2**17 else None))
+        if attempt or (reach > 0 and largest < 2**30):
+            break
+        reach = max(float(np.abs(rows - origin).max()) for rows in parts)
+    return out, scale
+
+
 def empty_sample(rows: Floats) -> Sample:
     size, dtype = padded(len(rows)), rows.dtype
     panels = np.empty((size // LANES, rows.shape[1], LANES), dtype)
@@ -55,3 +80,11 @@ def make_partition(n_rows: int, k: int, n_features: int, dtype: DTypeLike) -> Pa
         np.zeros((k, n_features), dtype),
         np.empty(k, dtype),
     )
+
+
+def weights_or_ones(weights: Doubles | None) -> Doubles:
+    """Kernels take an empty array for weights that are all one."""
+    return _ONES if weights is None else read_only(weights)
+
+
+_ONES = read_only(np.empty(0))

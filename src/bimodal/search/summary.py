@@ -20,6 +20,7 @@ class Cells(NamedTuple):
     weights: Doubles  # zero for an empty cell
     inertias: Doubles  # about each cell's seed: up to twice that about its mean
     labels: Labels  # each row's cell
+    inertia: float  # of all rows about their cells' means
 
 
 def split(
@@ -39,7 +40,7 @@ def split(
     tile = min(n_rows, max(512, 16 * most))
     means, totals = np.zeros((firsts[-1], width), rows.dtype), np.zeros((firsts[-1], 2))
     labels = np.empty(n_rows, np.int32)
-    split_groups(
+    inertia = split_groups(
         writable(rows),
         writable(weights),
         order,
@@ -53,12 +54,16 @@ def split(
         totals,
         labels,
     )
-    return Cells(means, totals[:, 0], totals[:, 1], labels)
+    return Cells(means, totals[:, 0], totals[:, 1], labels, inertia)
 
 
 def _share_out(cells: Cells, sizes: Counts, n_cells: int) -> Counts:
-    # Tempered, or a few far rows would take every cell and leave the bulk whole.
-    need = np.sqrt(np.sqrt(cells.inertias * cells.weights) + 0.0) ** 2
+    # Inertia alone would let a few far rows take every cell and leave the bulk whole.
     spread = np.sqrt(cells.inertias)
-    need = 0.7 * need / (need.sum() or 1) + 0.3 * spread / (spread.sum() or 1)
+    bulk = np.sqrt(cells.weights) * np.sqrt(spread)
+    need = 0.7 * bulk / (bulk.sum() or 1) + 0.3 * spread / (spread.sum() or 1)
+    for _ in range(2):  # what a small group cannot use goes to the others
+        full = need * n_cells >= sizes
+        left = max(n_cells - sizes[full].sum(), 0) / n_cells
+        need = np.where(full, 1.0, need * (left / (need[~full].sum() or 1)))
     return np.minimum(np.rint(need * n_cells).astype(np.int64).clip(1), sizes)

@@ -1,0 +1,53 @@
+"""Skipping missing rows, and refusing values and weights that mean nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bimodal.kernels.arrays import Doubles, Floats
+from bimodal.kernels.scaling import all_finite
+from bimodal.search.piece import BadRow, Piece
+from bimodal.search.samples import read_only
+
+
+def refuse_infinity(rows: Floats) -> None:
+    """Raise `BadRow` for the first infinity in the rows, if there is one."""
+    for row, column in np.argwhere(np.isinf(rows))[:1]:
+        raise BadRow(
+            int(row),
+            f"Row {{row}}, column {column} is {rows[row, column]}, which has no distance to any "
+            "centre. Replace infinities with NaN to skip their rows, or with a finite value.",
+        )
+
+
+def checked_weights(piece: Piece) -> Doubles | None:
+    """The piece's weights. Only a missing row may have a missing weight, which becomes 0."""
+    weights = piece.weights
+    if weights is None or len(weights) == 0 or (weights.min() >= 0 and weights.max() < np.inf):
+        return weights
+    weights = np.where(np.isnan(weights) & np.isnan(piece.rows).any(axis=1), 0.0, weights)
+    for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
+        raise BadRow(
+            int(row),
+            f"sample_weight is {weights[row]:g} at row {{row}}, but weights must be finite and "
+            "not negative. Give a row the weight 0 to leave it out.",
+        )
+    return weights
+
+
+def drop_missing(piece: Piece, need_direction: bool) -> tuple[Piece, int]:
+    """The usable rows, and how many of the others were only partly missing."""
+    rows, weights = piece.rows, checked_weights(piece)
+    usable, n_partial = None, 0
+    if not all_finite(read_only(rows)):
+        refuse_infinity(rows)
+        # A product is far quicker than a reduction along short rows.
+        n_missing = np.isnan(rows) @ np.ones(rows.shape[1], np.float32)
+        usable = n_missing == 0
+        n_partial = int(np.count_nonzero(~usable & (n_missing < rows.shape[1])))
+    if need_direction and not rows[:, 0].all():
+        usable = rows.any(axis=1) if usable is None else usable & rows.any(axis=1)
+    if usable is None or usable.all():
+        return Piece(rows, weights), 0
+    kept = rows.compress(usable, axis=0)
+    return Piece(kept, None if weights is None else weights[usable]), n_partial

@@ -1,0 +1,101 @@
+"""The ground that lanes search: the pool centred, scaled and packed, with its summaries."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bimodal.kernels.arrays import Descent, Doubles, Floats, Sample, Stream
+from bimodal.kernels.random import make_stream
+from bimodal.kernels.shaking import Shaking
+from bimodal.search.local import search_sample
+from bimodal.search.plan import Plan
+from bimodal.search.pool import Pool, pool_space
+from bimodal.search.samples import centered, make_sample, middle
+from bimodal.search.space import Metric, Space
+from bimodal.search.summary import split
+
+# Below this share of the rows' squared norms, float32 blurs the clusters.
+_FLOAT32_RESOLVES = 1e-9
+
+
+class Level(NamedTuple):
+    sample: Sample
+    residual: float  # the inertia inside its cells, which no search of it sees
+
+
+class Ground(NamedTuple):
+    """A row of the space stands at (row - origin) * scale, with its weight divided by `mass`."""
+
+    levels: list[Level]  # summaries from the coarsest, then the whole pool
+    space: Space
+    origin: Doubles
+    scale: float
+    mass: float
+
+    def enter(self, centers: Doubles) -> Floats:
+        """From the space's units. Centres far outside the pool are drawn in, to stay finite."""
+        moved = ((centers - self.origin) * self.scale).clip(-(2.0**40), 2.0**40)
+        return moved.astype(self.levels[0].sample.rows.dtype)
+
+    def leave(self, centers: Floats) -> Doubles:
+        return centers.astype(np.float64) / self.scale + self.origin
+
+    def report(self, inertia: float, level: int) -> float:
+        """A level's inertia as the pool's, in the units that users see."""
+        whole = inertia + self.levels[level].residual
+        return self.space.report(whole * self.mass / self.scale / self.scale)
+
+
+def prepare_ground(pool: Pool, metric: Metric, plan: Plan, seed: int) -> Ground:
+    """The pool must hold some weight."""
+    space, stream = pool_space(pool, metric), make_stream(seed, "ground")
+    ground = _build(pool, space, plan, np.float32, stream)
+    (coarsest, residual), pool_sample = ground.levels[0], ground.levels[-1].sample
+    floor = _FLOAT32_RESOLVES * float(np.einsum("i,i", pool_sample.norms, pool_sample.weights))
+    if residual <= floor:
+        rough = search_sample(coarsest, None, plan.k, Shaking(0), Descent(2), stream)
+        if rough.inertia + residual < floor:
+            return _build(pool, space, plan, np.float64, stream)
+    return ground
+
+
+def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream) -> Ground:
+    blocks, masses = [], []
+    for part in pool.parts:
+        rows, mass = space.enter(part.rows), part.masses
+        if mass is not None or space.spherical:
+            mass = np.ones(len(rows)) if mass is None else mass
+            if not (useful := (mass > 0) & ~np.isnan(rows[:, 0])).all():
+                rows, mass = rows[useful], mass[useful]
+        if len(rows):
+            blocks.append(rows)
+            masses.append(np.ones(len(rows), dtype) if mass is None else mass)
+    if not blocks:
+        raise ValueError("Every row equals the mean, so none has a direction once standardised.")
+    weights = np.concatenate(masses)
+    mass = 2.0 ** math.frexp(weights.max())[1]
+    weights = np.maximum(weights / mass, 1e-30).astype(dtype, copy=False)
+    if space.spherical:  # centres are kept on the unit sphere, so it must not move
+        origin, scale = np.zeros(blocks[0].shape[1]), 1.0
+        rows = np.concatenate(blocks, dtype=dtype)
+    else:
+        origin = middle(np.array([middle(block) for block in blocks])).astype(np.float64)
+        rows, scale = centered(blocks, origin, dtype)
+    levels = [Level(make_sample(rows, weights), 0.0)]
+    for size in reversed(plan.summaries):
+        levels.insert(0, _summarize(levels[0], size, stream))
+    return Ground(levels, space, origin, scale, mass)
+
+
+def _summarize(level: Level, size: int, stream: Stream) -> Level:
+    rows = level.sample.rows
+    weights = level.sample.weights[: len(rows)]
+    cells = split(rows, weights, split(rows, weights, None, math.isqrt(size), stream), size, stream)
+    used = cells.weights > 0
+    return Level(
+        make_sample(cells.means[used], cells.weights[used]), level.residual + cells.inertia
+    )

@@ -1,0 +1,98 @@
+"""Lloyd in float64 on the pool's own rows: the step from a search's centres to a model's."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bimodal.kernels.arrays import Doubles
+from bimodal.search.importance import Part, join
+from bimodal.search.nearest import Finder
+from bimodal.search.piece import Piece
+from bimodal.search.pool import Pool, pool_space
+from bimodal.search.space import Metric, Space
+from bimodal.search.tally import Tally, apply_settled, merge_tallies, next_update, tally_pieces
+from bimodal.threads import thread_map
+
+_MAX_ITERATIONS = 30
+_CHEAP = 100_000  # rows x features x centres: an iteration this small costs less than its call
+
+
+class Measured(NamedTuple):
+    """Centres, in the space's units, and what they make of the rows."""
+
+    centers: Doubles
+    tally: Tally
+    space: Space
+
+
+def polish(pool: Pool, metric: Metric, centers: Doubles, tolerance: float) -> Measured:
+    """Iterate while that gains over `tolerance`, and leave no centre idle that could have a row.
+
+    The tally is exact if the pool is complete. Otherwise it estimates the source's, counts too.
+    """
+    space = pool_space(pool, metric)
+    if space.spherical:
+        centers = _on_sphere(centers)
+    if pool.census.n_kept * centers.size < _CHEAP:
+        tolerance = 0.0
+    for left in reversed(range(_MAX_ITERATIONS)):
+        tally = _tally(pool.parts, Finder(centers), space)
+        update = next_update(centers, tally, space.spherical)
+        if left and not tally.weights.all():
+            revived = _revive(pool, space, update.centers, tally.weights == 0)
+            if not np.array_equal(revived, centers):
+                centers = revived
+                continue
+        if update.settled:
+            centers, tally = update.centers, apply_settled(tally, update)
+            break
+        if not left or update.gains.sum() <= tolerance * tally.inertia:
+            break
+        centers = update.centers
+    if not pool.census.complete:
+        tally = tally._replace(counts=_estimate_counts(pool, centers, space, tally))
+    return Measured(
+        centers, tally._replace(n_skipped=tally.n_skipped + pool.census.n_skipped), space
+    )
+
+
+def _on_sphere(centers: Doubles) -> Doubles:
+    lengths = np.linalg.norm(centers, axis=1, keepdims=True)
+    anywhere = np.full(centers.shape, centers.shape[1] ** -0.5)  # for rows that cancel out
+    return np.divide(centers, lengths, out=anywhere, where=lengths > 0)
+
+
+def _tally(parts: list[Part], finder: Finder, space: Space) -> Tally:
+    def visit(part: Part) -> Tally:
+        return tally_pieces([Piece(part.rows, part.masses)], 0, finder, space)
+
+    return merge_tallies(thread_map(visit, parts))
+
+
+def _revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
+    """Put idle centres on the worst-fitted rows. Once every row is a centre, they double the first."""
+    part = join(pool.parts)
+    rows, masses, centers = space.enter(part.rows), part.masses, centers.copy()
+    labels = Finder(centers[~idle]).label(rows).labels
+    gaps = np.nan_to_num(((rows - centers[~idle][labels]) ** 2).sum(axis=1))
+    costs = gaps if masses is None else gaps * masses
+    for center in np.flatnonzero(idle):
+        if costs[row := costs.argmax()] == 0:
+            centers[center] = centers[~idle][0]
+            continue
+        centers[center] = rows[row]
+        gaps = np.fmin(gaps, ((rows - centers[center]) ** 2).sum(axis=1))
+        costs = gaps if masses is None else gaps * masses
+    return centers
+
+
+def _estimate_counts(pool: Pool, centers: Doubles, space: Space, tally: Tally) -> np.ndarray:
+    shares = tally.weights
+    if any(part.weights is not None for part in pool.parts):
+        unweighted = [Part(part.rows, None, part.repeats) for part in pool.parts]
+        shares = _tally(unweighted, Finder(centers), space).weights
+    # Rounding the running total keeps the sum right.
+    ends = np.rint(shares.cumsum() * (pool.census.n_usable / shares.sum())).astype(np.int64)
+    return np.diff(ends, prepend=0)

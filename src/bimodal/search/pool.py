@@ -1,0 +1,113 @@
+"""The pool: the weighted rows that one read keeps, batch by batch and merge by merge."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from bimodal.kernels.arrays import Stream
+from bimodal.kernels.random import make_stream
+from bimodal.search.cleaning import drop_missing
+from bimodal.search.importance import Part, join, thin
+from bimodal.search.piece import BadRow, Piece
+from bimodal.search.space import (
+    Metric,
+    Moments,
+    Space,
+    choose_space,
+    measure_moments,
+    merge_moments,
+)
+
+# A piece keeps at least this much, since all of the weight or all of the variety may lie in it.
+_LEAST_RATE, _LEAST_ROWS = 1 / 64, 256
+
+
+class Census(NamedTuple):
+    """What a read saw."""
+
+    n_usable: int = 0
+    n_skipped: int = 0
+    n_partial: int = 0  # skipped rows that were only partly missing
+    weight: float = 0.0  # of the usable rows
+    n_kept: int = 0
+
+    @property
+    def complete(self) -> bool:
+        """Whether the pool holds every usable row."""
+        return self.n_kept == self.n_usable
+
+
+class Pool(NamedTuple):
+    parts: list[Part]  # none is empty
+    census: Census
+    moments: Moments | None  # of all rows read, if they are to be standardised
+
+
+class Sampling(NamedTuple):
+    """What a read is to keep."""
+
+    size: int  # rows in the pool
+    n_rows: int | None  # in all the batches to be read, if known
+    n_batches: int
+    metric: Metric
+    seed: int
+
+
+def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Pool:
+    """Read a batch's pieces once and keep its share of the pool."""
+    stream, metric = make_stream(sampling.seed, "batch", index), sampling.metric
+    pools: list[Pool] = []
+    n_seen = n_held = 0
+    for piece in pieces:
+        try:
+            (rows, weights), n_partial = drop_missing(
+                piece, metric.cosine and not metric.standardize
+            )
+        except BadRow as error:
+            raise error.moved(n_seen) from None
+        n_seen += len(piece.rows)
+        moments = measure_moments(rows, weights) if metric.standardize else None
+        # Without lengths, suppose that every batch is half as long as this one has been so far.
+        n_rows = sampling.n_rows or n_seen * max(sampling.n_batches / 2, 1)
+        rate = max(sampling.size / max(n_rows, 1), _LEAST_RATE)
+        quota, part = max(round(rate * len(piece.rows)), _LEAST_ROWS), Part(rows, weights)
+        if len(rows) > quota:
+            part = _thin(part, quota, metric, moments, stream)
+        weight = float(len(rows) if weights is None else weights.sum())
+        census = Census(len(rows), len(piece.rows) - len(rows), n_partial, weight, len(part.rows))
+        pools.append(Pool([part] if len(part.rows) else [], census, moments))
+        n_held += len(part.rows)
+        if n_held > 2 * sampling.size:
+            pools = [_merge(pools, sampling, stream)]
+            n_held = pools[0].census.n_kept
+    return _merge(pools, sampling, stream)
+
+
+def merge_pools(pools: Sequence[Pool], node: int, sampling: Sampling) -> Pool:
+    return _merge(pools, sampling, make_stream(sampling.seed, "merge", node))
+
+
+def pool_space(pool: Pool, metric: Metric) -> Space:
+    return choose_space(metric, pool.moments, pool.parts[0].rows)
+
+
+def _merge(pools: Sequence[Pool], sampling: Sampling, stream: Stream) -> Pool:
+    census = Census(*map(sum, zip(*(pool.census for pool in pools), strict=True)))
+    measured = [pool.moments for pool in pools if pool.moments is not None]
+    moments = functools.reduce(merge_moments, measured) if measured else None
+    parts = [part for pool in pools for part in pool.parts]
+    if len(parts) > 1 and (not census.complete or census.n_kept < len(parts) * 4 * _LEAST_ROWS):
+        parts = [join(parts)]
+    if census.n_kept > 1.25 * sampling.size:  # a little over is not worth a second draw
+        whole = join(parts) if len(parts) > 1 else parts[0]
+        kept = _thin(whole, sampling.size, sampling.metric, moments, stream)
+        parts, census = [kept] if len(kept.rows) else [], census._replace(n_kept=len(kept.rows))
+    return Pool(parts, census, moments)
+
+
+def _thin(part: Part, size: int, metric: Metric, moments: Moments | None, stream: Stream) -> Part:
+    # Directions from a mean that is not yet the final one would mislead, so those wait.
+    local = Metric(metric.cosine and not metric.standardize, metric.standardize)
+    return thin(part, size, choose_space(local, moments, part.rows), stream)

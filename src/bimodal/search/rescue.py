@@ -1,0 +1,43 @@
+"""The safety net: searching again when the exact pass finds rows that the pool missed."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bimodal.kernels.arrays import Doubles
+from bimodal.search.importance import Part, join
+from bimodal.search.nearest import Finder
+from bimodal.search.polish import Measured
+from bimodal.search.pool import Pool
+from bimodal.search.tally import Worst
+
+
+def rescue_centers(measured: Measured, least_gain: float) -> Doubles | None:
+    """The centres with the least useful moved to the worst-fitted rows, if that gains enough."""
+    centers, tally, space = measured
+    worst, needed = tally.worst, least_gain * tally.inertia
+    if worst is None or len(centers) == 1 or worst.costs.sum() <= needed:
+        return None
+    rows = space.enter(worst.rows).astype(np.float64)
+    offers = np.array([((rows - row) ** 2).sum(axis=1) for row in rows]) * worst.weights
+    # A centre's margin for itself is its distance to the next, to which its rows would go.
+    losses = tally.weights * Finder(centers).label(centers).margins ** 2 / 2
+    centers, costs, net = centers.copy(), worst.costs, 0.0
+    for spare in np.argsort(losses, kind="stable")[: min(len(rows), len(centers) - 1)]:
+        gains = (costs - offers).clip(0).sum(axis=1)
+        if gains[best := gains.argmax()] <= losses[spare]:
+            break
+        net += gains[best] - losses[spare]
+        centers[spare], costs = rows[best], np.minimum(costs, offers[best])
+    return centers if net > needed else None
+
+
+def add_worst(pool: Pool, worst: Worst) -> Pool:
+    """The pool with these rows at their true weights, in place of any copies that it drew."""
+    whole = join(pool.parts)
+    found = Finder(worst.rows.astype(np.float64)).label(whole.rows).labels
+    other = (whole.rows != worst.rows[found]).any(axis=1)
+    rest = Part(*(None if column is None else column[other] for column in whole))
+    weights = None if whole.weights is None else worst.weights
+    joined = join([rest, Part(worst.rows, weights)])
+    return pool._replace(parts=[joined], census=pool.census._replace(n_kept=len(joined.rows)))

@@ -1,0 +1,134 @@
+"""The exact pass: what given centres make of every row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bimodal.kernels.arrays import Counts, Doubles, Floats
+from bimodal.kernels.exact import tally_rows
+from bimodal.search.cleaning import checked_weights
+from bimodal.search.nearest import Finder
+from bimodal.search.piece import BadRow, Piece
+from bimodal.search.samples import read_only, weights_or_ones
+from bimodal.search.space import Space
+
+_N_WORST = 64
+
+
+class Worst(NamedTuple):
+    """The rows that add most to the inertia, in the source's units."""
+
+    rows: Floats
+    weights: Doubles
+    costs: Doubles  # weight times squared distance
+
+
+class Tally(NamedTuple):
+    """Sums over rows, in the space's units. Offsets from the centres cannot cancel as raw sums do."""
+
+    offsets: Doubles  # (k, d): the weighted sum of (row - centre)
+    weights: Doubles
+    counts: Counts
+    inertias: Doubles
+    margins: Doubles  # each cluster's rows are at least this much nearer to it than to any other
+    n_skipped: int
+    worst: Worst | None
+
+    @property
+    def inertia(self) -> float:
+        return float(self.inertias.sum())
+
+
+class Update(NamedTuple):
+    """One Lloyd iteration, worked out from a tally."""
+
+    centers: Doubles
+    gains: Doubles  # the least that it gains, by cluster
+    settled: bool  # it changes no label, so the new centres' inertia is known without a pass
+
+
+def tally_pieces(
+    pieces: Iterable[Piece], index: int, finder: Finder, space: Space, far: float = np.inf
+) -> Tally:
+    """Read the pieces once. Rows that add more than `far` to the inertia compete for `worst`."""
+    k, width = finder.centers.shape
+    sums = np.zeros((k, width + 4))
+    sums[:, -1] = np.inf
+    n_seen, worst = 0, None
+    for piece in pieces:
+        try:
+            weights = checked_weights(piece)
+            rows = space.enter(piece.rows)
+            labels, costs, margins = finder.label(rows)
+        except BadRow as error:
+            raise error.moved(n_seen) from None
+        n_seen += len(rows)
+        given, centers = weights_or_ones(weights), read_only(finder.centers)
+        tally_rows(read_only(rows), given, labels, margins, centers, sums, costs)
+        if far < np.inf:
+            costs = costs if weights is None else costs * weights
+            if len(picks := np.flatnonzero(costs > far)):
+                picks = picks[_largest(costs[picks])]
+                kept = np.ones(len(picks)) if weights is None else weights[picks]
+                worst = _worst_of([worst, Worst(piece.rows[picks], kept, costs[picks])])
+                far = worst.costs.min() if worst and len(worst.costs) == _N_WORST else far
+    weight, count, inertia, margin = sums[:, width:].T
+    counts = count.astype(np.int64)
+    return Tally(sums[:, :width], weight, counts, inertia, margin, n_seen - int(count.sum()), worst)
+
+
+def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:
+    merged = tallies[0]
+    for tally in tallies[1:]:
+        merged = Tally(
+            merged.offsets + tally.offsets,
+            merged.weights + tally.weights,
+            merged.counts + tally.counts,
+            merged.inertias + tally.inertias,
+            np.minimum(merged.margins, tally.margins),
+            merged.n_skipped + tally.n_skipped,
+            _worst_of([merged.worst, tally.worst]),
+        )
+    return merged
+
+
+def next_update(centers: Doubles, tally: Tally, spherical: bool) -> Update:
+    """Move each centre that has weight to its rows' mean, or to their direction."""
+    steps = tally.offsets / np.where(tally.weights > 0, tally.weights, 1.0)[:, None]
+    means = centers + steps
+    if spherical:
+        lengths = np.linalg.norm(means, axis=1, keepdims=True)
+        moved = (lengths > 0) & steps.any(axis=1, keepdims=True)
+        means = np.divide(means, lengths, out=centers.copy(), where=moved)
+    moves = means - centers  # as rounding left them
+    lengths = np.einsum("ij,ij->i", moves, moves)
+    gains = 2 * np.einsum("ij,ij->i", moves, tally.offsets) - tally.weights * lengths
+    gains, lengths = np.minimum(gains, tally.inertias), np.sqrt(lengths)
+    keeps_labels = not lengths.any() or bool((lengths + lengths.max() < tally.margins).all())
+    # Subtracting nearly all of the inertia would leave only its rounding error.
+    return Update(means, gains, keeps_labels and gains.sum() <= (1 - 1e-6) * tally.inertia)
+
+
+def apply_settled(tally: Tally, update: Update) -> Tally:
+    """The tally of a settled update's centres."""
+    return tally._replace(
+        offsets=np.zeros_like(tally.offsets), inertias=tally.inertias - update.gains
+    )
+
+
+def _largest(costs: Doubles) -> Counts:
+    if len(costs) <= _N_WORST:
+        return np.arange(len(costs))
+    return np.sort(np.argpartition(costs, -_N_WORST)[-_N_WORST:])
+
+
+def _worst_of(groups: list[Worst | None]) -> Worst | None:
+    found = [group for group in groups if group is not None]
+    if len(found) < 2:
+        return found[0] if found else None
+    joined = Worst(*map(np.concatenate, zip(*found, strict=True)))
+    picks = _largest(joined.costs)
+    return Worst(*(column[picks] for column in joined))
