@@ -1,0 +1,119 @@
+"""Carrying a fit's events to the scheduler, and serving a page there from Dask's own dashboard."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from distributed import Client, SchedulerPlugin
+
+from bimodal import events
+from bimodal.display.status import Status
+
+if TYPE_CHECKING:
+    from distributed import Scheduler
+
+TOPIC = "bimodal"
+ROUTE = "/individual-bimodal"  # dask-labextension offers each "individual" page as a panel
+MAX_FITS = 8
+
+
+class Feed:
+    """Sends one fit's events to the scheduler, a few at a time."""
+
+    delay = 0.0
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._fit = uuid.uuid4().hex
+        self._registered = False
+
+    def draw(self, news: list[events.Event], outcome: str | None) -> None:
+        if not self._registered:
+            self._client.register_plugin(Fits())
+            self._registered = True
+        if news or outcome:
+            plain = [(type(event).__name__, vars(event)) for event in news]
+            self._client.log_event(TOPIC, {"fit": self._fit, "events": plain, "outcome": outcome})
+
+
+class Fits(SchedulerPlugin):
+    """The status of the latest fits, kept on the scheduler."""
+
+    name = "bimodal"
+    idempotent = True
+
+    def __init__(self) -> None:
+        self.statuses: dict[str, Status] = {}  # the one heard from last comes last
+        self.n_messages = 0
+        self.served = False
+        self._shown: str | None = None
+
+    async def start(self, scheduler: Scheduler) -> None:
+        try:
+            self._serve(scheduler)
+        except Exception:
+            logging.getLogger("bimodal").info("The dashboard page is missing.", exc_info=True)
+
+    def log_event(self, topic: str | Collection[str], msg: Any) -> None:
+        if topic != TOPIC:
+            return
+        fit, shown = msg["fit"], self.shown
+        # Fits that run side by side do not take the page from one another.
+        if fit not in self.statuses or shown.outcome:
+            self._shown = fit
+        status = self.statuses[fit] = self.statuses.pop(fit, Status())
+        if len(self.statuses) > MAX_FITS:
+            del self.statuses[next(iter(self.statuses))]
+        for name, fields in msg["events"]:
+            status.add(getattr(events, name)(**fields))
+        status.outcome = status.outcome or msg["outcome"]
+        self.n_messages += 1
+
+    @property
+    def shown(self) -> Status:
+        return self.statuses.get(self._shown or "") or Status(outcome="waiting for a fit")
+
+    def _serve(self, scheduler: Any) -> None:
+        web = scheduler.http_application
+        if not (dashboards := [app for app in web.applications if hasattr(app, "app_paths")]):
+            return
+        from distributed.dashboard.core import BokehApplication
+        from distributed.dashboard.scheduler import template_variables
+        from tornado.ioloop import IOLoop
+
+        from bimodal.display.page import make_document
+
+        def page(scheduler: Any, extra: Any, document: Any) -> None:
+            make_document(document, self)
+
+        ours = BokehApplication({ROUTE: page}, scheduler, prefix=dashboards[0].prefix)
+        web.add_application(ours)
+        ours.initialize(IOLoop.current())
+        ours.start()
+        self.served = True
+        # Dask lists the pages of its first application only, and has no public way to add one.
+        dashboards[0]._applications[ROUTE] = ours._applications[ROUTE]
+        template_variables(scheduler)["plots"].append({"url": ROUTE[1:], "name": "Bimodal"})
+
+
+def page_link(client: Client | None) -> str:
+    client = client or Client.current()
+    client.register_plugin(Fits())
+    if not client.run_on_scheduler(_is_served):
+        raise RuntimeError(
+            "This cluster serves no dashboard. Install bokeh where its scheduler runs "
+            '(pip install "bimodal[dashboard]") and start it with the dashboard on.'
+        )
+    return str(client.dashboard_link).removesuffix("/status") + ROUTE
+
+
+def _is_served(dask_scheduler: Any) -> bool:
+    return bool(dask_scheduler.plugins[Fits.name].served)
+
+
+def dask_setup(scheduler: Scheduler) -> Any:
+    """For `dask scheduler --preload bimodal.display.dashboard`: serve the page from the start."""
+    return scheduler.register_scheduler_plugin(Fits(), idempotent=True)
