@@ -30,7 +30,7 @@ class _Quota(NamedTuple):
 def take_glimpse(
     executor: Executor, source: Source, centers: Doubles, space: Space, n_rows: int
 ) -> Glimpse:
-    """Read the source once. Half of the places are shared evenly by the clusters, the rest by lot."""
+    """Read the source once. Clusters share half of the places evenly; the rest go by lot."""
     args = (Finder(centers), space, _Quota(n_rows, n_rows // (2 * len(centers))))
     glimpse: Glimpse = executor.gather(
         [fold(executor, source, "glimpse", _visit, _merge, args).handle]
@@ -52,7 +52,7 @@ def _visit(
         tickets = rng.random(len(labels))
         # Most rows of a large cluster cannot win, and sorting them would cost more than the read.
         sizes = np.bincount(labels + 1)[labels + 1]
-        n_usable = max(np.count_nonzero(labels >= 0), 1)
+        n_usable = int(np.count_nonzero(labels >= 0)) or 1
         odds = 4 * np.maximum((quota.per_cluster + 8) / sizes, (quota.n_rows + 8) / n_usable)
         picks = np.flatnonzero((tickets < odds) & (labels >= 0))
         drawn = Glimpse(piece.rows[picks], labels[picks], tickets[picks])
@@ -71,7 +71,7 @@ def _merge(
 
 
 def principal_plane(rows: Doubles) -> tuple[Doubles, Doubles, Doubles]:
-    """The rows' mean, their two main directions as columns, and each one's share of the variance."""
+    """The rows' mean, their two main directions as columns, and their shares of the variance."""
     mean = rows.mean(axis=0)
     _, lengths, directions = np.linalg.svd(rows - mean, full_matrices=False)
     variances = (lengths / (lengths[0] or 1)) ** 2

@@ -24,7 +24,7 @@ _MAX_LINES, _MAX_NUMBERED, _MAX_TICKS = 10, 40, 20
 
 
 class ModelPlots:
-    """What `Model.plot` offers. Each method draws on `ax`, or on a new figure, and returns the axes.
+    """What `Model.plot` offers. Each method draws on `ax` or a new figure, and returns the axes.
 
     Needs matplotlib: `pip install "bimodal[plot]"`.
     """
@@ -49,7 +49,7 @@ class ModelPlots:
         return ax
 
     def sizes(self, ax: Axes | None = None) -> Axes:
-        """Each cluster's share of the rows and of the inertia, in logarithms if sizes vary widely."""
+        """Each cluster's share of the rows and of the inertia, on a log scale if need be."""
         model, ax = self._model, ax or _new_axes()
         clusters, few = np.arange(len(model.counts)), len(model.counts) <= 50
         rows = 100 * model.counts / model.counts.sum()
@@ -132,7 +132,7 @@ class ModelPlots:
             raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
         source = open_source(X, fitted=model.features, **options)
         with open_executor(client, source) as executor:
-            centers = model.space.enter(model.centers)
+            centers = model.space.enter(model.centers).astype(np.float64)
             rows, labels, _ = take_glimpse(executor, source, centers, model.space, max_rows)
         k, points = len(centers), np.concatenate([model.centers, rows], dtype=np.float64)
         if columns is not None:
@@ -141,7 +141,7 @@ class ModelPlots:
             points, titles = np.c_[points, np.r_[:k, labels]], [shorten(names[0]), "cluster"]
         else:
             points = model.space.enter(points).astype(np.float64)
-            mean, plane, shares = principal_plane(np.r_[points, points[:1]])
+            mean, plane, shares = principal_plane(np.r_[points, points[:1]])  # at least two rows
             points = (points - mean) @ plane / model.space.unit
             titles = [f"component {at + 1} ({shares[at]:.0%} of variance)" for at in (0, 1)]
         ax = ax or _new_axes()
