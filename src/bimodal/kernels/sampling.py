@@ -1,4 +1,4 @@
-"""Importance sampling without replacement."""
+"""Importance sampling: scoring rows, and drawing them."""
 
 from __future__ import annotations
 
@@ -53,31 +53,29 @@ def score_rows(
 
 @kernel
 def draw_rows(
-    labels: Labels, chances: Doubles, stream: Stream, held: Doubles, picks: Labels
+    labels: Labels, chances: Doubles, stream: Stream, marks: Doubles, picks: Labels
 ) -> int:
-    """Pick each row with its chance, by the pivotal method, and return how many were picked.
+    """Pick each row with its chance, and return how many picks were made.
 
-    A cluster's rows duel in turn for one open place, so each cluster gets its due share to within one
-    row, and no period in the row order can alias. `held` is (k, 2) zeros: for each cluster the chance
-    of the row that holds the place, and that row.
+    A cluster's chances are laid end to end, and one point falls at random in each unit of their
+    length. So a cluster gets its share to within one row, and no period in the row order can alias.
+    A row of chance 1 is picked exactly once; another twice only if it spans two units. `marks` is
+    (k, 2) scratch, and `picks` has room for k more than the chances add up to.
     """
+    for first in range(marks.shape[0]):
+        marks[first, 0] = marks[first, 1] = uniform(stream)  # the way to the next point; its offset
     count = 0
     for row in range(labels.shape[0]):
         chance = chances[row]
         if chance >= 1:
             picks[count], count = row, count + 1
         elif chance > 0:
-            cluster, draw = np.uint64(labels[row]), uniform(stream)
-            both, holder = held[cluster, 0] + chance, held[cluster, 1]
-            if both < 1:
-                holder = np.float64(row) if draw * both < chance else holder
-            else:
-                both -= 1
-                holder_wins = draw * (1 - both) < 1 - chance
-                picks[count], count = holder if holder_wins else row, count + 1
-                holder = np.float64(row) if holder_wins else holder
-            held[cluster, 0], held[cluster, 1] = both, holder
-    for last in range(held.shape[0]):
-        if uniform(stream) < held[last, 0]:
-            picks[count], count = held[last, 1], count + 1
+            cluster = np.uint64(labels[row])
+            left = marks[cluster, 0] - chance
+            while left < 0:
+                picks[count], count = row, count + 1
+                offset = uniform(stream)
+                left += 1 - marks[cluster, 1] + offset
+                marks[cluster, 1] = offset
+            marks[cluster, 0] = left
     return count

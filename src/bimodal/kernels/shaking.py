@@ -20,7 +20,7 @@ class Shaking(NamedTuple):
     """Which shakes to try on a sample."""
 
     n_shakes: int
-    p: int = 1  # how many centres the first shake moves
+    n_crosses: int = 0  # recombinations with the partner, before the shakes
     p_max: int = 4
     add_first: float = 0.5  # the share of shakes that add and then merge; the rest drop and re-seed
 
@@ -68,6 +68,7 @@ def improve(
     sample: Sample,
     centers: Floats,
     n_given: int,
+    partner: Floats,
     shaking: Shaking,
     descent: Descent,
     scratch: Scratch,
@@ -76,19 +77,24 @@ def improve(
 ) -> float:
     """Search from `scratch.centers[:n_given]`, leave the best in `centers`, return its inertia.
 
-    Too few given centres are filled up by k-means++, and too many are merged down, which recombines
-    two solutions. A shake must beat Lloyd from the incumbent on this same sample. `accepted[p]`
-    counts those that did.
+    Too few given centres are filled up by k-means++, and too many are merged down. So is the union
+    of the incumbent and `partner`, to recombine them. A shake must beat Lloyd from the incumbent on
+    this same sample; `accepted[p]` counts those that did.
     """
-    k, width = centers.shape
+    k = centers.shape[0]
     work, kept, trial = scratch.centers, scratch.kept, scratch.trial
     clear(kept)
-    inertia, p = np.inf, shaking.p
-    for shake in range(-1, shaking.n_shakes):
+    inertia, p = np.inf, 1
+    first = -1 - shaking.n_crosses
+    for shake in range(first, shaking.n_shakes):
         _copy(kept, trial)
         count, n_iterations = n_given, 1
-        if shake >= 0:
+        if shake > first:
             _copy_rows(centers, work, k)
+        if first < shake < 0:
+            count = k + partner.shape[0]
+            _copy_rows(partner, work[k:], partner.shape[0])
+        elif shake >= 0:
             count, n_iterations = k, 3
             if uniform(stream) < shaking.add_first:
                 count = k + p
@@ -109,7 +115,7 @@ def improve(
             )
             merge_clusters(work[:count], trial.sums, k, _NOISE, scratch.pairs, stream)
         found = descend(sample, work[:k], trial, descent, inertia)
-        if found < inertia or shake < 0:
+        if found < inertia or shake == first:
             if shake >= 0 and found < inertia * (1 - descent.tolerance):
                 accepted[p] += 1
             inertia = found

@@ -8,23 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bimodal.kernels.arrays import Descent, Doubles, Floats, Sample, Stream
+from bimodal.kernels.arrays import Descent, Doubles, Floats, Stream
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.shaking import Shaking
 from bimodal.search.local import search_sample
 from bimodal.search.plan import Plan
 from bimodal.search.pool import Pool, pool_space
+from bimodal.search.projection import project
 from bimodal.search.samples import centered, make_sample, middle
 from bimodal.search.space import Metric, Space
-from bimodal.search.summary import split
+from bimodal.search.summary import Level, summarize
 
 # Below this share of the rows' squared norms, float32 blurs the clusters.
 _FLOAT32_RESOLVES = 1e-9
-
-
-class Level(NamedTuple):
-    sample: Sample
-    residual: float  # the inertia inside its cells, which no search of it sees
 
 
 class Ground(NamedTuple):
@@ -36,25 +32,26 @@ class Ground(NamedTuple):
     scale: float
     mass: float
 
-    def enter(self, centers: Doubles) -> Floats:
+    def enter(self, centers: Doubles, level: Level) -> Floats:
         """From the space's units. Centres far outside the pool are drawn in, to stay finite."""
         moved = ((centers - self.origin) * self.scale).clip(-(2.0**40), 2.0**40)
-        return moved.astype(self.levels[0].sample.rows.dtype)
+        moved = moved if level.basis is None else moved @ level.basis
+        return moved.astype(level.sample.rows.dtype)
 
-    def leave(self, centers: Floats) -> Doubles:
-        return centers.astype(np.float64) / self.scale + self.origin
+    def leave(self, centers: Floats, level: Level) -> Doubles:
+        lifted = centers if level.basis is None else centers @ level.basis.T
+        return lifted.astype(np.float64) / self.scale + self.origin
 
-    def report(self, inertia: float, level: int) -> float:
+    def report(self, inertia: float, level: Level) -> float:
         """A level's inertia as the pool's, in the units that users see."""
-        whole = inertia + self.levels[level].residual
-        return self.space.report(whole * self.mass / self.scale / self.scale)
+        return self.space.report((inertia + level.residual) * self.mass / self.scale / self.scale)
 
 
 def prepare_ground(pool: Pool, metric: Metric, plan: Plan, seed: int) -> Ground:
     """The pool must hold some weight."""
     space, stream = pool_space(pool, metric), make_stream(seed, "ground")
     ground = _build(pool, space, plan, np.float32, stream)
-    (coarsest, residual), pool_sample = ground.levels[0], ground.levels[-1].sample
+    (coarsest, residual, _), pool_sample = ground.levels[0], ground.levels[-1].sample
     floor = _FLOAT32_RESOLVES * float(np.einsum("i,i", pool_sample.norms, pool_sample.weights))
     if residual <= floor:
         rough = search_sample(coarsest, None, plan.k, Shaking(0), Descent(2), stream)
@@ -86,16 +83,8 @@ def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Strea
         origin = middle(np.array([middle(block) for block in blocks])).astype(np.float64)
         rows, scale = centered(blocks, origin, dtype)
     levels = [Level(make_sample(rows, weights), 0.0)]
+    if plan.rank:
+        levels.insert(0, project(levels[0], plan.rank, plan.n_probed, stream))
     for size in reversed(plan.summaries):
-        levels.insert(0, _summarize(levels[0], size, stream))
+        levels.insert(0, summarize(levels[0], size, stream))
     return Ground(levels, space, origin, scale, mass)
-
-
-def _summarize(level: Level, size: int, stream: Stream) -> Level:
-    rows = level.sample.rows
-    weights = level.sample.weights[: len(rows)]
-    cells = split(rows, weights, split(rows, weights, None, math.isqrt(size), stream), size, stream)
-    used = cells.weights > 0
-    return Level(
-        make_sample(cells.means[used], cells.weights[used]), level.residual + cells.inertia
-    )

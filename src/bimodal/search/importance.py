@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.kernels.arrays import Doubles, Floats, Stream
+from bimodal.kernels.arrays import Doubles, Floats, Labels, Stream
 from bimodal.kernels.sampling import draw_rows, score_rows
 from bimodal.search.nearest import Finder
-from bimodal.search.samples import centered, middle, weights_or_ones
+from bimodal.search.samples import weights_or_ones
 from bimodal.search.space import Space
-from bimodal.search.summary import split
+from bimodal.search.summary import rough_centers
 
-_N_PROBED, _N_ROUGH = 512, 12
+_N_ROUGH = 12
 
 
 class Part(NamedTuple):
@@ -48,26 +48,21 @@ def join(parts: Sequence[Part]) -> Part:
 
 
 def thin(part: Part, size: int, space: Space, stream: Stream) -> Part:
-    """Draw about `size` rows without replacement, weighted so that every sum stays unbiased."""
+    """Draw about `size` rows, weighted so that every sum stays unbiased."""
     rows = space.enter(part.rows)
-    rough = _rough_centers(rows, stream)
-    labels, chances, _ = Finder(rough).label(rows)
-    score_rows(labels, chances, weights_or_ones(part.masses), float(size), np.zeros(len(rough)))
-    picks = np.empty(len(rows), np.int32)
-    picks = picks[: draw_rows(labels, chances, stream, np.zeros((len(rough), 2)), picks)]
-    repeats = (1.0 if part.repeats is None else part.repeats[picks]) / chances[picks]
+    rough = rough_centers(rows, None, _N_ROUGH, stream)
+    labels, distances, _ = Finder(rough).label(rows)
+    picks, chances = draw(labels, distances, part.masses, len(rough), size, stream)
+    repeats = (1.0 if part.repeats is None else part.repeats[picks]) / chances
     weights = None if part.weights is None else part.weights[picks]
     return Part(part.rows.take(picks, axis=0), weights, repeats)
 
 
-def _rough_centers(rows: Floats, stream: Stream) -> Doubles:
-    # Steps of the golden ratio cover the rows evenly and fall in with no period.
-    probe = rows.take((_GOLDEN * len(rows)).astype(np.intp), axis=0)
-    probe = np.nan_to_num(probe) if np.isnan(probe).any() else probe
-    origin = middle(probe).astype(np.float64)
-    narrow, scale = centered([probe], origin, np.float32)
-    cells = split(narrow, np.ones(_N_PROBED, np.float32), None, _N_ROUGH, stream)
-    return origin + cells.means[cells.weights > 0].astype(np.float64) / scale
-
-
-_GOLDEN = np.arange(_N_PROBED) * 0.6180339887498949 % 1
+def draw(
+    labels: Labels, distances: Doubles, weights: Doubles | None, k: int, size: int, stream: Stream
+) -> tuple[Labels, Doubles]:
+    """Picked rows and their chances, given k rough centres. Overwrites `distances`."""
+    score_rows(labels, distances, weights_or_ones(weights), float(size), np.zeros(k))
+    picks = np.empty(int(distances.sum()) + k + 2, np.int32)
+    picks = picks[: draw_rows(labels, distances, stream, np.empty((k, 2)), picks)]
+    return picks, distances[picks]

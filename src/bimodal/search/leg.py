@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from bimodal.kernels.arrays import Descent, Doubles
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.shaking import Shaking
@@ -21,6 +19,7 @@ class Incumbent(NamedTuple):
     inertia: float  # the pool's or a little above, in users' units; comparable within a round
     n_steps: int = 0
     accepted: tuple[int, ...] = ()  # shakes, for p = 1, 2, ...
+    shares: tuple[float, ...] = ()  # each centre's share of the weight
 
 
 def run_leg(
@@ -32,18 +31,16 @@ def run_leg(
     seed: tuple[int, ...],
 ) -> Incumbent:
     """Descend from `start` or from k-means++, recombine with `partner`, then shake."""
-    stream, sample = make_stream(*seed, "leg"), ground.levels[leg.level].sample
+    stream, level = make_stream(*seed, "leg"), ground.levels[leg.level]
     descent = Descent(300, leg.tolerance, _MOMENTUM, ground.space.spherical)
-    centers = None if start is None else ground.enter(start)
-    if partner is not None and leg.n_crosses:
-        other = ground.enter(partner)
-        best = search_sample(sample, centers, k, Shaking(0), descent, stream)
-        for _ in range(leg.n_crosses):
-            union = np.concatenate([best.centers, other])
-            child = search_sample(sample, union, k, Shaking(0), descent, stream)
-            best = child if child.inertia < best.inertia else best
-        centers = best.centers
-    found = search_sample(sample, centers, k, Shaking(leg.n_shakes), descent, stream)
-    inertia = ground.report(found.inertia, leg.level)
-    accepted = tuple(found.accepted[1:].tolist())
-    return Incumbent(ground.leave(found.centers), inertia, leg.n_shakes, accepted)
+    centers = None if start is None else ground.enter(start, level)
+    other = None if partner is None or not leg.n_crosses else ground.enter(partner, level)
+    shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses)
+    found = search_sample(level.sample, centers, k, shaking, descent, stream, other)
+    return Incumbent(
+        ground.leave(found.centers, level),
+        ground.report(found.inertia, level),
+        leg.n_shakes,
+        tuple(found.accepted[1:].tolist()),
+        tuple((found.weights / found.weights.sum()).tolist()),
+    )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.kernels.arrays import Counts, Descent, Floats, Sample, Stream
+from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats, Sample, Stream
 from bimodal.kernels.shaking import Scratch, Shaking, improve
 from bimodal.search.samples import make_partition
 
@@ -15,15 +15,22 @@ class Found(NamedTuple):
     centers: Floats
     inertia: float  # on the sample
     accepted: Counts  # shakes that improved it, by p
+    weights: Doubles  # of each centre's rows
 
 
 def search_sample(
-    sample: Sample, start: Floats | None, k: int, shaking: Shaking, descent: Descent, stream: Stream
+    sample: Sample,
+    start: Floats | None,
+    k: int,
+    shaking: Shaking,
+    descent: Descent,
+    stream: Stream,
+    partner: Floats | None = None,
 ) -> Found:
     """Descend from `start`, which is first filled up or merged down to k centres, then shake."""
     (n_rows, width), dtype = sample.rows.shape, sample.rows.dtype
     n_given = 0 if start is None else len(start)
-    room = max(n_given, k + shaking.p_max)
+    room = max(n_given, k + max(shaking.p_max, 0 if partner is None else len(partner)))
     scratch = Scratch(
         np.zeros((room, width), dtype),
         make_partition(n_rows, room, width, dtype),
@@ -34,5 +41,8 @@ def search_sample(
     if start is not None:
         scratch.centers[:n_given] = start
     centers, accepted = np.empty((k, width), dtype), np.zeros(shaking.p_max + 1, np.int64)
-    inertia = improve(sample, centers, n_given, shaking, descent, scratch, stream, accepted)
-    return Found(centers, inertia, accepted)
+    partner = centers[:0] if partner is None else partner
+    inertia = improve(
+        sample, centers, n_given, partner, shaking, descent, scratch, stream, accepted
+    )
+    return Found(centers, inertia, accepted, scratch.kept.sums[:k, width])

@@ -21,13 +21,15 @@ class Leg(NamedTuple):
 class Plan(NamedTuple):
     k: int
     summaries: tuple[int, ...]  # cells in each summary of the pool, from the coarsest
+    rank: int  # features in the projection that lies between them and the pool; 0 for none
+    n_probed: int  # rows from which it is found
     rounds: tuple[Leg, ...]
     tolerance: float  # the relative gain that pays for a pass over rows in memory
     worth_a_read: float  # the relative gain that pays for reading the source again
 
 
 def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> int:
-    wanted = (60_000 + 3000 * k) * effort**0.5
+    wanted = (40_000 + 2000 * k) * effort**0.5
     return int(
         max(
             min(wanted, _POOL_BYTES / (n_features * itemsize + 16)),
@@ -37,19 +39,48 @@ def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> i
     )
 
 
+P = dict(
+    c0=300,
+    c1=25,
+    fine=5,
+    sh=8,
+    t0=2e-4,
+    t1=1e-4,
+    tf=4e-5,
+    x0=3,
+    x1=2,
+    f1=12,
+    lanes=4,
+    fin=2,
+    dw=0.5,
+    rank=1.0,
+    probe=1500,
+)
+
+
 def make_plan(n_rows: int, n_features: int, k: int, effort: float) -> Plan:
     """The search for a pool of this shape."""
-    coarse = int((300 + 30 * k) * effort**0.2)
-    coarse = max(coarse, 8 * k)
-    summaries = tuple(size for size in (coarse, 5 * coarse) if 2 * size <= n_rows)
-    top = len(summaries)
-    n_shakes = int(12 * min(k, 50) * effort * min(1.0, (16 / n_features) ** 0.5)) if k > 1 else 0
-    n_lanes = 1 if n_shakes < 8 else 2 if n_shakes < 48 else 4 if effort < 5 else 8
+    rank = 8 * int((P["rank"] * k + 22) / 8)
+    rank = rank if 3 * rank <= n_features and n_rows > 8 * rank else 0
+    width = rank or n_features
+    coarse = max(int((P["c0"] + P["c1"] * k) * effort**0.2), 8 * k)
+    sizes = (coarse, int(P["fine"] * coarse)) if effort >= 0.3 else (coarse,)
+    summaries = tuple(size for size in sizes if 2 * size <= n_rows)
+    top = len(summaries) + bool(rank)
+    n_shakes = (
+        int(P["sh"] * min(k + 2, 50) * effort**0.85 * min(1.0, (6 / width) ** P["dw"]))
+        if k > 1
+        else 0
+    )
+    n_lanes = 1 if effort < 0.3 or k == 1 else P["lanes"] if effort < 5 else 8
     share = n_shakes // n_lanes
-    tolerance = 2e-5 / effort
-    rounds = [Leg(0, share // 2, 0, 1e-4, n_lanes)]
+    tolerance = P["tf"] / effort
+    rounds = [Leg(0, share // 2 if n_lanes > 1 else share, 0, P["t0"], n_lanes)]
     if n_lanes > 1:
-        rounds.append(Leg(0, share // 4, 3, 1e-4, n_lanes))
-        rounds.append(Leg(min(1, top), share // 12, 2, 1e-4, n_lanes))
-    rounds.append(Leg(top, 0, 0, tolerance, min(n_lanes, 2)))
-    return Plan(k, summaries, tuple(rounds), 5 * tolerance, 2e-3 / effort)
+        rounds.append(Leg(0, share // 4, P["x0"], P["t0"], n_lanes))
+        rounds.append(Leg(min(1, top), share // P["f1"], P["x1"], P["t1"], n_lanes))
+    if rank and (n_lanes == 1 or len(summaries) > 1):
+        rounds.append(Leg(top - 1, 0, 0, tolerance, min(n_lanes, 2)))
+    rounds.append(Leg(top, 0, 0, tolerance, min(n_lanes, P["fin"])))
+    n_probed = max(int(P["probe"] * effort**0.3), 8 * rank)
+    return Plan(k, summaries, rank, n_probed, tuple(rounds), 5 * tolerance, 2e-3 / effort)

@@ -22,6 +22,7 @@ from bimodal.search.space import (
 
 # A piece keeps at least this much, since all of the weight or all of the variety may lie in it.
 _LEAST_RATE, _LEAST_ROWS = 1 / 64, 256
+_SLACK = 2  # a draw that keeps over half of the rows costs more than it saves
 
 
 class Census(NamedTuple):
@@ -32,11 +33,12 @@ class Census(NamedTuple):
     n_partial: int = 0  # skipped rows that were only partly missing
     weight: float = 0.0  # of the usable rows
     n_kept: int = 0
+    n_draws: int = 0  # how often rows were thinned
 
     @property
     def complete(self) -> bool:
         """Whether the pool holds every usable row."""
-        return self.n_kept == self.n_usable
+        return self.n_draws == 0
 
 
 class Pool(NamedTuple):
@@ -73,13 +75,15 @@ def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Poo
         n_rows = sampling.n_rows or n_seen * max(sampling.n_batches / 2, 1)
         rate = max(sampling.size / max(n_rows, 1), _LEAST_RATE)
         quota, part = max(round(rate * len(piece.rows)), _LEAST_ROWS), Part(rows, weights)
-        if len(rows) > quota:
+        if thinned := len(rows) > _SLACK * quota:
             part = _thin(part, quota, metric, moments, stream)
         weight = float(len(rows) if weights is None else weights.sum())
-        census = Census(len(rows), len(piece.rows) - len(rows), n_partial, weight, len(part.rows))
+        census = Census(
+            len(rows), len(piece.rows) - len(rows), n_partial, weight, len(part.rows), int(thinned)
+        )
         pools.append(Pool([part] if len(part.rows) else [], census, moments))
         n_held += len(part.rows)
-        if n_held > 2 * sampling.size:
+        if n_held > 1.5 * _SLACK * sampling.size:
             pools = [_merge(pools, sampling, stream)]
             n_held = pools[0].census.n_kept
     return _merge(pools, sampling, stream)
@@ -98,12 +102,14 @@ def _merge(pools: Sequence[Pool], sampling: Sampling, stream: Stream) -> Pool:
     measured = [pool.moments for pool in pools if pool.moments is not None]
     moments = functools.reduce(merge_moments, measured) if measured else None
     parts = [part for pool in pools for part in pool.parts]
-    if len(parts) > 1 and (not census.complete or census.n_kept < len(parts) * 4 * _LEAST_ROWS):
+    crumbs = sum(part.rows.nbytes for part in parts) < len(parts) * 2**16
+    if len(parts) > 1 and (crumbs or not census.complete):
         parts = [join(parts)]
-    if census.n_kept > 1.25 * sampling.size:  # a little over is not worth a second draw
+    if census.n_kept > _SLACK * sampling.size:
         whole = join(parts) if len(parts) > 1 else parts[0]
         kept = _thin(whole, sampling.size, sampling.metric, moments, stream)
-        parts, census = [kept] if len(kept.rows) else [], census._replace(n_kept=len(kept.rows))
+        parts = [kept] if len(kept.rows) else []
+        census = census._replace(n_kept=len(kept.rows), n_draws=census.n_draws + 1)
     return Pool(parts, census, moments)
 
 

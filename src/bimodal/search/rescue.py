@@ -20,15 +20,17 @@ def rescue_centers(measured: Measured, least_gain: float) -> Doubles | None:
         return None
     rows = space.enter(worst.rows).astype(np.float64)
     offers = np.array([((rows - row) ** 2).sum(axis=1) for row in rows]) * worst.weights
-    # A centre's margin for itself is its distance to the next, to which its rows would go.
-    losses = tally.weights * Finder(centers).label(centers).margins ** 2 / 2
-    centers, costs, net = centers.copy(), worst.costs, 0.0
-    for spare in np.argsort(losses, kind="stable")[: min(len(rows), len(centers) - 1)]:
-        gains = (costs - offers).clip(0).sum(axis=1)
+    centers, costs, net, weights = centers.copy(), worst.costs, 0.0, tally.weights.copy()
+    for _ in range(min(len(rows), len(centers) - 1)):
+        # A centre's margin for itself is the way to the next, where its rows could go.
+        losses = np.where(
+            np.isfinite(weights), weights * Finder(centers).label(centers).margins ** 2, np.inf
+        )
+        spare, gains = losses.argmin(), (costs - offers).clip(0).sum(axis=1)
         if gains[best := gains.argmax()] <= losses[spare]:
             break
         net += gains[best] - losses[spare]
-        centers[spare], costs = rows[best], np.minimum(costs, offers[best])
+        centers[spare], costs, weights[spare] = rows[best], np.minimum(costs, offers[best]), np.nan
     return centers if net > needed else None
 
 

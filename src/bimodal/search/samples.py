@@ -32,6 +32,13 @@ def writable(array: NDArray[Any]) -> NDArray[Any]:
     return array if array.flags.writeable else array.copy()
 
 
+def row_ranges(n_rows: int, cost: float) -> list[slice]:
+    """Stretches of whole panels for threads. `cost` is the rough nanoseconds that a row takes."""
+    count = min(2 ** int(math.log2(max(n_rows * cost / 250_000, 1))), 16)
+    step = padded(-(-n_rows // count)) or 1
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
 def middle(rows: Floats) -> Floats:
     """The median of each feature over a few rows: an origin that far rows do not drag away."""
     few = np.sort(rows[:: len(rows) // 32 + 1], axis=0)
@@ -68,7 +75,15 @@ def empty_sample(rows: Floats) -> Sample:
 def make_sample(rows: Floats, weights: Floats | float) -> Sample:
     sample = empty_sample(writable(rows))
     sample.weights[: len(rows)] = weights
-    fill_sample(sample, np.zeros(rows.shape[1], rows.dtype))
+    zeros = np.zeros(rows.shape[1], rows.dtype)
+
+    def fill(span: slice) -> None:
+        panels = sample.panels[span.start // LANES : span.stop // LANES]
+        fill_sample(
+            Sample(sample.rows[span], panels, sample.weights[span], sample.norms[span]), zeros
+        )
+
+    thread_map(fill, row_ranges(len(rows), rows.shape[1]))
     return sample
 
 

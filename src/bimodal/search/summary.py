@@ -6,64 +6,118 @@ a search on a summary compares solutions without the noise of a random sample of
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, Stream
-from bimodal.kernels.splitting import group_rows, split_groups
-from bimodal.search.samples import empty_sample, make_partition, writable
+from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, Sample, Stream
+from bimodal.kernels.random import make_stream
+from bimodal.kernels.splitting import group_rows, split_groups, weigh_groups
+from bimodal.search.nearest import Finder
+from bimodal.search.samples import (
+    centered,
+    empty_sample,
+    make_partition,
+    make_sample,
+    middle,
+    row_ranges,
+)
+from bimodal.threads import thread_map
 
 
-class Cells(NamedTuple):
-    means: Floats
-    weights: Doubles  # zero for an empty cell
-    inertias: Doubles  # about each cell's seed: up to twice that about its mean
-    labels: Labels  # each row's cell
-    inertia: float  # of all rows about their cells' means
+class Level(NamedTuple):
+    """The pool at one resolution."""
+
+    sample: Sample
+    residual: float  # the inertia that no search of it sees
+    basis: Floats | None = None  # (d, rank): the orthonormal axes of its features, if projected
 
 
-def split(
-    rows: Floats, weights: Floats, cells: Cells | None, n_cells: int, stream: Stream
-) -> Cells:
-    """Divide the cells, or all rows, into about `n_cells`, more finely where the inertia is."""
-    n_rows, width = rows.shape
-    if cells is None:
-        order, starts = np.arange(n_rows, dtype=np.int32), np.array([0, n_rows, 0])
-        shares = np.array([min(n_cells, n_rows)])
-    else:
-        order, starts = np.empty(n_rows, np.int32), np.zeros(len(cells.weights) + 2, np.int64)
-        group_rows(cells.labels, starts, order)
-        shares = _share_out(cells, starts[1:-1] - starts[:-2], n_cells)
-    firsts = np.concatenate([[0], shares.cumsum()])
-    most = int(shares.max())
-    tile = min(n_rows, max(512, 16 * most))
-    means, totals = np.zeros((firsts[-1], width), rows.dtype), np.zeros((firsts[-1], 2))
+def summarize(level: Level, size: int, stream: Stream) -> Level:
+    """About `size` cells: rows are grouped around rough centres, and each group is split."""
+    rows = level.sample.rows
+    (n_rows, width), weights = rows.shape, level.sample.weights[: len(rows)]
+    finder = Finder(rough_centers(rows, weights, math.isqrt(size), stream))
+    n_groups = len(finder.centers)
+    spans = row_ranges(n_rows, 5 + n_groups * (width + 4) / 30)
     labels = np.empty(n_rows, np.int32)
-    inertia = split_groups(
-        writable(rows),
-        writable(weights),
-        order,
-        starts,
-        firsts,
-        empty_sample(np.empty((tile, width), rows.dtype)),
-        make_partition(tile, most, width, rows.dtype),
-        np.zeros((2, width), rows.dtype),
-        stream,
-        means,
-        totals,
-        labels,
+
+    def group(span: slice) -> Doubles:
+        labels[span], distances, _ = finder.label(rows[span])
+        weigh_groups(labels[span], distances, weights[span], totals := np.zeros((n_groups, 2)))
+        return totals
+
+    totals = np.sum(thread_map(group, spans), axis=0)
+    order, starts = np.empty(n_rows, np.int32), np.zeros(n_groups + 2, np.int64)
+    group_rows(labels, starts, order)
+    firsts = np.zeros(n_groups + 1, np.int64)
+    _share_out(totals, starts[1:-1] - starts[:-2], size).cumsum(out=firsts[1:])
+    cells, masses = np.zeros((firsts[-1], width), rows.dtype), np.zeros(firsts[-1])
+
+    def divide(task: int) -> float:
+        low, high = n_groups * task // len(spans), n_groups * (task + 1) // len(spans) + 1
+        own = make_stream(int(stream[0]), task)
+        return _split(rows, weights, order, starts[low:high], firsts[low:high], own, cells, masses)
+
+    residual = sum(thread_map(divide, range(len(spans))))
+    used = masses > 0
+    return Level(make_sample(cells[used], masses[used]), level.residual + residual, level.basis)
+
+
+def rough_centers(rows: Floats, weights: Floats | None, k: int, stream: Stream) -> Doubles:
+    """Up to k centres from a few rows: k-means++ and one move to the means."""
+    picks = (_spread(max(12 * k, 256)) * len(rows)).astype(np.intp)
+    probe = rows.take(picks, axis=0)
+    probe[probe != probe] = 0
+    origin = middle(probe).astype(np.float64)
+    narrow, scale = centered([probe], origin, np.float32)
+    given = (
+        np.ones(len(picks), np.float32) if weights is None else weights[picks].astype(np.float32)
     )
-    return Cells(means, totals[:, 0], totals[:, 1], labels, inertia)
+    cells, masses = np.zeros((k, rows.shape[1]), np.float32), np.zeros(k)
+    order, starts = np.arange(len(picks), dtype=np.int32), np.array([0, len(picks)])
+    _split(narrow, given, order, starts, np.array([0, k]), stream, cells, masses)
+    return origin + cells[masses > 0].astype(np.float64) / scale
 
 
-def _share_out(cells: Cells, sizes: Counts, n_cells: int) -> Counts:
+@functools.lru_cache(maxsize=16)
+def _spread(count: int) -> Doubles:
+    """Steps of the golden ratio cover [0, 1) evenly and fall in with no period of the rows."""
+    return np.arange(count) * 0.6180339887498949 % 1
+
+
+def _split(
+    rows: Floats,
+    weights: Floats,
+    order: Labels,
+    starts: Counts,
+    firsts: Counts,
+    stream: Stream,
+    cells: Floats,
+    masses: Doubles,
+) -> float:
+    width, dtype = rows.shape[1], rows.dtype
+    longest = int((starts[1:] - starts[:-1]).max(initial=0))
+    room = empty_sample(np.empty((longest, width), dtype))
+    partition = make_partition(
+        longest, int((firsts[1:] - firsts[:-1]).max(initial=0)), width, dtype
+    )
+    spare = np.zeros((2, width), dtype)
+    return split_groups(
+        rows, weights, order, starts, firsts, room, partition, spare, stream, cells, masses
+    )
+
+
+def _share_out(totals: Doubles, sizes: Counts, n_cells: int) -> Counts:
+    """Cells for each group, from its weight and inertia."""
     # Inertia alone would let a few far rows take every cell and leave the bulk whole.
-    spread = np.sqrt(cells.inertias)
-    bulk = np.sqrt(cells.weights) * np.sqrt(spread)
-    need = 0.7 * bulk / (bulk.sum() or 1) + 0.3 * spread / (spread.sum() or 1)
-    for _ in range(2):  # what a small group cannot use goes to the others
-        full = need * n_cells >= sizes
-        left = max(n_cells - sizes[full].sum(), 0) / n_cells
-        need = np.where(full, 1.0, need * (left / (need[~full].sum() or 1)))
-    return np.minimum(np.rint(need * n_cells).astype(np.int64).clip(1), sizes)
+    weights, spread = np.sqrt(totals).T
+    bulk = weights * np.sqrt(spread)
+    need = bulk * (0.7 / (bulk.sum() or 1)) + spread * (0.3 / (spread.sum() or 1))
+    need *= n_cells
+    if (full := need >= sizes).any():  # what a small group cannot use goes to the others
+        left = max(n_cells - sizes[full].sum(), 0)
+        need = np.where(full, sizes, need * (left / (need[~full].sum() or 1)))
+    return np.minimum((need + 1).astype(np.int64), sizes)

@@ -1,0 +1,40 @@
+"""Wide rows on their leading axes. k centres span few features, and mostly those."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bimodal.kernels.arrays import Floats, Stream
+from bimodal.search.importance import draw
+from bimodal.search.samples import make_sample, row_ranges
+from bimodal.search.summary import Level
+from bimodal.threads import thread_map
+
+_LONGEST = 30  # times the median: far rows keep their axes without drowning the others'
+
+
+def project(level: Level, rank: int, n_probed: int, stream: Stream) -> Level:
+    rows, n_rows = level.sample.rows, len(level.sample.rows)
+    weights = level.sample.weights[:n_rows].astype(np.float64)
+    norms = level.sample.norms[:n_rows].astype(np.float64)
+    picks, chances = draw(np.zeros(n_rows, np.int32), norms.copy(), weights, 1, n_probed, stream)
+    factors = np.sqrt(weights[picks] / chances)
+    lengths = factors * np.sqrt(norms[picks])
+    if lengths.any():
+        factors /= np.maximum(lengths, _LONGEST * np.median(lengths[lengths > 0]))
+    basis = _leading_axes(rows[picks] * factors[:, None].astype(rows.dtype), rank, stream)
+    narrow = np.empty((n_rows, rank), rows.dtype)
+    spans = row_ranges(n_rows, basis.size / 40)
+    thread_map(lambda span: np.matmul(rows[span], basis, out=narrow[span]), spans)
+    sample = make_sample(narrow, weights)
+    lost = float(weights @ (norms - sample.norms[:n_rows]))
+    return Level(sample, level.residual + max(lost, 0.0), basis)
+
+
+def _leading_axes(rows: Floats, rank: int, stream: Stream) -> Floats:
+    """Two rounds of subspace iteration, from random sums of the rows."""
+    mixed = np.random.default_rng(stream).standard_normal((len(rows), rank), np.float32)
+    basis = np.linalg.qr(rows.T @ mixed)[0]
+    for _ in range(2):
+        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
+    return np.ascontiguousarray(basis)
