@@ -28,6 +28,7 @@ from bimodal.kernels.vector import (
 )
 
 MISSING, INFINITE = -1, -2  # labels of rows that hold a NaN, and of rows that hold an infinity
+UNSURE = -3  # the label of a row that one screen leaves to the next
 _ROUNDING = 2.0**-24
 
 
@@ -49,7 +50,7 @@ def squared_distance(rows: Floats, row: int, centers: Floats, center: int) -> fl
 
 
 @subroutine
-def _comes_first(centers: Doubles, one: int, other: int) -> bool:
+def comes_first(centers: Doubles, one: int, other: int) -> bool:
     for feature in range(centers.shape[1]):
         if centers[one, feature] != centers[other, feature]:
             return bool(centers[one, feature] < centers[other, feature])
@@ -74,7 +75,7 @@ def settle(rows: Floats, row: int, centers: Doubles) -> tuple[int, float, float]
     best = second = np.inf
     for center in range(centers.shape[0]):
         distance = squared_distance(rows, row, centers, center)
-        if distance < best or (distance == best and _comes_first(centers, center, label)):
+        if distance < best or (distance == best and comes_first(centers, center, label)):
             best, second, label = distance, best, center
         elif distance < second:
             second = distance

@@ -157,6 +157,11 @@ def multiply(code: Code, left: Any, right: Any) -> Any:
 
 
 @instruction(_like_first)
+def divide(code: Code, left: Any, right: Any) -> Any:
+    return code.builder.fdiv(left, right)
+
+
+@instruction(_like_first)
 def add_product(code: Code, total: Any, left: Any, right: Any) -> Any:
     return code.call("fmuladd", left, right, total)
 

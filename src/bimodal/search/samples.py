@@ -20,6 +20,14 @@ def padded(n_rows: int) -> int:
     return -(-n_rows // LANES) * LANES
 
 
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    block = np.zeros(size + 64, np.uint8)
+    skip = -block.ctypes.data % 64
+    return block[skip : skip + size].view(dtype).reshape(shape)
+
+
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """A view that cannot be written. numba compiles apart for each kind, so inputs take this one."""
     view = array.view()

@@ -1,0 +1,148 @@
+"""Rows divided among many centres, and the moves that change thousands of cells at once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
+from bimodal.kernels.cells import Grouping
+from bimodal.search import cell_kernels
+from bimodal.search.cell_kernels import Partition
+
+# A seed stands this far from its cell's mean towards a row. On wide rows a seed at the row itself
+# would be far from every other row.
+_SEED_REACH = 0.5
+_N_PARTNERS = 6  # neighbours that a cell may merge with
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Every move returns new cells and leaves these as they were."""
+
+    partition: Partition
+    spherical: bool
+    centers: Floats  # the means, or their directions
+    stiffness: Doubles  # a row of weight w pulls its centre by about w / stiffness of the way
+    inertia: float
+    stale: NDArray[np.bool_]  # cells that changed since their neighbours last looked at them
+
+    @classmethod
+    def of(
+        cls, rows: Floats, weights: Floats, labels: Labels, room: int, spherical: bool
+    ) -> Cells:
+        """Cells with these labels, and free ones up to `room` in all."""
+        nothing = np.zeros(room)
+        unassigned = Grouping(np.full_like(labels, -1), labels, np.zeros(room + 1, np.int64))
+        means = np.zeros_like(rows, shape=(room, rows.shape[1]))
+        partition = Partition(rows, weights, unassigned, means, nothing, nothing)
+        return cls(partition, spherical, means, nothing, 0.0, nothing > 0).relabel(labels)
+
+    @property
+    def live(self) -> NDArray[np.bool_]:
+        return self.partition.masses > 0
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.partition.masses))
+
+    @property
+    def sizes(self) -> Counts:
+        return np.diff(self.partition.grouping.starts)
+
+    def relabel(self, labels: Labels, seen: bool = False) -> Cells:
+        """`seen` says that these labels answer all earlier changes."""
+        partition, changed = cell_kernels.regroup(self.partition, labels)
+        centers, stiffness, inertia = partition.means, partition.masses, partition.inertias.sum()
+        if self.spherical:
+            centers, lengths = cell_kernels.directions(centers)
+            inertia += (partition.masses * (1 - lengths) ** 2).sum()
+            stiffness = stiffness * 2 * lengths / (1 + lengths)
+        stale = changed if seen else changed | self.stale
+        return Cells(partition, self.spherical, centers, stiffness, float(inertia), stale)
+
+    def neighbors(self, m: int) -> tuple[Labels, Doubles]:
+        """Each cell's m nearest others, with -1 for none, and the squared distances between means."""
+        numbers = np.flatnonzero(self.live).astype(np.int32)
+        found, gaps = cell_kernels.neighbors(self.centers[numbers], m + 1)
+        nearest, distances = np.full((len(self.stale), m), -1, np.int32), np.zeros((len(self.stale), m))
+        # The first is the cell itself, or a twin that then takes its place.
+        found = np.where(found == np.arange(len(found))[:, None], found[:, :1], found)[:, 1:]
+        nearest[numbers], distances[numbers] = np.append(numbers, -1)[found], gaps[:, 1:]
+        return nearest, distances
+
+    def step(self, candidates: Labels, boldness: float = 1.0) -> Cells:
+        """Let rows move to their cell's candidates, wherever a cell or a candidate has changed."""
+        candidates = np.where(self.live[candidates], candidates, np.int32(-1))
+        due = ((self.stale[candidates] | self.stale[:, None]) & (candidates >= 0)).any(axis=1)
+        cells, give = np.flatnonzero(due & self.live), self._give(boldness)
+        if not len(cells):
+            return replace(self, stale=np.zeros_like(self.stale))
+        labels = cell_kernels.choose(self.partition, cells, self.centers, candidates, give)
+        return self.relabel(labels, seen=True)
+
+    def sweep(self) -> Cells:
+        """Let rows move to any cell."""
+        return self.relabel(cell_kernels.sweep(self.partition, self.centers, self._give(1.0), 1)[0])
+
+    def sweep_gain(self, stride: int) -> float:
+        """What a sweep would gain, going by every `stride`th row."""
+        return stride * cell_kernels.sweep(self.partition, self.centers, self._give(1.0), stride)[1]
+
+    def split(self, extra: Counts, n_steps: int, random: np.random.Generator) -> Cells:
+        """Divide each cell into `extra` more, with steps that keep rows among the parts of a cell."""
+        means = self.partition.means
+        parents = np.flatnonzero(extra)
+        counts = extra[parents] + 1
+        firsts = np.append(0, counts.cumsum())
+        family = np.repeat(np.arange(len(parents)), counts)
+        rank, size = np.arange(len(family)) - firsts[family], counts[family]
+        children = parents[family]
+        children[rank > 0] = np.flatnonzero(~self.live)[: extra.sum()]
+        marks = (rank + random.random(len(rank))) / size
+        # Two parts face away from each other, so that the cut goes through the mean.
+        marks[size == 2] = random.random((size == 2).sum() // 2).repeat(2)
+        reach = np.where((size == 2) & (rank == 0), -_SEED_REACH, _SEED_REACH)
+        seeds, middles = cell_kernels.draw(self.partition, parents, firsts, marks), means[parents[family]]
+        centers = means.copy()
+        centers[children] = middles + np.asarray(reach[:, None], means.dtype, like=means) * (seeds - middles)
+        turns = np.arange(1, counts.max())
+        others = children[firsts[family, None] + (rank[:, None] + turns) % size[:, None]]
+        siblings = np.full((len(extra), len(turns)), -1, np.int32)
+        siblings[children] = np.where(turns < size[:, None], others, -1)
+        cells = self.relabel(cell_kernels.choose(self.partition, parents, centers, siblings, self._give(0.0)))
+        stale = cells.stale
+        for _ in range(n_steps):
+            cells = cells.step(siblings)
+        return replace(cells, stale=stale)
+
+    def merge(self, n_pairs: int) -> Cells:
+        """Merge up to `n_pairs` pairs of neighbours, the cheapest first and no cell twice."""
+        nearest, distances = self.neighbors(_N_PARTNERS)
+        ones, ranks = np.nonzero(nearest >= 0)
+        others, stiffness = nearest[ones, ranks], self.stiffness
+        costs = distances[ones, ranks] / (1 / stiffness[ones] + 1 / stiffness[others])
+        pairs = np.stack([ones, others], axis=1)[costs.argsort(kind="stable")]
+        kept, gone = pairs[match(pairs, len(stiffness))[:n_pairs]].T
+        numbers = np.arange(len(stiffness), dtype=np.int32)
+        numbers[gone] = kept
+        return self.relabel(np.asarray(numbers, like=self.centers)[self.partition.grouping.labels])
+
+    def _give(self, boldness: float) -> Doubles:
+        return np.where(self.live, boldness / self.stiffness.clip(1e-35), 0.0)
+
+
+def match(pairs: Counts, n_cells: int) -> Counts:
+    """The places of the pairs that one takes in order, skipping any with a cell already taken."""
+    waiting, chosen = np.arange(len(pairs)), np.zeros(len(pairs), bool)
+    taken = np.zeros(n_cells, bool)
+    for _ in range(16):  # long chains of rising cost are cut short
+        ends, first = pairs[waiting], np.full(n_cells, len(pairs))
+        np.minimum.at(first, ends.ravel(), waiting.repeat(2))
+        winners = waiting[(first[ends[:, 0]] == waiting) & (first[ends[:, 1]] == waiting)]
+        chosen[winners] = taken[pairs[winners]] = True
+        if not len(waiting := waiting[~(taken[ends[:, 0]] | taken[ends[:, 1]])]):
+            break
+    return np.flatnonzero(chosen)
