@@ -16,12 +16,15 @@ from bimodal.kernels.vector import (
     add_product,
     lane_of,
     lanes_not_less,
+    larger,
     load,
     multiply,
     root,
     score_four,
+    smaller,
     splat,
     store,
+    subtract,
     where_less,
 )
 
@@ -53,10 +56,11 @@ def _insert(lists: Floats, distance: Any, place: Any) -> None:
     for rank in range(lists.shape[0]):
         at = 2 * rank * LANES
         held, holder = load(lists, at), load(lists, at + LANES)
-        store(lists, at, where_less(distance, held, distance, held))
-        store(lists, at + LANES, where_less(distance, held, place, holder))
-        place = where_less(distance, held, holder, place)
-        distance = where_less(distance, held, held, distance)
+        moved = where_less(distance, held, holder, place)
+        # Sums and minimums, where a choice would become a masked store: some processors crawl.
+        store(lists, at, smaller(distance, held))
+        store(lists, at + LANES, subtract(holder, subtract(moved, place)))
+        distance, place = larger(distance, held), moved
 
 
 @subroutine
@@ -94,7 +98,9 @@ def _search(bundles: Bundles, budget: int, scratch: Scratch) -> bool:
         for place in range(count):
             bundle = waiting[place]
             distance = load(reach, np.int64(bundle) * LANES)
-            within = add_product(limit, splat(lists, 1), splat(lists, bundles.radii[np.uint32(bundle)]))
+            within = add_product(
+                limit, splat(lists, 1), splat(lists, bundles.radii[np.uint32(bundle)])
+            )
             distance = where_less(distance, within, distance, infinity)
             if lanes_not_less(distance, infinity) != _ALL:
                 nearest = where_less(distance, least, splat(lists, bundle), nearest)

@@ -17,9 +17,11 @@ from bimodal.kernels.vector import (
     divide,
     first_lane,
     lanes_not_less,
+    larger,
     load,
     multiply,
     score_four,
+    smaller,
     splat,
     store,
     subtract,
@@ -50,7 +52,9 @@ class Scratch(NamedTuple):
 
 
 @subroutine
-def _list_candidates(centers: Floats, cell: int, wanted: Labels, give: Doubles, scratch: Scratch) -> int:
+def _list_candidates(
+    centers: Floats, cell: int, wanted: Labels, give: Doubles, scratch: Scratch
+) -> int:
     count = 0
     for pick in wanted:
         if pick >= 0:
@@ -103,7 +107,7 @@ def choose_cells(
             pack(tile, centers[cell], rows.dtype.type(1), panel)
             own, weight = multiply(squared_norms(panel, 0), half), load(lanes, 0)
             share = multiply(weight, splat(rows, give[cell]))
-            cost = divide(own, subtract(one, where_less(share, most, share, most)))
+            cost = divide(own, subtract(one, smaller(share, most)))
             choice = splat(rows, -1)
             for four in range(0, count, 4):
                 scores = score_four(panel, 0, table, halves, four)
@@ -111,11 +115,11 @@ def choose_cells(
                     other = add_product(own, one, scores[step])
                     share = multiply(weight, splat(rows, lines[1, np.uint64(four + step)]))
                     other = divide(
-                        where_less(other, zero, zero, other),
-                        add_product(one, one, where_less(share, most, share, most)),
+                        larger(other, zero),
+                        add_product(one, one, smaller(share, most)),
                     )
                     choice = where_less(other, cost, splat(rows, four + step), choice)
-                    cost = where_less(other, cost, other, cost)
+                    cost = smaller(other, cost)
             store(lanes, 0, choice)
             moved = lanes_not_less(choice, zero) & ((1 << size) - 1)
             while moved:
@@ -136,8 +140,12 @@ def weigh_moves(
     for row in range(rows.shape[0]):
         own, other, weight = labels[row], others[row], weights[row]
         if own != other:
-            stay = squared_distance(rows, row, centers, own) / (1 - min(weight * give[own], MOST_GIVE))
-            join = squared_distance(rows, row, centers, other) / (1 + min(weight * give[other], MOST_GIVE))
+            stay = squared_distance(rows, row, centers, own) / (
+                1 - min(weight * give[own], MOST_GIVE)
+            )
+            join = squared_distance(rows, row, centers, other) / (
+                1 + min(weight * give[other], MOST_GIVE)
+            )
             if join < stay:
                 gain += weight * (stay - join)
             else:

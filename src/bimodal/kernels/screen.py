@@ -35,13 +35,14 @@ from bimodal.kernels.vector import (
     consider,
     divide,
     first_lane,
+    larger,
     load,
     multiply,
     root,
+    smaller,
     splat,
     store,
     subtract,
-    where_less,
 )
 
 Words = NDArray[np.int32]
@@ -72,16 +73,6 @@ class Scratch(NamedTuple):
     seconds: Doubles  # (LANES,): the second least distance measured
 
 
-@inlined
-def _larger(one: Any, other: Any) -> Any:
-    return where_less(one, other, other, one)
-
-
-@inlined
-def _smaller(one: Any, other: Any) -> Any:
-    return where_less(one, other, one, other)
-
-
 @subroutine
 def _round(panel: Floats, limits: tuple[float, float, float], words: Words, lanes: Floats) -> None:
     """Round a panel to bytes, and note each lane's step, squared norm and squared rounding error."""
@@ -93,12 +84,18 @@ def _round(panel: Floats, limits: tuple[float, float, float], words: Words, lane
             at = 4 * word * LANES
             a, b = load(panel, at), load(panel, at + LANES)
             c, d = load(panel, at + 2 * LANES), load(panel, at + 3 * LANES)
-            low, high = add_product(add_product(low, a, a), b, b), add_product(add_product(high, c, c), d, d)
-            first, second = _larger(multiply(a, a), multiply(b, b)), _larger(multiply(c, c), multiply(d, d))
-            peak = _larger(peak, _larger(first, second))
-        widest = _larger(widest, _larger(low, high))
+            low, high = (
+                add_product(add_product(low, a, a), b, b),
+                add_product(add_product(high, c, c), d, d),
+            )
+            first, second = (
+                larger(multiply(a, a), multiply(b, b)),
+                larger(multiply(c, c), multiply(d, d)),
+            )
+            peak = larger(peak, larger(first, second))
+        widest = larger(widest, larger(low, high))
         norm = subtract(subtract(norm, low), high)
-    step = _larger(
+    step = larger(
         multiply(root(peak), splat(panel, 1 / limits[0])),
         multiply(root(widest), splat(panel, 1 / limits[1])),
     )
@@ -154,7 +151,12 @@ def _score(rows: Words, table: ByteCenters, lanes: Floats, scores: Floats, least
     for number in range(words.shape[0]):
         smallest = splat(scores, np.inf)
         for four in range(0, LANES, 4):
-            p, q, r, s = np.uint64(four), np.uint64(four + 1), np.uint64(four + 2), np.uint64(four + 3)
+            p, q, r, s = (
+                np.uint64(four),
+                np.uint64(four + 1),
+                np.uint64(four + 2),
+                np.uint64(four + 3),
+            )
             to_a = to_b = to_c = to_d = splat(rows, 0)
             for span in range(offsets.shape[1]):
                 a, b = splat_pairs(offsets[number, span, p]), splat_pairs(offsets[number, span, q])
@@ -168,10 +170,10 @@ def _score(rows: Words, table: ByteCenters, lanes: Floats, scores: Floats, least
                 to_a, to_b = add_pairs(to_a, a), add_pairs(to_b, b)
                 to_c, to_d = add_pairs(to_c, c), add_pairs(to_d, d)
             first = np.uint64(number * LANES)
-            smallest = _smaller(_finish(to_a, coefficients, first + p, lanes, scores), smallest)
-            smallest = _smaller(_finish(to_b, coefficients, first + q, lanes, scores), smallest)
-            smallest = _smaller(_finish(to_c, coefficients, first + r, lanes, scores), smallest)
-            smallest = _smaller(_finish(to_d, coefficients, first + s, lanes, scores), smallest)
+            smallest = smaller(_finish(to_a, coefficients, first + p, lanes, scores), smallest)
+            smallest = smaller(_finish(to_b, coefficients, first + q, lanes, scores), smallest)
+            smallest = smaller(_finish(to_c, coefficients, first + r, lanes, scores), smallest)
+            smallest = smaller(_finish(to_d, coefficients, first + s, lanes, scores), smallest)
         store(least, number * LANES, smallest)
 
 
@@ -251,7 +253,9 @@ def screen_rows(
                     distance = squared_distance(rows, row, centers, center)
                     seconds[slot] = min(seconds[slot], max(distance, distances[row]))
                     if distance < distances[row] or (
-                        distance == distances[row] and attempt and comes_first(centers, center, labels[row])
+                        distance == distances[row]
+                        and attempt
+                        and comes_first(centers, center, labels[row])
                     ):
                         labels[row], distances[row] = center, distance
             if not pending:
@@ -260,7 +264,12 @@ def screen_rows(
 
 @kernel
 def screen_others(
-    rows: Floats, labels: Labels, origin: Floats, table: ByteCenters, scratch: Scratch, others: Labels
+    rows: Floats,
+    labels: Labels,
+    origin: Floats,
+    table: ByteCenters,
+    scratch: Scratch,
+    others: Labels,
 ) -> None:
     """The centre that scores least for each row, its own aside. The row's term is its squared norm."""
     panel, words, lanes, scores, least, _ = scratch

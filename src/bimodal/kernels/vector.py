@@ -177,6 +177,17 @@ def where_less(code: Code, left: Any, right: Any, if_less: Any, otherwise: Any) 
 
 
 @instruction(_like_first)
+def smaller(code: Code, left: Any, right: Any) -> Any:
+    """`right` where either is NaN, as for `larger`."""
+    return code.builder.select(code.builder.fcmp_ordered("<", left, right), left, right)
+
+
+@instruction(_like_first)
+def larger(code: Code, left: Any, right: Any) -> Any:
+    return code.builder.select(code.builder.fcmp_ordered(">", left, right), left, right)
+
+
+@instruction(_like_first)
 def consider(code: Code, state: Any, score: Any) -> Any:
     """One step of an arg-min. `state` is (least, second least, place of the least, next place)."""
     builder = code.builder

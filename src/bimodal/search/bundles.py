@@ -23,18 +23,29 @@ def group(labels: Labels, n_groups: int) -> Grouping:
     return Grouping(labels, order, starts[:-1])
 
 
-def make_bundles(centers: Floats) -> Bundles:
-    """About √k bundles and more, so that the middles cost about as much as the few scanned."""
+def make_bundles(centers: Floats, divide: bool = True) -> Bundles:
+    """Some √k bundles, so that the middles cost about as much as the few scanned. Or only one."""
     count = max(1, min(len(centers) // 16, 8 * math.isqrt(len(centers))))
     weights, stream = np.ones(len(centers), centers.dtype), make_stream("bundles")
-    cells = split(centers, weights, split(centers, weights, None, math.isqrt(count), stream), count, stream)
+    cells = split(centers, weights, None, math.isqrt(count) if divide else 1, stream)
+    if divide:
+        cells = split(centers, weights, cells, count, stream)
     _, order, starts = group(cells.labels, len(cells.means))
     members, used = centers[order], starts[1:] > starts[:-1]
     gaps = members - cells.means[cells.labels[order]]
     reach = np.sqrt(np.einsum("ij,ij->i", gaps, gaps)) * (1 + (centers.shape[1] + 16) * 2.0**-23)
-    starts, spare = np.append(starts[:-1][used], len(centers)), np.zeros((3, centers.shape[1]), centers.dtype)
+    starts, spare = (
+        np.append(starts[:-1][used], len(centers)),
+        np.zeros((3, centers.shape[1]), centers.dtype),
+    )
     radii = np.maximum.reduceat(reach, starts[:-1]) + centers.dtype.type(1e-17)
-    return Bundles(np.concatenate([members, spare]), order, starts, np.concatenate([cells.means[used], spare]), radii)
+    return Bundles(
+        np.concatenate([members, spare]),
+        order,
+        starts,
+        np.concatenate([cells.means[used], spare]),
+        radii,
+    )
 
 
 def bundle_scratch(bundles: Bundles, m: int, row_type: DTypeLike) -> Scratch:

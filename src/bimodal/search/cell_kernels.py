@@ -110,9 +110,7 @@ def choose(
     return labels
 
 
-def sweep(
-    old: Partition, centers: Floats, give: Doubles, stride: int
-) -> tuple[Labels, float]:
+def sweep(old: Partition, centers: Floats, give: Doubles, stride: int) -> tuple[Labels, float]:
     """The labels once every `stride`th row has chosen among all cells, and what that gains."""
     live, labels = old.masses > 0, old.grouping.labels.copy()
     table = finder = None
@@ -155,7 +153,8 @@ def neighbors(centers: Floats, m: int) -> tuple[Labels, Floats]:
 
     The nearest come first, and -1 means none.
     """
-    (k, width), bundles = centers.shape, make_bundles(centers)
+    k, width = centers.shape
+    bundles = make_bundles(centers, divide=k > _NEIGHBOR_BUDGET or (k > 256 and width <= 32))
     nearest, distances = np.empty((k, m), np.int32), np.empty((k, m), centers.dtype)
     origin, rows = np.zeros(width, centers.dtype), read_only(centers)
 

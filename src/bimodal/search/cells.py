@@ -30,9 +30,7 @@ class Cells:
     stale: NDArray[np.bool_]  # cells that changed since their neighbours last looked at them
 
     @classmethod
-    def of(
-        cls, rows: Floats, weights: Floats, labels: Labels, room: int, spherical: bool
-    ) -> Cells:
+    def of(cls, rows: Floats, weights: Floats, labels: Labels, room: int, spherical: bool) -> Cells:
         """Cells with these labels, and free ones up to `room` in all."""
         nothing = np.zeros(room)
         unassigned = Grouping(np.full_like(labels, -1), labels, np.zeros(room + 1, np.int64))
@@ -67,7 +65,10 @@ class Cells:
         """Each cell's m nearest others, with -1 for none, and the squared distances between means."""
         numbers = np.flatnonzero(self.live).astype(np.int32)
         found, gaps = cell_kernels.neighbors(self.centers[numbers], m + 1)
-        nearest, distances = np.full((len(self.stale), m), -1, np.int32), np.zeros((len(self.stale), m))
+        nearest, distances = (
+            np.full((len(self.stale), m), -1, np.int32),
+            np.zeros((len(self.stale), m)),
+        )
         # The first is the cell itself, or a twin that then takes its place.
         found = np.where(found == np.arange(len(found))[:, None], found[:, :1], found)[:, 1:]
         nearest[numbers], distances[numbers] = np.append(numbers, -1)[found], gaps[:, 1:]
@@ -105,14 +106,21 @@ class Cells:
         # Two parts face away from each other, so that the cut goes through the mean.
         marks[size == 2] = random.random((size == 2).sum() // 2).repeat(2)
         reach = np.where((size == 2) & (rank == 0), -_SEED_REACH, _SEED_REACH)
-        seeds, middles = cell_kernels.draw(self.partition, parents, firsts, marks), means[parents[family]]
+        seeds, middles = (
+            cell_kernels.draw(self.partition, parents, firsts, marks),
+            means[parents[family]],
+        )
         centers = means.copy()
-        centers[children] = middles + np.asarray(reach[:, None], means.dtype, like=means) * (seeds - middles)
+        centers[children] = middles + np.asarray(reach[:, None], means.dtype, like=means) * (
+            seeds - middles
+        )
         turns = np.arange(1, counts.max())
         others = children[firsts[family, None] + (rank[:, None] + turns) % size[:, None]]
         siblings = np.full((len(extra), len(turns)), -1, np.int32)
         siblings[children] = np.where(turns < size[:, None], others, -1)
-        cells = self.relabel(cell_kernels.choose(self.partition, parents, centers, siblings, self._give(0.0)))
+        cells = self.relabel(
+            cell_kernels.choose(self.partition, parents, centers, siblings, self._give(0.0))
+        )
         stale = cells.stale
         for _ in range(n_steps):
             cells = cells.step(siblings)

@@ -13,7 +13,20 @@ from bimodal.search.cells import Cells
 
 _FAN = 32  # parts into which a cell is split, on average, as the centres grow
 _ROWS_PER_COARSE_CELL = 100
-P = dict(m=32, its=2, sib=2, p=0.25, noise=0.3, shrink=0.7, sweep=1.0, gsib=0, top=3, small=1e-3, anneal=0.0, last=2)
+P = dict(
+    m=32,
+    its=2,
+    sib=2,
+    p=0.25,
+    noise=0.3,
+    shrink=0.7,
+    sweep=1.0,
+    gsib=0,
+    top=3,
+    small=1e-3,
+    anneal=0.0,
+    last=2,
+)
 
 
 class Found(NamedTuple):
@@ -52,7 +65,9 @@ class Search(NamedTuple):
             if gain < P["small"]:
                 p = p * P["shrink"] if p > 2 else P["p"] * k
         if n_shakes:
-            cells = self._settle(self._sweep(cells, tolerance), P["last"] * n_shakes, tolerance / 20)
+            cells = self._settle(
+                self._sweep(cells, tolerance), P["last"] * n_shakes, tolerance / 20
+            )
         cells = self._resize(cells, k)
         # Spare centres, where there are fewer than k distinct rows, double the first.
         live = np.flatnonzero(cells.live)
@@ -60,7 +75,11 @@ class Search(NamedTuple):
         return Found(cell_kernels.to_host(centers), cells.inertia, n_done, n_accepted)
 
     def _assign(self, centers: Floats | None, room: int) -> Cells:
-        labels = np.zeros_like(self.weights, np.int32) if centers is None else cell_kernels.label(self.rows, np.asarray(centers, like=self.rows))
+        labels = (
+            np.zeros_like(self.weights, np.int32)
+            if centers is None
+            else cell_kernels.label(self.rows, np.asarray(centers, like=self.rows))
+        )
         return Cells.of(self.rows, self.weights, labels, room, self.spherical)
 
     def _grow(self, k: int, room: int) -> Cells:
@@ -68,7 +87,9 @@ class Search(NamedTuple):
         if k <= _FAN:
             return self._resize(self._assign(None, room), k)
         fewer, n_rows = max(k // _FAN, math.isqrt(k)), len(self.rows)
-        picks = np.sort(self.random.choice(n_rows, min(n_rows, _ROWS_PER_COARSE_CELL * fewer), replace=False))
+        picks = np.sort(
+            self.random.choice(n_rows, min(n_rows, _ROWS_PER_COARSE_CELL * fewer), replace=False)
+        )
         rows, weights = (cell_kernels.subset(column, picks) for column in (self.rows, self.weights))
         rough = self._replace(rows=rows, weights=weights)
         coarse = rough._settle(rough._grow(fewer, fewer), P["top"], 0.0)
@@ -117,7 +138,9 @@ class Search(NamedTuple):
     def _shake(self, cells: Cells, k: int, p: int) -> Cells:
         """Split the p loosest cells, let rows settle, merge the p cheapest pairs, settle again."""
         inertias = cells.partition.inertias
-        loosest = (-inertias * self.random.lognormal(0, P["noise"], len(inertias))).argsort(kind="stable")
+        loosest = (-inertias * self.random.lognormal(0, P["noise"], len(inertias))).argsort(
+            kind="stable"
+        )
         extra = np.zeros(len(inertias), np.int64)
         extra[loosest[: min(k + p, len(extra)) - cells.count]] = 1
         extra[(inertias == 0) | (cells.sizes < 2)] = 0

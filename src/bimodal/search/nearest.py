@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bimodal.kernels.arrays import Doubles, Floats, Labels
-from bimodal.kernels.exact import INFINITE, UNSURE, label_rows
 from bimodal.kernels.bundles import Bundles, prune_rows
+from bimodal.kernels.exact import INFINITE, UNSURE, label_rows
 from bimodal.kernels.screen import ByteCenters, screen_rows
-from bimodal.search.bundles import bundle_scratch, group, make_bundles
-from bimodal.search.screen import bounding_table, screen_scratch, suits_bytes
 from bimodal.kernels.vector import LANES
+from bimodal.search.bundles import bundle_scratch, group, make_bundles
 from bimodal.search.cleaning import refuse_infinity
 from bimodal.search.samples import middle, padded, read_only
+from bimodal.search.screen import bounding_table, screen_scratch, suits_bytes
 
 
 class Nearest(NamedTuple):
@@ -87,7 +87,16 @@ class Finder:
         patience, scratch = len(self.centers) // 24, screen_scratch(table)
         for part in slice(2 * LANES), slice(2 * LANES, None):
             columns = (column[part] for column in found)
-            screen_rows(rows[part], self.centers, *frame, table, coarseness, min(patience, 96), scratch, *columns)
+            screen_rows(
+                rows[part],
+                self.centers,
+                *frame,
+                table,
+                coarseness,
+                min(patience, 96),
+                scratch,
+                *columns,
+            )
             if (found.labels[: 2 * LANES] == UNSURE).mean() > 0.5:
                 break  # the clusters are too tight for bytes
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.kernels.byte_vector import has_byte_products
@@ -63,7 +60,11 @@ def _round(centers: Floats) -> tuple[ByteCenters, Floats]:
     offsets = np.empty((n_panels, -(-n_words // SPAN), LANES), np.int32)
     measures = np.empty((n_panels, 3, LANES), np.float32)
     panel = aligned((1, 4 * n_words, LANES), np.float32)
-    round_centers(read_only(centers), np.zeros(width, centers.dtype), panel, words, offsets, measures)
+    round_centers(
+        read_only(centers), np.zeros(width, centers.dtype), panel, words, offsets, measures
+    )
     coefficients = np.zeros((3, n_panels * LANES), np.float32)
     coefficients[0], coefficients[2] = np.inf, measures[:, 0].ravel()
-    return ByteCenters(words, offsets, coefficients), measures.transpose(1, 0, 2).reshape(3, -1)[1:, :k]
+    return ByteCenters(words, offsets, coefficients), measures.transpose(1, 0, 2).reshape(3, -1)[
+        1:, :k
+    ]
