@@ -13,8 +13,7 @@ from bimodal.kernels.cells import Grouping
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.splitting import group_rows
 from bimodal.kernels.vector import LANES
-from bimodal.search.samples import aligned
-from bimodal.search.summary import split
+from bimodal.search.samples import aligned, make_sample
 
 
 def group(labels: Labels, n_groups: int) -> Grouping:
@@ -25,27 +24,24 @@ def group(labels: Labels, n_groups: int) -> Grouping:
 
 def make_bundles(centers: Floats, divide: bool = True) -> Bundles:
     """Some √k bundles, so that the middles cost about as much as the few scanned. Or only one."""
-    count = max(1, min(len(centers) // 16, 8 * math.isqrt(len(centers))))
-    weights, stream = np.ones(len(centers), centers.dtype), make_stream("bundles")
-    cells = split(centers, weights, None, math.isqrt(count) if divide else 1, stream)
+    # A Finder with many centres is built from Finders with fewer.
+    from bimodal.search.nearest import Finder
+    from bimodal.search.summary import Level, summarize
+
+    (k, width), dtype = centers.shape, centers.dtype
+    middles, labels, radii = centers[:1], np.zeros(k, np.int32), np.full(1, np.inf, dtype)
     if divide:
-        cells = split(centers, weights, cells, count, stream)
-    _, order, starts = group(cells.labels, len(cells.means))
-    members, used = centers[order], starts[1:] > starts[:-1]
-    gaps = members - cells.means[cells.labels[order]]
-    reach = np.sqrt(np.einsum("ij,ij->i", gaps, gaps)) * (1 + (centers.shape[1] + 16) * 2.0**-23)
-    starts, spare = (
-        np.append(starts[:-1][used], len(centers)),
-        np.zeros((3, centers.shape[1]), centers.dtype),
-    )
-    radii = np.maximum.reduceat(reach, starts[:-1]) + centers.dtype.type(1e-17)
-    return Bundles(
-        np.concatenate([members, spare]),
-        order,
-        starts,
-        np.concatenate([cells.means[used], spare]),
-        radii,
-    )
+        level = Level(make_sample(centers, 1.0), 0.0)
+        count = min(k // 16, 8 * math.isqrt(k))
+        middles = summarize(level, count, make_stream("bundles")).sample.rows
+        used, labels = np.unique(Finder(middles).label(centers).labels, return_inverse=True)
+        middles, labels, radii = middles[used], labels.astype(np.int32), np.zeros(len(used), dtype)
+        gaps = centers - middles[labels]
+        np.maximum.at(radii, labels, np.sqrt(np.einsum("ij,ij->i", gaps, gaps)))
+        radii = radii * (1 + (width + 16) * 2.0**-23) + 1e-17  # allows for rounding
+    _, order, starts = group(labels, len(middles))
+    members, middles = (np.pad(table, ((0, 3), (0, 0))) for table in (centers[order], middles))
+    return Bundles(members, order, starts, middles, radii)
 
 
 def bundle_scratch(bundles: Bundles, m: int, row_type: DTypeLike) -> Scratch:
