@@ -1,6 +1,30 @@
 """k-means for data too large for memory."""
 
-from bimodal.api import fit
-from bimodal.model import Model
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bimodal.api import fit
+    from bimodal.model import Model
+
+# Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
+_HOMES = {
+    "Model": "model",
+    "fit": "api",
+}
+_MODULES = ("events",)
 
 __all__ = ["Model", "fit"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES, *_MODULES})

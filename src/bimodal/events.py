@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Phase: TypeAlias = Literal["read", "search", "pass"]
+Stopped: TypeAlias = Literal["time_limit", "callback", "interrupt"] | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class PhaseStarted(Event):
 
     phase: Phase
     total: int | None  # batches of blocks to read, or legs to run; None if the clock decides
+    time_limit: float | None = None  # if it does: the `seconds` by which the phase will end
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class NewIncumbent(Event):
 
     inertia: float
     lane: int
+    shares: tuple[float, ...] = ()  # of the weight, by cluster
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Finished(Event):
     inertia: float
     counts: tuple[int, ...]
     exact: bool
-    stopped: Literal["time_limit", "callback", "interrupt"] | None = None  # what ended it early
+    stopped: Stopped = None  # what ended it early
 
 
 # Called in the thread that called `fit`. Returning True stops the fit.

@@ -28,7 +28,6 @@ from distributed import (
     span,
 )
 from distributed.utils import thread_state
-from toolz import partition_all
 
 from bimodal.parallel.blas import one_blas_thread
 from bimodal.parallel.graph import Graph, add_tree, locate, needed_tasks
@@ -191,34 +190,35 @@ class ClusterExecutor:
         name = f"bimodal-rows-{self._token}{id(fold.source):016x}"
         self._sources.append(fold.source)  # so that no other source gets its id
         references = []
-        for index, batch in zip(fold.order, fold.batches, strict=True):
-            own = {(name, index, i): array for i, array in enumerate(batch.arrays)}
+        for leaf, batch in fold.batches.items():
+            own = {(name, fold.order[leaf], i): array for i, array in enumerate(batch.arrays)}
             rows.update({key: DataNode(key, array) for key, array in own.items()})
             references.append([TaskRef(key) for key in own])
         unsent = [key for key in rows if key not in self._sent]
-        for keys in partition_all(-(-len(unsent) // MESSAGES_OF_ROWS) or 1, unsent):
-            futures = self.client.get({key: rows[key] for key in keys}, list(keys), sync=False)
+        step = -(-len(unsent) // MESSAGES_OF_ROWS) or 1
+        for keys in (unsent[first : first + step] for first in range(0, len(unsent), step)):
+            futures = self.client.get({key: rows[key] for key in keys}, keys, sync=False)
             self._sent.update(zip(keys, futures, strict=True))
             self._futures.update(futures)
         return references
 
-    def _submit_fold(self, fold: Fold) -> list[Future[Any]]:
-        check_batches_fit(fold.batches, list(self._known_workers().values()))
+    def _submit_fold(self, fold: Fold) -> dict[int, Future[Any]]:
+        check_batches_fit(fold.source.batches, list(self._known_workers().values()))
         graph = needed_tasks(fold)
         with span(f"bimodal {fold.name}"), _large_graphs_allowed():
             arrays = self._send_rows(graph, fold)
             work = [_as_argument(arg) for arg in fold.work]
             token = self._new_token()
             keys = add_tree(graph, fold, arrays, work, _task_was_cancelled, token)
-            futures: list[Future[Any]] = self.client.get(graph, keys, sync=False)
+            futures = self.client.get(graph, list(keys.values()), sync=False)
         self._futures.update(futures)
-        return futures
+        return dict(zip(keys, futures, strict=True))
 
     def run_fold(self, fold: Fold, frontier: Frontier) -> None:
         # A result is freed as soon as it is merged, since only the frontier keeps its future.
         news: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         waiting = {
-            future.key: (node, future) for node, future in enumerate(self._submit_fold(fold))
+            future.key: (node, future) for node, future in self._submit_fold(fold).items()
         }
         try:
             for _, future in waiting.values():

@@ -2,138 +2,151 @@
 
 from __future__ import annotations
 
-import warnings
-from typing import NamedTuple
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
-
+from bimodal.events import PhaseStarted, Planned
 from bimodal.kernels.arrays import Doubles
-from bimodal.parallel.executor import Executor, Handle
-from bimodal.parallel.passes import fold
-from bimodal.search.ground import prepare_ground
+from bimodal.parallel import timing
+from bimodal.parallel.executor import Handle
+from bimodal.parallel.lanes import Lanes
+from bimodal.parallel.measuring import Candidate, announce, lowest, measure, passes_left, refine
+from bimodal.parallel.reading import Pooled, extrapolate, read_pool
+from bimodal.parallel.run import Outcome, Run
+from bimodal.parallel.strategies import Strategy, adapt_rounds, choose_strategy, cut_leg
+from bimodal.search.ground import Ground, prepare_ground
 from bimodal.search.leg import Incumbent, run_leg
-from bimodal.search.nearest import Finder
-from bimodal.search.plan import Plan, choose_pool_size, make_plan
+from bimodal.search.plan import Leg, Plan, make_plan
 from bimodal.search.polish import Measured, polish
-from bimodal.search.pool import Census, Pool, Sampling, merge_pools, pool_space, sample_batch
-from bimodal.search.rescue import add_worst, rescue_centers
-from bimodal.search.space import Metric, Space
-from bimodal.search.tally import apply_settled, merge_tallies, next_update, tally_pieces
-from bimodal.sources.source import Source
+from bimodal.search.rescue import add_worst
+from bimodal.search.tally import Tally
 
-_MAX_READS, _MAX_PASSES_IN_MEMORY = 3, 20
-
-
-class Settings(NamedTuple):
-    k: int
-    effort: float
-    max_passes: float | None
-    metric: Metric
-    seed: int
-    init: Doubles | None  # in the input's units
+# A leg is cut at about half a second, counted in shakes x rows x centres x features, so that
+# progress, checkpoints and Ctrl-C never wait long.
+_MOST_WORK, _LEAST_SHAKES = 3e9, 100
 
 
-def run_fit(executor: Executor, source: Source, settings: Settings) -> tuple[Measured, bool]:
-    """The centres with their tally, and whether it is exact."""
-    k, effort, max_passes, metric, seed, init = settings
-    order = _choose_batches(source, max_passes, seed)
-    if not order:
-        _check_census(Census(), k)
-    lengths = [source.batches[index].n_rows for index in order]
-    n_rows = None if None in lengths else sum(length or 0 for length in lengths)
-    size = choose_pool_size(k, source.n_features, source.itemsize, effort)
-    sampling = Sampling(size, n_rows, len(order), metric, seed)
-    small = source.in_memory and n_rows is not None and n_rows <= size
-    pool = fold(
-        executor, source, "sample", sample_batch, merge_pools, (sampling,), order, small=small
-    ).handle
-    census, space = executor.map("census", _describe, [(pool, metric)], small=True)[0]
-    _check_census(census, k)
-    plan = make_plan(census.n_kept, source.n_features, k, effort)
-    start = None if init is None else space.enter(init)
-    measured = _search(executor, pool, plan, settings, start, 0)
-    if len(order) < len(source.batches):
-        return measured, False
-    if census.complete:
-        return measured, True
-    n_passes = _MAX_PASSES_IN_MEMORY if source.in_memory else _MAX_READS
-    n_passes = n_passes if max_passes is None else min(n_passes, int(max_passes))
-    worth = plan.tolerance if source.in_memory else plan.worth_a_read
-    centers, far = measured.centers, 20 * measured.tally.inertia / census.n_usable
-    for n_done in range(2, n_passes + 1):
-        args = (Finder(centers), space, far)
-        read = fold(executor, source, "measure", tally_pieces, merge_tallies, args)
-        tally = executor.gather([read.handle])[0]
-        measured, update = (
-            Measured(centers, tally, space),
-            next_update(centers, tally, space.spherical),
-        )
-        if n_done < n_passes and (start := rescue_centers(measured, plan.worth_a_read)) is not None:
-            pool = executor.submit("rescue", add_worst, pool, tally.worst)
-            centers = _search(executor, pool, plan, settings, start, n_done).centers
-        elif update.settled:
-            return Measured(update.centers, apply_settled(tally, update), space), True
-        elif update.gains.sum() > worth * tally.inertia:
-            centers = update.centers
-        else:
+def fit_default(run: Run) -> Outcome:
+    """Reads the source twice, or a third time if that is known to pay."""
+    settings, pooled = run.settings, read_pool(run)
+    plan = make_plan(pooled.census.n_kept, run.source.n_features, settings.k, settings.effort)
+    strategy = choose_strategy(settings.strategy, settings.n_lanes, plan.rounds[0].n_lanes)
+    run.emit(Planned(run.seconds, "auto", *strategy[:3]))
+    start = None if settings.init is None else pooled.space.enter(settings.init)
+    estimate = search_pool(run, pooled, plan, strategy, start)
+    if start is not None:
+        # Lanes search summaries of the pool, and can lose a little on a start that was very good.
+        estimate = lowest(estimate, polish_centers(run, pooled.handle, start, plan.tolerance))
+    run.outcome = estimated(run, pooled, estimate)
+    if not needs_pass(run, pooled):
+        return run.outcome
+
+    def search_again(start: Doubles, tally: Tally, attempt: int) -> Doubles:
+        nonlocal pooled
+        pool = run.executor.submit("rescue", add_worst, pooled.handle, tally.worst)
+        pooled = pooled._replace(handle=pool)
+        return search_pool(run, pooled, plan, strategy, start, attempt).centers
+
+    steps = refine(run, estimate, plan, search_again)
+    candidates = [next(steps), *([] if start is None else [Candidate(start)])]
+    while timing.has_time_for(run, run.read_seconds):
+        if (found := measure(run, candidates, pooled.space)) is None:
             break
-    return measured, n_passes > 1
+        announce(run, lowest(*found, *([run.outcome.measured] if run.outcome.exact else [])))
+        try:
+            candidates = [steps.send(lowest(*found))]
+        except StopIteration as end:
+            return Outcome(end.value, True)
+    run.short_of_time = True
+    return run.outcome
 
 
-def _search(
-    executor: Executor,
-    pool: Handle,
-    plan: Plan,
-    settings: Settings,
-    start: Doubles | None,
-    attempt: int,
-) -> Measured:
-    ground = executor.submit(
-        "ground", prepare_ground, pool, settings.metric, plan, settings.seed, small=True
-    )
-    lanes: list[Incumbent] = []
-    for number, leg in enumerate(plan.rounds):
-        calls = []
-        for lane in range(leg.n_lanes):
-            own = lanes[lane].centers if lanes else start
-            partner = (
-                lanes[lane + 1 if lane == 0 else (number + lane) % lane].centers
-                if len(lanes) > 1
-                else None
-            )
-            calls.append(
-                (ground, plan.k, leg, own, partner, (settings.seed, attempt, lane, number))
-            )
-        lanes = sorted(executor.map("leg", run_leg, calls), key=lambda found: found.inertia)
-    call = (pool, settings.metric, lanes[0].centers, plan.tolerance)
-    measured: Measured = executor.map("polish", polish, [call], small=True)[0]
+def needs_pass(run: Run, pooled: Pooled) -> bool:
+    """Whether the pool gives only estimates, and the limits allow a pass that does better."""
+    return pooled.whole and not pooled.census.complete and passes_left(run) > 0
+
+
+def estimated(run: Run, pooled: Pooled, measured: Measured) -> Outcome:
+    """What a measurement on the pool says of the source."""
+    if pooled.whole:
+        return Outcome(measured, pooled.census.complete)
+    return Outcome(extrapolate(run, measured), False)
+
+
+def polish_centers(run: Run, pool: Handle, centers: Doubles, tolerance: float) -> Measured:
+    call = (pool, run.settings.metric, centers, tolerance)
+    measured: Measured = run.executor.map("polish", polish, [call], small=True)[0]
     return measured
 
 
-def _choose_batches(source: Source, max_passes: float | None, seed: int) -> list[int]:
-    n_batches = len(source.batches)
-    if max_passes is None or max_passes >= 1 or n_batches == 0:
-        return list(range(n_batches))
-    count = max(1, int(max_passes * n_batches))
-    return sorted(np.random.default_rng(seed).permutation(n_batches)[:count].tolist())
+def search_pool(
+    run: Run,
+    pooled: Pooled,
+    plan: Plan,
+    strategy: Strategy,
+    start: Doubles | None,
+    attempt: int = 0,
+) -> Measured:
+    """The lanes' best centres, measured on the pool."""
+    settings, pool = run.settings, pooled.handle
+    ground = run.executor.submit(
+        "ground", prepare_ground, pool, settings.metric, plan, settings.seed, small=True
+    )
+    first = None if start is None else Incumbent(start, math.inf)
+    lanes = Lanes(run, strategy, _leg, (ground, plan.k, strategy.name == "inner"), first, attempt)
+    rounds = adapt_rounds(plan.rounds, strategy)
+    if run.deadline is None:
+        sizes = (*plan.summaries, pooled.census.n_kept)
+        most = _MOST_WORK / (plan.k * (run.source.n_features + 8))
+        rounds = [
+            part
+            for leg in rounds
+            for part in cut_leg(leg, max(_LEAST_SHAKES, int(most / sizes[leg.level])))
+        ]
+    return search(
+        run, pooled, lanes, rounds, lambda centers: polish_centers(run, pool, centers, plan.tolerance)
+    )
 
 
-def _describe(pool: Pool, metric: Metric) -> tuple[Census, Space]:
-    return pool.census, pool_space(pool, metric) if pool.parts else Space()
+def search(
+    run: Run,
+    pooled: Pooled,
+    lanes: Lanes,
+    rounds: Sequence[Leg],
+    finish: Callable[[Doubles], Measured],
+) -> Measured:
+    """Run the rounds, and `finish` the best lane's centres by measuring them on the pool.
+
+    Against the clock, the rounds that shake repeat until just enough time is left for the others,
+    for `finish` and, if one fits, for an exact pass.
+    """
+    if run.deadline is None:
+        run.emit(PhaseStarted(run.seconds, "search", sum(leg.n_lanes for leg in rounds)))
+        lanes.run_rounds(rounds)
+        return finish(lanes.best.centers)
+
+    run.emit(PhaseStarted(run.seconds, "search", None, run.settings.time_limit))
+    n_stages = max((place + 1 for place, leg in enumerate(rounds) if leg.n_shakes), default=1)
+    stages, closing = rounds[:n_stages], rounds[n_stages:]
+    # A trial run of the ending gives a model to fall back on, and shows how long it takes.
+    lanes.run_until(stages, time.time())
+    began = time.time()
+    trial = finish(lanes.close(closing).centers)
+    ending = time.time() - began
+    run.outcome = run.outcome or estimated(run, pooled, trial)
+    deadline = run.deadline - ending
+    if needs_pass(run, pooled):
+        seconds = timing.expect_pass_seconds(run, pooled.handle, trial)
+        deadline -= seconds if timing.has_time_for(run, run.read_seconds) else 0
+    if time.time() >= deadline or run.settings.k == 1:
+        return trial
+    lanes.run_until(stages, deadline)
+    return lowest(finish(lanes.close(closing).centers), trial)
 
 
-def _check_census(census: Census, k: int) -> None:
-    if census.n_usable < k:
-        skipped = f" ({census.n_skipped:,} more are missing)" if census.n_skipped else ""
-        raise ValueError(
-            f"k={k} needs at least {k} rows, but there are {census.n_usable} usable rows{skipped}. "
-            "Lower k or give more rows."
-        )
-    if census.weight == 0:
-        raise ValueError("sample_weight is zero for all usable rows. Some weight must be positive.")
-    if census.n_partial:
-        warnings.warn(
-            f"{census.n_partial:,} rows are partly missing and were skipped whole. "
-            "Fill in or drop the features that are missing to keep them.",
-            stacklevel=4,
-        )
+def _leg(
+    ground: Ground, k: int, inner: bool, leg: Leg, own: Any, partner: Any, seed: tuple[int, ...]
+) -> Incumbent:
+    return run_leg(ground, k, leg, own and own.centers, partner and partner.centers, seed)

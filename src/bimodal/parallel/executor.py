@@ -23,6 +23,9 @@ class Executor(Protocol):
     """Runs pure module-level functions. An argument may be a handle or a list of handles."""
 
     @property
+    def client(self) -> Client | None: ...
+
+    @property
     def n_threads(self) -> int:
         """How many tasks can run at once, right now. No result may depend on it."""
 

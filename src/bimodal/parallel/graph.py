@@ -18,7 +18,7 @@ def needed_tasks(fold: Fold) -> Graph:
     """The source's tasks that the pass needs. Persisted keys drop out: the cluster has them."""
     graph = fold.source.graph
     needed: Graph = {}
-    stack = [key for batch in fold.batches for key in batch.keys]
+    stack = [key for batch in fold.batches.values() for key in batch.keys]
     while stack:
         key = stack.pop()
         if key not in needed and isinstance(node := graph.get(key), GraphNode):
@@ -34,15 +34,16 @@ def add_tree(
     work: Sequence[Any],
     ended: Callable[[], bool],
     token: str,
-) -> list[Any]:
+) -> dict[int, Any]:
     """Add the pass's own tasks to the source's, and return the key of each node."""
     batches = fold.batches
     work_key = f"bimodal-{fold.name}-settings-{token}"
-    keys = [(f"bimodal-{fold.name}-{token}", node) for node in range(len(batches))]
-    keys += [(f"bimodal-{fold.name}-merge-{token}", node) for node in fold.tree.children]
+    keys = {node: (f"bimodal-{fold.name}-{token}", node) for node in [*fold.done, *batches]}
     graph[work_key] = Task(work_key, Work, *work)
-    n_users = Counter(key for batch in batches for key in batch.keys)
-    for key, index, batch, own in zip(keys, fold.order, batches, arrays, strict=False):
+    graph.update({keys[node]: DataNode(keys[node], value) for node, value in fold.done.items()})
+    n_users = Counter(key for batch in batches.values() for key in batch.keys)
+    for (leaf, batch), own in zip(batches.items(), arrays, strict=True):
+        key, index = keys[leaf], fold.order[leaf]
         needs: list[Any] = list(batch.keys)
         # A leaf that loads its own blocks may go to any worker that is free.
         loads = not own and all(
@@ -60,8 +61,10 @@ def add_tree(
             _data_producer=loads,
         )
     for node, children in fold.tree.children.items():
-        results = (TaskRef(keys[child]) for child in children)
-        graph[keys[node]] = Task(keys[node], Work.join, TaskRef(work_key), node, *results)
+        if children[0] in keys:
+            key = keys[node] = (f"bimodal-{fold.name}-merge-{token}", node)
+            results = (TaskRef(keys[child]) for child in children)
+            graph[key] = Task(key, Work.join, TaskRef(work_key), node, *results)
     return keys
 
 

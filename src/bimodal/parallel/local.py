@@ -41,6 +41,8 @@ def _call(fn: Callable[..., Any], args: Sequence[Any]) -> Any:
 class ThreadExecutor:
     """See `Executor`."""
 
+    client = None
+
     def __init__(self) -> None:
         self._pool: ThreadPoolExecutor | None = None  # for `submit`, which small fits never need
         self._closed = False
@@ -97,6 +99,8 @@ class ThreadExecutor:
                 return self._run_graph(fold, frontier, graph, ended)
 
         def read(leaf: int) -> Any:
+            if leaf in fold.done:
+                return fold.done[leaf]
             batch = batches[leaf]
             values = (graph[key]({}) for key in batch.keys)
             return work.leaf(fold.order[leaf], batch, ended, *batch.arrays, *values)
@@ -128,7 +132,9 @@ class ThreadExecutor:
                 if threading.get_ident() == caller:
                     frontier.report()
 
-        thread_map(take, range(tree.n_leaves), 1 if fold.small else None)
+        for node in fold.done:
+            climb(node)
+        thread_map(take, fold.todo, 1 if fold.small else None)
 
     def _run_graph(
         self,
@@ -154,9 +160,9 @@ class ThreadExecutor:
             if not isinstance(node, DataNode):
                 needs = list(node.dependencies)
                 graph[key] = Task(key, compute, key, (node,), needs, *map(TaskRef, needs))
-        arrays = [batch.arrays for batch in fold.batches]
+        arrays = [batch.arrays for batch in fold.batches.values()]
         keys = add_tree(graph, fold, arrays, list(map(_resolve, fold.work)), ended, "local")
-        nodes = {key: node for node, key in enumerate(keys)}
+        nodes = {key: node for node, key in keys.items()}
 
         def finished(key: Any, value: Any, *_: Any) -> None:
             if key in nodes:
@@ -165,9 +171,11 @@ class ThreadExecutor:
             if frontier.over:
                 raise _Over
 
+        for node, value in fold.done.items():
+            frontier.record(node, Value(value))
         try:
             callbacks = [(None, None, None, finished, None)]
-            dask.threaded.get(graph, keys[-1], num_workers=self.n_threads, callbacks=callbacks)
+            dask.threaded.get(graph, keys[fold.tree.root], num_workers=self.n_threads, callbacks=callbacks)
         except _Over:
             return
 

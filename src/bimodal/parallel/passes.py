@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bimodal.parallel.executor import Executor, Handle
@@ -17,6 +17,69 @@ class Folded(NamedTuple):
     complete: bool  # whether every row of the batches asked for was read
 
 
+class Reading:
+    """A pass that can be looked at, and resumed, before it is over. See `fold`.
+
+    `done` is an earlier `snapshot` of the same pass.
+    """
+
+    def __init__(
+        self,
+        executor: Executor,
+        source: Source,
+        name: str,
+        visit: Callable[..., Any],
+        merge: Callable[..., Any],
+        args: Sequence[Any] = (),
+        order: Sequence[int] | None = None,
+        *,
+        small: bool = False,
+        fan_in: int = 16,
+        deadline: float | None = None,
+        done: Mapping[int, Any] | None = None,
+    ) -> None:
+        order = range(len(source.batches)) if order is None else [int(index) for index in order]
+        if not order:
+            raise ValueError("There are no rows to read.")
+        tree, work = Tree(len(order), fan_in), (visit, merge, deadline, *args)
+        self.fold = Fold(name, source, order, tree, work, small, done or {})
+        self.frontier = Frontier(tree, deadline)
+        self._executor = executor
+        self._result: Folded | None = None
+
+    def run(self, on_batch: Callable[[int], bool | None] | None = None) -> None:
+        self.frontier.on_batch = on_batch
+        try:
+            self._executor.run_fold(self.fold, self.frontier)
+        except BadRowInBatch as error:
+            index, row, template = error.args
+            offset = _rows_before(self._executor, self.fold.source, index)
+            raise BadRow(offset + row, template) from None
+        finally:
+            self.frontier.stopped = True
+        self.frontier.report()
+
+    def snapshot(self) -> dict[int, Any]:
+        """Bring here the results so far that lack no rows."""
+        handles = self.frontier.handles.copy()
+        values = self._executor.gather(list(handles.values()))
+        found = zip(handles, values, strict=True)
+        return {node: value for node, value in found if not isinstance(value, Cut)}
+
+    def result(self) -> Folded:
+        """All that has been read, which must be something, as one value."""
+        if self._result is None:
+            fold, found = self.fold, dict(sorted(self.frontier.handles.copy().items()))
+            handles = list(found.values())
+            handle = handles[0]
+            if cut := len(handles) > 1 or handle.type is Cut:
+                name, node = f"{fold.name}-merge", fold.tree.root + 1
+                handle = self._executor.submit(name, _join_rest, node, handles, *fold.work)
+            batches = [fold.order[leaf] for node in found for leaf in fold.tree.leaves(node)]
+            self._result = Folded(handle, batches, not cut and fold.tree.root in found)
+        return self._result
+
+
 def fold(
     executor: Executor,
     source: Source,
@@ -26,10 +89,8 @@ def fold(
     args: Sequence[Any] = (),
     order: Sequence[int] | None = None,
     *,
-    small: bool = False,
-    fan_in: int = 16,
-    deadline: float | None = None,
     on_batch: Callable[[int], bool | None] | None = None,
+    **options: Any,
 ) -> Folded:
     """Read the batches in `order` (all, by default) once each, and wait for the result.
 
@@ -40,26 +101,9 @@ def fold(
     The pass ends early, with at least one piece read, at `deadline` (a `time.time()`) or when
     ``on_batch(n_batches_read)`` returns True.
     """
-    order = range(len(source.batches)) if order is None else [int(index) for index in order]
-    if not order:
-        raise ValueError("There are no rows to read.")
-    tree = Tree(len(order), fan_in)
-    work = (visit, merge, deadline, *args)
-    frontier = Frontier(tree, deadline, on_batch)
-    try:
-        executor.run_fold(Fold(name, source, order, tree, work, small), frontier)
-    except BadRowInBatch as error:
-        index, row, template = error.args
-        raise BadRow(_rows_before(executor, source, index) + row, template) from None
-    frontier.report()
-
-    handles = [handle for _, handle in sorted(frontier.handles.items())]
-    handle = handles[0]
-    cut = len(handles) > 1 or handle.type is Cut
-    if cut:
-        handle = executor.submit(f"{name}-merge", _join_rest, tree.root + 1, handles, *work)
-    complete = not cut and tree.root in frontier.handles
-    return Folded(handle, [order[leaf] for leaf in frontier.leaves], complete)
+    reading = Reading(executor, source, name, visit, merge, args, order, **options)
+    reading.run(on_batch)
+    return reading.result()
 
 
 def _join_rest(node: int, results: list[Any], *work: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,6 +29,12 @@ class Tree:
                 self.parent += [node] * (last - first)
             start, size = start + size, n_groups
         self.root = start
+
+    def leaves(self, node: int) -> range:
+        first = last = node
+        while first in self.children:
+            first, last = self.children[first][0], self.children[last][-1]
+        return range(first, last + 1)
 
 
 class Cut(NamedTuple):
@@ -98,21 +104,30 @@ class Fold:
     tree: Tree
     work: tuple[Any, ...]  # the arguments of `Work`, among which may be handles
     small: bool
+    done: Mapping[int, Any]  # results of nodes that an earlier run finished
 
     @property
-    def batches(self) -> list[Batch]:
-        return [self.source.batches[index] for index in self.order]
+    def todo(self) -> Sequence[int]:
+        """The leaves that are still to be read."""
+        if not self.done:
+            return range(self.tree.n_leaves)
+        read = {leaf for node in self.done for leaf in self.tree.leaves(node)}
+        return [leaf for leaf in range(self.tree.n_leaves) if leaf not in read]
+
+    @property
+    def batches(self) -> dict[int, Batch]:
+        """Their batches."""
+        return {leaf: self.source.batches[self.order[leaf]] for leaf in self.todo}
 
 
 class Frontier:
     """Handles of the finished nodes that no finished node includes: all that a cut pass has."""
 
-    def __init__(
-        self, tree: Tree, deadline: float | None, on_batch: Callable[[int], bool | None] | None
-    ) -> None:
+    def __init__(self, tree: Tree, deadline: float | None) -> None:
         self.handles: dict[int, Any] = {}
         self.stopped = False
-        self._tree, self._deadline, self._on_batch = tree, deadline, on_batch
+        self.on_batch: Callable[[int], bool | None] | None = None
+        self._tree, self._deadline = tree, deadline
         self._seen = bytearray(tree.root + 1)
         self._n_read = self._n_reported = 0
 
@@ -132,10 +147,6 @@ class Frontier:
             self._cover(child)
 
     @property
-    def leaves(self) -> list[int]:
-        return [leaf for leaf in range(self._tree.n_leaves) if self._seen[leaf]]
-
-    @property
     def over(self) -> bool:
         """Whether to start nothing more. Even a late pass needs one result."""
         if self._seen[self._tree.root]:
@@ -146,7 +157,7 @@ class Frontier:
 
     def report(self) -> None:
         """Tell the caller, from the caller's own thread, of each batch not yet reported."""
-        while self._on_batch is not None and self._n_reported < self._n_read:
+        while self.on_batch is not None and self._n_reported < self._n_read:
             self._n_reported += 1
-            if self._on_batch(self._n_reported):
+            if self.on_batch(self._n_reported):
                 self.stopped = True
