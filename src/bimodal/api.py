@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal import options
+from bimodal.display.watching import watch
 from bimodal.events import Callback, Finished, Stopped
 from bimodal.model import Model, make_model
 from bimodal.parallel.checkpoint import Checkpoint
@@ -49,6 +50,7 @@ def fit(
     columns: Any = None,
     variables: Any = None,
     storage_options: Any = None,
+    progress: bool | None = None,
     callback: Callback | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     client: Client | Literal[False] | None = None,
@@ -92,6 +94,8 @@ def fit(
         The variables of a `Dataset` that are the features.
     storage_options
         Passed to fsspec to open a path.
+    progress
+        Whether to show a bar. By default, after a second, if the output is interactive.
     callback
         Called with each event of `bimodal.events`. It stops the fit by returning True.
     checkpoint
@@ -123,6 +127,7 @@ def fit(
         columns=columns,
         variables=variables,
         storage_options=storage_options,
+        progress=progress,
         callback=callback,
         checkpoint=checkpoint,
         client=client,
@@ -137,6 +142,7 @@ def open_run(
     X: Any,
     k: int,
     *,
+    progress: bool | None = None,
     callback: Callback | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     client: Client | Literal[False] | None = None,
@@ -155,9 +161,13 @@ def open_run(
     settings = _fit_to_source(settings, source, init)
     if saved is not None:
         saved.claim(_identity(settings, source, given.get("sample_weight") is not None))
-    with open_executor(client, source) as executor:
-        callbacks = [] if callback is None else [callback]
-        yield Run(executor, source, settings, callbacks, saved, began)
+    with open_executor(client, source) as executor, watch(progress, executor.client) as observers:
+        callbacks = [*observers] if callback is None else [*observers, callback]
+        run = Run(executor, source, settings, callbacks, saved, began)
+        try:
+            yield run
+        finally:
+            run.pool = None  # it refers back to the run, which would keep the rows alive
 
 
 def _check_settings(
@@ -188,7 +198,9 @@ def _check_settings(
         options.choose_seed(random_state),
         strategy=strategy,
         n_lanes=n_lanes,
-        time_limit=None if time_limit is None else options.positive_number("time_limit", time_limit),
+        time_limit=None
+        if time_limit is None
+        else options.positive_number("time_limit", time_limit),
     )
     return settings, others
 
@@ -202,7 +214,9 @@ def _fit_to_source(settings: Settings, source: Source, init: Any) -> Settings:
         return settings
     init = init.centers if isinstance(init, Model) else init
     need_direction = metric.cosine and not metric.standardize
-    return settings._replace(init=options.starting_centers(init, k, source.n_features, need_direction))
+    return settings._replace(
+        init=options.starting_centers(init, k, source.n_features, need_direction)
+    )
 
 
 def _identity(settings: Settings, source: Source, weighted: bool) -> dict[str, Any]:

@@ -76,6 +76,15 @@ class PassFinished(Event):
 
 
 @dataclass(frozen=True)
+class SweepStep(Event):
+    """A sweep begins the search for `k`, having finished `done` of its `total` values."""
+
+    k: int
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
 class Finished(Event):
     """The fit has ended."""
 

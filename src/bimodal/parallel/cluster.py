@@ -217,9 +217,7 @@ class ClusterExecutor:
     def run_fold(self, fold: Fold, frontier: Frontier) -> None:
         # A result is freed as soon as it is merged, since only the frontier keeps its future.
         news: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-        waiting = {
-            future.key: (node, future) for node, future in self._submit_fold(fold).items()
-        }
+        waiting = {future.key: (node, future) for node, future in self._submit_fold(fold).items()}
         try:
             for _, future in waiting.values():
                 future.add_done_callback(news.put)

@@ -17,6 +17,7 @@ from bimodal.parallel.reading import Pooled, extrapolate, read_pool
 from bimodal.parallel.run import Outcome, Run
 from bimodal.parallel.strategies import Strategy, adapt_rounds, choose_strategy, cut_leg
 from bimodal.search.ground import Ground, prepare_ground
+from bimodal.search.inner import search_in_pieces
 from bimodal.search.leg import Incumbent, run_leg
 from bimodal.search.plan import Leg, Plan, make_plan
 from bimodal.search.polish import Measured, polish
@@ -34,7 +35,7 @@ def fit_default(run: Run) -> Outcome:
     plan = make_plan(pooled.census.n_kept, run.source.n_features, settings.k, settings.effort)
     strategy = choose_strategy(settings.strategy, settings.n_lanes, plan.rounds[0].n_lanes)
     run.emit(Planned(run.seconds, "auto", *strategy[:3]))
-    start = None if settings.init is None else pooled.space.enter(settings.init)
+    start = settings.start_in(pooled.space)
     estimate = search_pool(run, pooled, plan, strategy, start)
     if start is not None:
         # Lanes search summaries of the pool, and can lose a little on a start that was very good.
@@ -43,13 +44,7 @@ def fit_default(run: Run) -> Outcome:
     if not needs_pass(run, pooled):
         return run.outcome
 
-    def search_again(start: Doubles, tally: Tally, attempt: int) -> Doubles:
-        nonlocal pooled
-        pool = run.executor.submit("rescue", add_worst, pooled.handle, tally.worst)
-        pooled = pooled._replace(handle=pool)
-        return search_pool(run, pooled, plan, strategy, start, attempt).centers
-
-    steps = refine(run, estimate, plan, search_again)
+    steps = refine(run, estimate, plan, rescuer(run, pooled, plan, strategy))
     candidates = [next(steps), *([] if start is None else [Candidate(start)])]
     while timing.has_time_for(run, run.read_seconds):
         if (found := measure(run, candidates, pooled.space)) is None:
@@ -61,6 +56,20 @@ def fit_default(run: Run) -> Outcome:
             return Outcome(end.value, True)
     run.short_of_time = True
     return run.outcome
+
+
+def rescuer(
+    run: Run, pooled: Pooled, plan: Plan, strategy: Strategy
+) -> Callable[[Doubles, Tally, int], Doubles]:
+    """What `refine` calls to search again, with the worst-fitted rows added to the pool."""
+
+    def search_again(start: Doubles, tally: Tally, attempt: int) -> Doubles:
+        nonlocal pooled
+        pool = run.executor.submit("rescue", add_worst, pooled.handle, tally.worst)
+        pooled = pooled._replace(handle=pool)
+        return search_pool(run, pooled, plan, strategy, start, attempt).centers
+
+    return search_again
 
 
 def needs_pass(run: Run, pooled: Pooled) -> bool:
@@ -88,10 +97,11 @@ def search_pool(
     strategy: Strategy,
     start: Doubles | None,
     attempt: int = 0,
+    ground: Handle = None,
 ) -> Measured:
     """The lanes' best centres, measured on the pool."""
     settings, pool = run.settings, pooled.handle
-    ground = run.executor.submit(
+    ground = ground or run.executor.submit(
         "ground", prepare_ground, pool, settings.metric, plan, settings.seed, small=True
     )
     first = None if start is None else Incumbent(start, math.inf)
@@ -106,7 +116,11 @@ def search_pool(
             for part in cut_leg(leg, max(_LEAST_SHAKES, int(most / sizes[leg.level])))
         ]
     return search(
-        run, pooled, lanes, rounds, lambda centers: polish_centers(run, pool, centers, plan.tolerance)
+        run,
+        pooled,
+        lanes,
+        rounds,
+        lambda centers: polish_centers(run, pool, centers, plan.tolerance),
     )
 
 
@@ -149,4 +163,7 @@ def search(
 def _leg(
     ground: Ground, k: int, inner: bool, leg: Leg, own: Any, partner: Any, seed: tuple[int, ...]
 ) -> Incumbent:
-    return run_leg(ground, k, leg, own and own.centers, partner and partner.centers, seed)
+    start, other = own and own.centers, partner and partner.centers
+    if inner:
+        return run_leg(ground, k, leg, start, other, seed, search_in_pieces)
+    return run_leg(ground, k, leg, start, other, seed)

@@ -55,8 +55,9 @@ class Lanes:
     ) -> None:
         self._run, self.strategy, self._fn, self.args = run, strategy, fn, args
         self._start, self._attempt, self._entry = start, attempt, f"lanes {attempt}"
-        self.ranked: list[Lane]  # from the best
-        self._n_saved, self.ranked = run.recall(self._entry) or (0, [])
+        saved = run.recall(self._entry) or (0, [])
+        self._n_saved: int = saved[0]  # rounds that a broken run had finished
+        self.ranked: list[Lane] = saved[1]  # from the best
         self._n_rounds = 0
         self._n_legs: Counter[int] = Counter()
         self._announced: tuple[int, float] = (1, math.inf)
@@ -66,7 +67,9 @@ class Lanes:
     def best(self) -> Any:
         return self.ranked[0].found
 
-    def _call(self, leg: Leg, rank: int, stream: int, late: bool) -> tuple[int | None, tuple[Any, ...]]:
+    def _call(
+        self, leg: Leg, rank: int, stream: int, late: bool
+    ) -> tuple[int | None, tuple[Any, ...]]:
         """The lane that a leg starts from, and its arguments. Higher ranks are new lanes."""
         ranked, number = self.ranked, self._n_rounds
         own, partner = pair_lanes(self.strategy.name, leg, rank, len(ranked), number, late)
@@ -94,7 +97,7 @@ class Lanes:
             run.emit(NewIncumbent(run.seconds, best.found.inertia, best.number, shares))
 
     def run_rounds(self, rounds: Sequence[Leg], late_from: int | None = None) -> None:
-        """Hybrid lanes that never recombine turn collective at round `late_from`: by default, half way."""
+        """Hybrid lanes turn collective at round `late_from`: half way, unless they recombine."""
         if late_from is None:
             recombines = any(leg.n_crosses for leg in rounds)
             late_from = len(rounds) if recombines else -(-len(rounds) // 2)

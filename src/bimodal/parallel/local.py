@@ -175,7 +175,9 @@ class ThreadExecutor:
             frontier.record(node, Value(value))
         try:
             callbacks = [(None, None, None, finished, None)]
-            dask.threaded.get(graph, keys[fold.tree.root], num_workers=self.n_threads, callbacks=callbacks)
+            dask.threaded.get(
+                graph, keys[fold.tree.root], num_workers=self.n_threads, callbacks=callbacks
+            )
         except _Over:
             return
 

@@ -51,13 +51,13 @@ class Reading:
         self.frontier.on_batch = on_batch
         try:
             self._executor.run_fold(self.fold, self.frontier)
+            self.frontier.report()
         except BadRowInBatch as error:
             index, row, template = error.args
             offset = _rows_before(self._executor, self.fold.source, index)
             raise BadRow(offset + row, template) from None
         finally:
-            self.frontier.stopped = True
-        self.frontier.report()
+            self.frontier.stopped, self.frontier.on_batch = True, None
 
     def snapshot(self) -> dict[int, Any]:
         """Bring here the results so far that lack no rows."""

@@ -51,8 +51,15 @@ def read_pool(
     small = source.in_memory and n_rows is not None and n_rows <= size
     deadline = timing.end_of_first_read(run)
     read = run.read(
-        "read", "sample", visit, merge, (sampling,), order,
-        makes_pool=True, small=small, deadline=deadline,
+        "read",
+        "sample",
+        visit,
+        merge,
+        (sampling,),
+        order,
+        makes_pool=True,
+        small=small,
+        deadline=deadline,
     )
     census, space = run.executor.map("census", describe, [(read.handle, settings.metric)], True)[0]
     whole = read.complete and len(order) == len(source.batches)

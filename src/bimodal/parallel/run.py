@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bimodal.events import BlocksRead, Callback, Event, Phase, PhaseStarted
 from bimodal.kernels.arrays import Doubles
 from bimodal.parallel.checkpoint import Checkpoint, merge_stamped, visit_stamped
@@ -16,7 +18,7 @@ from bimodal.parallel.history import History
 from bimodal.parallel.passes import Folded, Reading
 from bimodal.search.piece import Piece
 from bimodal.search.polish import Measured
-from bimodal.search.space import Metric
+from bimodal.search.space import Metric, Space
 from bimodal.sources.source import Source
 
 
@@ -30,6 +32,9 @@ class Settings(NamedTuple):
     strategy: str = "auto"
     n_lanes: int | None = None
     time_limit: float | None = None
+
+    def start_in(self, space: Space) -> Doubles | None:
+        return None if self.init is None else np.asarray(space.enter(self.init), np.float64)
 
 
 class Outcome(NamedTuple):

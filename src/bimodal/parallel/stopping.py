@@ -30,8 +30,8 @@ def best_so_far(run: Run, patience: float | None = None) -> Outcome | None:
 def _finish_early(pool: Pool, settings: Settings, centers: Doubles | None) -> Measured:
     k, metric, seed = settings.k, settings.metric, settings.seed
     check_census(pool.census, k, "the callback")
-    if centers is None and settings.init is not None:
-        centers = pool_space(pool, metric).enter(settings.init)
+    if centers is None:
+        centers = settings.start_in(pool_space(pool, metric))
     if centers is None:
         plan = make_plan(pool.census.n_kept, pool.parts[0].rows.shape[1], k, 0.01)
         ground = prepare_ground(pool, metric, plan, seed)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from bimodal.kernels.arrays import Descent, Doubles
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.shaking import Shaking
 from bimodal.search.ground import Ground
-from bimodal.search.local import search_sample
+from bimodal.search.local import Found, search_sample
 from bimodal.search.plan import Leg
 
 _MOMENTUM = 0.9
@@ -29,6 +30,7 @@ def run_leg(
     start: Doubles | None,
     partner: Doubles | None,
     seed: tuple[int, ...],
+    search: Callable[..., Found] = search_sample,
 ) -> Incumbent:
     """Descend from `start` or from k-means++, recombine with `partner`, then shake."""
     stream, level = make_stream(*seed, "leg"), ground.levels[leg.level]
@@ -36,7 +38,7 @@ def run_leg(
     centers = None if start is None else ground.enter(start, level)
     other = None if partner is None or not leg.n_crosses else ground.enter(partner, level)
     shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses)
-    found = search_sample(level.sample, centers, k, shaking, descent, stream, other)
+    found = search(level.sample, centers, k, shaking, descent, stream, other)
     return Incumbent(
         ground.leave(found.centers, level),
         ground.report(found.inertia, level),
