@@ -113,7 +113,9 @@ def search_pool(
         rounds = [
             part
             for leg in rounds
-            for part in cut_leg(leg, max(_LEAST_SHAKES, int(most / sizes[leg.level])))
+            for part in cut_leg(
+                leg, max(_LEAST_SHAKES, int(most / sizes[min(leg.level, len(sizes) - 1)]))
+            )
         ]
     return search(
         run,

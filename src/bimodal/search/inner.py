@@ -106,12 +106,18 @@ def _pick(shares: Floats, rng: np.random.Generator) -> int:
 
 
 def search_in_pieces(
-    sample: Sample, start: Floats | None, k: int, shaking: Shaking, descent: Descent, stream: Stream
+    sample: Sample,
+    start: Floats | None,
+    k: int,
+    shaking: Shaking,
+    descent: Descent,
+    stream: Stream,
+    partner: Floats | None = None,
 ) -> Found:
     """As `search_sample`, with every Lloyd iteration and every seeding divided among threads."""
     n_pieces = count_pieces(*sample.rows.shape, k)
-    if n_pieces == 1:
-        return search_sample(sample, start, k, shaking, descent, stream)
+    if n_pieces == 1 or partner is not None:  # a single chain has no partner
+        return search_sample(sample, start, k, shaking, descent, stream, partner)
     start = sample.rows[:0] if start is None else start
     pieces = _Pieces(sample, n_pieces, max(len(start), k + shaking.p_max))
     rng = np.random.default_rng(stream)
@@ -124,7 +130,7 @@ def search_in_pieces(
             merge_down(centers, sums, k, np.empty((len(centers), 3)), stream)
         return centers[:k], pieces.descend(centers[:k], descent)[0]
 
-    (best, inertia), p = settle(start, 1), shaking.p
+    (best, inertia), p = settle(start, 1), 1
     accepted = np.zeros(shaking.p_max + 1, np.int64)
     for _ in range(shaking.n_shakes):
         if rng.random() < shaking.add_first:
@@ -136,4 +142,4 @@ def search_in_pieces(
         if found < inertia:
             best, inertia = centers, found
         p = p + 1 if p < shaking.p_max else 1
-    return Found(best, inertia, accepted)
+    return Found(best, inertia, accepted, pieces.assign(best)[1][:k, -2])
