@@ -1,1 +1,0 @@
-"""CUDA kernels, through CuPy. `bimodal.device` routes calls on CuPy arrays here."""
