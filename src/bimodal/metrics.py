@@ -1,0 +1,188 @@
+"""Scores of a clustering against known classes, all from one contingency table."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+from bimodal.sources.weights import is_instance
+
+__all__ = ["Contingency", "Scores", "contingency", "scores"]
+
+_Cells = Counter[tuple[Any, Any] | None]  # rows by (class, label); None counts those left out
+_SLICE = 2**20
+
+
+class Scores(NamedTuple):
+    """All but `accuracy` count pairs of rows. Each is 1 for a perfect clustering."""
+
+    accuracy: float  # the share of rows that the best one-to-one matching gets right
+    recall: float  # of the pairs in one class, the share in one cluster
+    jaccard: float  # of the pairs in one class or one cluster, the share in both
+    rand: float  # the share of pairs on which classes and clusters agree
+    f1: float  # the harmonic mean of recall and precision
+    adjusted_rand: float  # `rand`, moved so that chance scores 0
+
+
+@dataclass(frozen=True, eq=False)
+class Contingency:
+    """`counts[i, j]` rows are of class `classes[i]` and in cluster `clusters[j]`."""
+
+    classes: NDArray[Any]
+    clusters: NDArray[Any]
+    counts: NDArray[np.int64]
+    n_skipped: int  # rows labelled -1, or whose class or label is missing
+
+    def scores(self) -> Scores:
+        counts, n_rows = self.counts, int(self.counts.sum())
+        if n_rows == 0:
+            raise ValueError(
+                f"There are no rows to score ({self.n_skipped:,} have the label -1 or a missing "
+                "class)."
+            )
+        matched = int(counts[linear_sum_assignment(counts, maximize=True)].sum())
+        both, in_class, in_cluster = map(_pairs, (counts, counts.sum(1), counts.sum(0)))
+        every, either = math.comb(n_rows, 2), in_class + in_cluster - both
+        chance = 2 * in_class * in_cluster
+        return Scores(
+            matched / n_rows,
+            _share(both, in_class),
+            _share(both, either),
+            _share(every - either + both, every),
+            _share(2 * both, in_class + in_cluster),
+            _share(2 * both * every - chance, (in_class + in_cluster) * every - chance),
+        )
+
+
+def scores(classes: Any, labels: Any) -> Scores:
+    """Score cluster `labels` against known `classes`. See `contingency` for what they may be.
+
+    >>> found = scores(["a", "a", "b", "b", "b"], [1, 1, 1, 0, -1])
+    >>> found.accuracy, found.recall, found.jaccard, found.rand, found.f1
+    (0.75, 0.5, 0.25, 0.5, 0.4)
+    """
+    return contingency(classes, labels).scores()
+
+
+def contingency(classes: Any, labels: Any) -> Contingency:
+    """Count the rows of each class in each cluster, block by block.
+
+    Each argument is a list, a NumPy, Dask, Zarr or xarray array, or a pandas or Dask Series.
+    They have one shape, and any chunks. Rows are paired by position, and dimensions of two
+    DataArrays by name. Rows labelled -1, and those with a missing class, are left out. Lazy
+    input is read once, or twice if its lengths must first be counted.
+
+    >>> contingency([7, 7, 9], [0, 1, 1]).counts
+    array([[1, 1],
+           [0, 1]])
+    """
+    named = all(is_instance(side, "xarray", "DataArray") for side in (classes, labels))
+    if named and set(classes.dims) == set(labels.dims):
+        classes = classes.transpose(*labels.dims)
+    classes, labels = _as_array(classes), _as_array(labels)
+    if isinstance(classes, da.Array) or isinstance(labels, da.Array):
+        cells = _count_lazily(classes, labels)
+    else:
+        cells = _count(classes, labels)
+    pairs = [pair for pair in cells if pair is not None]
+    (down, class_names), (across, cluster_names) = (
+        pd.factorize(pd.Index([pair[side] for pair in pairs]), sort=True) for side in (0, 1)
+    )
+    counts = np.zeros((len(class_names), len(cluster_names)), np.int64)
+    counts[down, across] = [cells[pair] for pair in pairs]
+    return Contingency(np.asarray(class_names), np.asarray(cluster_names), counts, cells[None])
+
+
+def _pairs(sizes: NDArray[np.int64]) -> int:
+    # Python's integers, since products of these overflow 64 bits from 100,000 rows.
+    return sum(math.comb(size, 2) for size in sizes[sizes > 1].tolist())
+
+
+def _share(part: int, whole: int) -> float:
+    return part / whole if whole else 1.0  # with no pair to get wrong, none is wrong
+
+
+def _as_array(values: Any) -> Any:
+    if is_instance(values, "xarray", "DataArray"):
+        return (values if values.chunks else values.chunk(_SLICE)).data
+    if is_instance(values, "dask.dataframe", "Series"):
+        return (values if isinstance(values.dtype, np.dtype) else values.astype(object)).values
+    if is_instance(values, "zarr", "Array"):
+        return da.from_zarr(values)
+    if isinstance(values, list | tuple) and np.asarray(values).dtype.kind == "U":
+        return np.array(values, object)  # or a NaN among texts would become the class "nan"
+    return values if isinstance(values, da.Array) else np.asanyarray(values)
+
+
+def _count_lazily(classes: Any, labels: Any) -> _Cells:
+    sides = [classes, labels]
+    unknown = [math.isnan(side.size) for side in sides]
+    if not (all(unknown) and classes.numblocks == labels.numblocks):
+        sides = [
+            side.copy().compute_chunk_sizes() if count else side
+            for side, count in zip(sides, unknown, strict=True)
+        ]
+        _check_shapes(*sides)
+        chunks = next(side.chunks for side in sides[::-1] if isinstance(side, da.Array))
+        sides = [
+            side.rechunk(chunks) if isinstance(side, da.Array) else da.from_array(side, chunks)
+            for side in sides
+        ]
+    ones = tuple((1,) * count for count in sides[0].numblocks)
+    meta = np.empty((0,) * len(ones), object)
+    boxes = da.map_blocks(_count_block, *sides, chunks=ones, meta=meta)
+    added = da.reduction(boxes, _add_up, _add_up, keepdims=True, dtype=object, meta=meta)
+    cells: _Cells = added.compute().item()
+    return cells
+
+
+def _count_block(classes: Any, labels: Any) -> NDArray[Any]:
+    if classes.shape != labels.shape:
+        raise ValueError(
+            f"A block of classes has shape {classes.shape}, and its labels {labels.shape}. Call "
+            "compute_chunk_sizes() on both, so that their rows can be paired."
+        )
+    return np.full((1,) * labels.ndim, _count(np.asanyarray(classes), np.asanyarray(labels)))
+
+
+def _add_up(boxes: NDArray[Any], **_: Any) -> NDArray[Any]:
+    return np.full((1,) * boxes.ndim, sum(boxes.flat, Counter()))
+
+
+def _count(classes: NDArray[Any], labels: NDArray[Any]) -> _Cells:
+    _check_shapes(classes, labels)
+    cells: _Cells = Counter()
+    classes, labels = classes.reshape(-1), labels.reshape(-1)
+    for start in range(0, len(labels), _SLICE):
+        down, class_names = _encode(classes[start : start + _SLICE])
+        across, names = _encode(labels[start : start + _SLICE])
+        kept = (down >= 0) & (across >= 0)
+        if -1 in names:
+            kept &= across != names.index(-1)
+        cells[None] += len(kept) - int(kept.sum())
+        for code, count in pd.Series((down * len(names) + across)[kept]).value_counts().items():
+            cells[class_names[code // len(names)], names[code % len(names)]] += count
+    return cells
+
+
+def _encode(values: NDArray[Any]) -> tuple[NDArray[np.intp], list[Any]]:
+    """Each value's place among the distinct ones, or -1 if it is missing; and those values."""
+    plain = np.ma.getdata(values)
+    codes, names = pd.factorize(plain if plain.dtype.isnative else plain.astype(object))
+    return np.where(np.ma.getmask(values), -1, codes), names.tolist()
+
+
+def _check_shapes(classes: Any, labels: Any) -> None:
+    if classes.shape != labels.shape or not labels.shape:
+        raise ValueError(
+            f"classes has shape {classes.shape} and labels has shape {labels.shape}. "
+            "Pass one class and one label for each row."
+        )
