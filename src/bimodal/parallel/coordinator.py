@@ -20,7 +20,7 @@ from bimodal.search.ground import Ground, prepare_ground
 from bimodal.search.inner import search_in_pieces
 from bimodal.search.leg import Incumbent, run_leg
 from bimodal.search.plan import Leg, Plan, make_plan
-from bimodal.search.polish import Measured, polish
+from bimodal.search.polish import Measured, polish, presume
 from bimodal.search.rescue import add_worst
 from bimodal.search.tally import Tally
 
@@ -117,13 +117,13 @@ def search_pool(
                 leg, max(_LEAST_SHAKES, int(most / sizes[min(leg.level, len(sizes) - 1)]))
             )
         ]
-    return search(
-        run,
-        pooled,
-        lanes,
-        rounds,
-        lambda centers: polish_centers(run, pool, centers, plan.tolerance),
-    )
+
+    def finish(centers: Doubles) -> Measured:
+        if plan.by_cells and run.deadline is None and needs_pass(run, pooled):
+            return presume(lanes.best, pooled.census, pooled.space)
+        return polish_centers(run, pool, centers, plan.tolerance)
+
+    return search(run, pooled, lanes, rounds, finish)
 
 
 def search(

@@ -84,9 +84,11 @@ class Cells:
         labels = cell_kernels.choose(self.partition, cells, self.centers, candidates, give)
         return self.relabel(labels, seen=True)
 
-    def sweep(self) -> Cells:
+    def sweep(self, boldness: float = 1.0) -> Cells:
         """Let rows move to any cell."""
-        return self.relabel(cell_kernels.sweep(self.partition, self.centers, self._give(1.0), 1)[0])
+        return self.relabel(
+            cell_kernels.sweep(self.partition, self.centers, self._give(boldness), 1)[0]
+        )
 
     def sweep_gain(self, stride: int) -> float:
         """What a sweep would gain, going by every `stride`th row."""

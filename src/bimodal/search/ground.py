@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bimodal.kernels.arrays import Descent, Doubles, Floats, Stream
+from bimodal.kernels.arrays import Descent, Doubles, Floats, Sample, Stream
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.shaking import Shaking
+from bimodal.search.large import needs_float64
 from bimodal.search.local import search_sample
 from bimodal.search.plan import Plan
 from bimodal.search.pool import Pool, pool_space
@@ -51,6 +52,9 @@ def prepare_ground(pool: Pool, metric: Metric, plan: Plan, seed: int) -> Ground:
     """The pool must hold some weight."""
     space, stream = pool_space(pool, metric), make_stream(seed, "ground")
     ground = _build(pool, space, plan, np.float32, stream)
+    if plan.by_cells:
+        blurred = needs_float64(ground.levels[0].sample.rows, plan.k, _FLOAT32_RESOLVES)
+        return _build(pool, space, plan, np.float64, stream) if blurred else ground
     (coarsest, residual, _), pool_sample = ground.levels[0], ground.levels[-1].sample
     floor = _FLOAT32_RESOLVES * float(np.einsum("i,i", pool_sample.norms, pool_sample.weights))
     if residual <= floor:
@@ -82,6 +86,9 @@ def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Strea
     else:
         origin = middle(np.array([middle(block) for block in blocks])).astype(np.float64)
         rows, scale = centered(blocks, origin, dtype)
+    if plan.by_cells:  # which packs rows as it goes
+        bare = Sample(rows, rows[:0], weights, weights[:0])
+        return Ground([Level(bare, 0.0)], space, origin, scale, mass)
     levels = [Level(make_sample(rows, weights), 0.0)]
     if plan.rank:
         levels.insert(0, project(levels[0], plan.rank, plan.n_probed, stream))

@@ -9,6 +9,7 @@ from bimodal.kernels.arrays import Descent, Doubles
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.shaking import Shaking
 from bimodal.search.ground import Ground
+from bimodal.search.large import search_cells
 from bimodal.search.local import Found, search_sample
 from bimodal.search.plan import Leg
 
@@ -38,6 +39,7 @@ def run_leg(
     centers = None if start is None else ground.enter(start, level)
     other = None if partner is None or not leg.n_crosses else ground.enter(partner, level)
     shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses)
+    search = search_cells if leg.by_cells else search
     found = search(level.sample, centers, k, shaking, descent, stream, other)
     return Incumbent(
         ground.leave(found.centers, level),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 _POOL_BYTES = 2**26
+_CELLS_POOL_BYTES = 2**28
 _LEAST_ROWS_PER_CENTER = 24
 
 
@@ -16,6 +17,7 @@ class Leg(NamedTuple):
     n_crosses: int = 0  # recombinations with another lane's centres, before the shakes
     tolerance: float = 1e-4  # the relative gain at which Lloyd stops
     n_lanes: int = 1  # how many of the lanes run it: the best so far
+    by_cells: bool = False  # whether it is the search for many centres
 
 
 class Plan(NamedTuple):
@@ -27,8 +29,21 @@ class Plan(NamedTuple):
     tolerance: float  # the relative gain that pays for a pass over rows in memory
     worth_a_read: float  # the relative gain that pays for reading the source again
 
+    @property
+    def by_cells(self) -> bool:
+        return self.rounds[0].by_cells
+
+
+def suits_cells(k: int, n_features: int) -> bool:
+    """Whether to move many centres at once, each row seeing only its centre's neighbours."""
+    return k > 64
+
 
 def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> int:
+    if suits_cells(k, n_features):
+        most = _CELLS_POOL_BYTES / (n_features * itemsize)
+        wanted = min(max(256 * k, 100_000) * effort**0.25, most)
+        return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
     wanted = (40_000 + 2000 * k) * effort**0.5
     return int(
         max(
@@ -58,8 +73,16 @@ P = dict(
 )
 
 
+def _plan_cells(k: int, effort: float) -> Plan:
+    leg = Leg(0, int(6 * effort**0.7 + 0.4), tolerance=5e-4 / effort**0.7, by_cells=True)
+    # A pass costs as much as many steps of the search, in memory too.
+    return Plan(k, (), 0, 0, (leg,), 2e-3 / effort, 2e-3 / effort)
+
+
 def make_plan(n_rows: int, n_features: int, k: int, effort: float) -> Plan:
     """The search for a pool of this shape."""
+    if suits_cells(k, n_features):
+        return _plan_cells(k, effort)
     rank = 8 * int((P["rank"] * k + 22) / 8)
     rank = rank if 3 * rank <= n_features and n_rows > 8 * rank else 0
     width = rank or n_features

@@ -8,9 +8,10 @@ import numpy as np
 
 from bimodal.kernels.arrays import Doubles
 from bimodal.search.importance import Part, join
+from bimodal.search.leg import Incumbent
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import Piece
-from bimodal.search.pool import Pool, pool_space
+from bimodal.search.pool import Census, Pool, pool_space
 from bimodal.search.space import Metric, Space
 from bimodal.search.tally import Tally, apply_settled, merge_tallies, next_update, tally_pieces
 from bimodal.threads import thread_map
@@ -58,6 +59,18 @@ def polish(pool: Pool, metric: Metric, centers: Doubles, tolerance: float) -> Me
     )
 
 
+def presume(found: Incumbent, census: Census, space: Space) -> Measured:
+    """A lane's own estimates, where measuring the pool would cost as much as the pass to come."""
+    centers, shares = found.centers, np.array(found.shares)
+    inertias = shares * (found.inertia * space.unit * space.unit)
+    counts = _whole_counts(shares, census.n_usable)
+    offsets, margins = np.zeros(centers.shape), np.zeros(len(centers))
+    tally = Tally(
+        offsets, shares * census.weight, counts, inertias, margins, census.n_skipped, None
+    )
+    return Measured(_on_sphere(centers) if space.spherical else centers, tally, space)
+
+
 def _on_sphere(centers: Doubles) -> Doubles:
     lengths = np.linalg.norm(centers, axis=1, keepdims=True)
     anywhere = np.full(centers.shape, centers.shape[1] ** -0.5)  # for rows that cancel out
@@ -65,10 +78,13 @@ def _on_sphere(centers: Doubles) -> Doubles:
 
 
 def _tally(parts: list[Part], finder: Finder, space: Space) -> Tally:
-    def visit(part: Part) -> Tally:
-        return tally_pieces([Piece(part.rows, part.masses)], 0, finder, space)
-
-    return merge_tallies(thread_map(visit, parts))
+    pieces = [Piece(part.rows, part.masses) for part in parts]
+    # Each tally is as large as the centres, so it should stand for many more rows than that.
+    count = min(
+        len(parts), max(2, sum(len(part.rows) for part in parts) // (32 * len(finder.centers)) & -2)
+    )
+    tallies = thread_map(lambda i: tally_pieces(pieces[i::count], 0, finder, space), range(count))
+    return merge_tallies(tallies)
 
 
 def _revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
@@ -80,8 +96,8 @@ def _revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Dou
     costs = gaps if masses is None else gaps * masses
     for center in np.flatnonzero(idle):
         if costs[row := costs.argmax()] == 0:
-            centers[center] = centers[~idle][0]
-            continue
+            centers[center:][idle[center:]] = centers[idle.argmin()]
+            break
         centers[center] = rows[row]
         gaps = np.fmin(gaps, ((rows - centers[center]) ** 2).sum(axis=1))
         costs = gaps if masses is None else gaps * masses
@@ -93,6 +109,10 @@ def _estimate_counts(pool: Pool, centers: Doubles, space: Space, tally: Tally) -
     if any(part.weights is not None for part in pool.parts):
         unweighted = [Part(part.rows, None, part.repeats) for part in pool.parts]
         shares = _tally(unweighted, Finder(centers), space).weights
+    return _whole_counts(shares, pool.census.n_usable)
+
+
+def _whole_counts(shares: Doubles, n_rows: int) -> np.ndarray:
     # Rounding the running total keeps the sum right.
-    ends = np.rint(shares.cumsum() * (pool.census.n_usable / shares.sum())).astype(np.int64)
+    ends = np.rint(shares.cumsum() * (n_rows / shares.sum())).astype(np.int64)
     return np.diff(ends, prepend=0)
