@@ -1,0 +1,84 @@
+"""`metric="cosine"` and `standardize=True`."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from brute_force import assert_exact
+from planted import BLOBS, GROUPS, counting_reads, normal
+
+import bimodal
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+ANGLES = np.radians([0, 90, 200])
+DIRECTIONS = np.c_[np.cos(ANGLES), np.sin(ANGLES)]
+SPACES = [(True, False), (False, True), (True, True)]
+
+
+def fit(X, k=3, cosine=False, **options):
+    return bimodal.fit(X, k, random_state=0, metric="cosine" if cosine else "euclidean", **options)
+
+
+def rays(seed=0, decades=3):
+    lengths = 10 ** np.random.default_rng(seed).uniform(-decades, decades, (600, 1))
+    return np.repeat(DIRECTIONS, [300, 200, 100], axis=0) * lengths
+
+
+@pytest.mark.parametrize(("seed", "decades"), [(0, 3), (1, 3), (0, 300)])
+def test_cosine_centres_are_unit_vectors_whatever_the_rows_lengths(seed, decades):
+    model = fit(rows := rays(seed, decades), cosine=True)
+    assert_exact(model, rows, cosine=True)
+    np.testing.assert_allclose(model.centers, DIRECTIONS, atol=1e-12)
+    assert model.counts.tolist() == [300, 200, 100]
+
+
+def test_a_row_of_zeros_has_no_direction_and_is_skipped():
+    rows = np.r_[rays(), [[0, 0]]]
+    for X in (rows, da.from_array(rows, chunks=(200, 2))):
+        model = fit(X, cosine=True)
+        assert assert_exact(model, rows, X=X, cosine=True)[-1] == -1
+        assert (model.counts.tolist(), model.n_skipped) == ([300, 200, 100], 1)
+
+
+def test_opposite_rows_still_give_a_unit_centre():
+    model = fit(rows := np.tile([[1.0, 0], [-1, 0]], (50, 1)), 1, cosine=True)
+    assert_exact(model, rows, cosine=True)
+    assert np.linalg.norm(model.centers) == pytest.approx(1)
+
+
+def test_standardising_finds_clusters_that_a_feature_in_large_units_hides():
+    rows = BLOBS * [1e6, 1e-6] + [1e9, 0]
+    model = fit(rows, standardize=True)
+    np.testing.assert_array_equal(assert_exact(model, rows, standardize=True), GROUPS)
+    means = [rows[group == GROUPS].mean(axis=0) for group in range(3)]
+    np.testing.assert_allclose(model.centers, means, rtol=1e-9)
+
+
+@pytest.mark.parametrize("constant", [0.0, 0.1, 1e9 + 0.1])
+def test_standardising_leaves_a_constant_feature_alone(constant):
+    rows = np.c_[BLOBS, np.full(6000, constant)]
+    model = fit(da.from_array(rows, chunks=(700, 3)), standardize=True)
+    assert model.inertia == pytest.approx(fit(BLOBS, standardize=True).inertia)
+    assert model.centers[:, 2].tolist() == [constant] * 3
+
+
+@pytest.mark.parametrize(("cosine", "standardize"), SPACES)
+def test_weights_act_as_repeated_rows(cosine, standardize):
+    rows, repeats = BLOBS + np.array([-7, -7]), np.random.default_rng(0).integers(0, 4, 6000)
+    options = {"cosine": cosine, "standardize": standardize}
+    weighted = fit(rows, sample_weight=repeats, **options)
+    repeated = fit(np.repeat(rows, repeats, axis=0), **options)
+    np.testing.assert_allclose(weighted.centers, repeated.centers, rtol=1e-6)
+    assert weighted.inertia == pytest.approx(repeated.inertia)
+
+
+@pytest.mark.parametrize(("cosine", "standardize"), [(False, False), *SPACES])
+def test_two_reads_are_enough_in_every_space(cosine, standardize):
+    groups = np.repeat(np.arange(4), 50_000)
+    rows = (20 * np.eye(4)[groups] + normal(200_000, 4)) * [1, 2, 3, 4]
+    rows[::1000] = np.nan
+    X, reads = counting_reads(rows, 25_000)
+    model = fit(X, 4, cosine, standardize=standardize)
+    assert sorted(reads) == sorted([*range(8)] * 2)
+    assert_exact(model, rows, cosine=cosine, standardize=standardize)
+    assert model.counts.tolist() == [49_950] * 4
