@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bimodal.api import fit
-    from bimodal.model import Model
+    from bimodal.model import Evaluation, Model, load
 
 # Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
 _HOMES = {
+    "Evaluation": "model",
     "Model": "model",
     "fit": "api",
+    "load": "model",
 }
 _MODULES = ("events",)
 
-__all__ = ["Model", "fit"]
+__all__ = ["Evaluation", "Model", "fit", "load"]
 
 
 def __getattr__(name: str) -> Any:

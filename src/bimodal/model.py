@@ -2,22 +2,82 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bimodal.events import Event
-from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
-from bimodal.search.nearest import Finder
+from bimodal.kernels.arrays import Counts, Doubles
+from bimodal.parallel.executor import open_executor
+from bimodal.parallel.passes import fold
 from bimodal.search.polish import Measured
+from bimodal.search.ruler import Ruler
 from bimodal.search.space import Space
-from bimodal.sources import Features, Output, map_rows
+from bimodal.search.tally import Tally, merge_tallies, tally_pieces
+from bimodal.sources import Features, Output, map_rows, open_source
+
+if TYPE_CHECKING:
+    from bimodal.display.plots import ModelPlots
+
+_LABEL, _DISTANCE = Output("label", np.int32), Output("distance", np.float64)
 
 
-@dataclass(frozen=True, eq=False)
+class Evaluation(NamedTuple):
+    """What a model's centres make of some rows. The fields are those of a `Model`."""
+
+    inertia: float
+    counts: Counts
+    n_skipped: int
+    weights: Doubles
+    inertias: Doubles
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
+    """Fitted centres, and what they make of the rows that they were fitted on.
+
+    Get one from `fit` or `load`. It cannot be changed, and holds none of the rows. Clusters are
+    numbered by falling weight. Distances and inertia are measured after any standardising or
+    normalising.
+
+    Attributes
+    ----------
+    centers : numpy.ndarray
+        The k x d centres, in float64 and in the input's units.
+    inertia : float
+        The weighted sum of squared distances from the rows to their nearest centres.
+    counts : numpy.ndarray
+        The number of rows in each cluster.
+    n_skipped : int
+        The number of rows that were skipped for a missing value.
+    exact : bool
+        False if a limit left `inertia`, `counts` and the other totals as estimates.
+    random_state : int
+        The seed that repeats the fit, also when none was given.
+    history : tuple of Event
+        What the fit reported as it ran.
+    weights : numpy.ndarray
+        The total weight of each cluster's rows.
+    inertias : numpy.ndarray
+        Each cluster's part of the inertia.
+
+    Examples
+    --------
+    >>> import bimodal
+    >>> model = bimodal.fit([[0, 0], [0, 2], [0, 4], [9, 9]], k=2, random_state=0)
+    >>> model
+    Model(k=2, n_features=2, n_rows=4, inertia=8)
+    >>> model.centers
+    array([[0., 2.],
+           [9., 9.]])
+    """
+
     centers: Doubles
     inertia: float
     counts: Counts
@@ -29,14 +89,207 @@ class Model:
     inertias: Doubles
     space: Space
     features: Features
+    # The centres in `space`. Deriving them from `centers` would round, and move rows that tie.
+    positions: Doubles
 
-    def predict(self, X: Any) -> Any:
-        label = partial(_label, Finder(self.space.enter(self.centers)), self.space)
-        return map_rows(X, label, [Output("label", np.int32)], fitted=self.features)[0]
+    def __post_init__(self) -> None:
+        for array in (self.centers, self.positions, self.counts, self.weights, self.inertias):
+            array.flags.writeable = False
+
+    @property
+    def k(self) -> int:
+        """The number of clusters."""
+        return len(self.centers)
+
+    @property
+    def n_features(self) -> int:
+        """The number of features in a row."""
+        return self.features.count
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The names of the features, if the input had any."""
+        return self.features.names
+
+    @property
+    def metric(self) -> str:
+        """`"euclidean"` or `"cosine"`."""
+        return "cosine" if self.space.spherical else "euclidean"
+
+    @property
+    def standardize(self) -> bool:
+        """Whether rows are standardised, by the fitted rows' means and deviations."""
+        return self.space.shift is not None and self.space.unit == 1
+
+    @property
+    def plot(self) -> ModelPlots:
+        """Plots: `convergence()`, `sizes()`, `centers()` and `clusters(X)`."""
+        from bimodal.display.plots import ModelPlots
+
+        return ModelPlots(self)
+
+    def predict(self, X: Any, *, return_distances: bool = False, **options: Any) -> Any:
+        """Label each row with its nearest centre, or with -1 if it has a missing value.
+
+        Reads `X` once. Lazy input gives lazy output, in the input's own kind of container.
+
+        Parameters
+        ----------
+        X
+            Anything that `fit` takes, with the fitted features.
+        return_distances
+            Also give each row's distance to that centre: not squared, in float64, and NaN for a
+            skipped row. Compute lazy results together, as in `dask.compute(labels, distances)`,
+            and they share the read.
+        **options
+            `feature_dim`, `columns` or `variables`, where they differ from the fit's, and
+            `storage_options`.
+
+        Examples
+        --------
+        >>> import bimodal
+        >>> model = bimodal.fit([[0, 0], [0, 0], [9, 9]], k=2)
+        >>> model.predict([[3, 4], [9, 8], [np.nan, 0]], return_distances=True)
+        (array([ 0,  1, -1], dtype=int32), array([ 5.,  1., nan]))
+        """
+        if return_distances:
+            measure = self._ruler.label_and_measure
+            return map_rows(X, measure, [_LABEL, _DISTANCE], fitted=self.features, **options)
+        return map_rows(X, self._ruler.label, [_LABEL], fitted=self.features, **options)[0]
+
+    def transform(self, X: Any, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
+        """Give each row's distance to every centre, or NaN if it has a missing value.
+
+        Reads `X` once. Lazy input gives lazy output, in the input's own kind of container.
+
+        Parameters
+        ----------
+        X
+            Anything that `fit` takes, with the fitted features.
+        dtype
+            float32 or float64. By default float32 for an array of that type, else float64.
+        **options
+            As for `predict`.
+
+        Examples
+        --------
+        >>> import bimodal
+        >>> bimodal.fit([[0, 0], [0, 0], [3, 0]], k=2).transform([[3, 4]])
+        array([[5., 4.]])
+        """
+        if dtype is None:
+            dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
+        if (dtype := np.dtype(dtype)) not in (np.float32, np.float64):
+            raise ValueError(f"dtype is {dtype}, but distances come as float32 or float64.")
+        measure = partial(self._ruler.measure_all, dtype)
+        outputs = [Output("distance", dtype, self.k)]
+        return map_rows(X, measure, outputs, fitted=self.features, **options)[0]
+
+    def evaluate(
+        self, X: Any, *, sample_weight: Any = None, client: Any = None, **options: Any
+    ) -> Evaluation:
+        """Measure these centres on other rows, exactly. Reads `X` once.
+
+        Parameters
+        ----------
+        X
+            Anything that `fit` takes, with the fitted features.
+        sample_weight, client
+            As for `fit`.
+        **options
+            As for `predict`.
+
+        Examples
+        --------
+        >>> import bimodal
+        >>> found = bimodal.fit([[0, 0], [0, 0], [9, 9]], k=2).evaluate([[3, 4], [0, 1]])
+        >>> found.inertia, found.counts
+        (26.0, array([2, 0]))
+        """
+        source = open_source(X, sample_weight=sample_weight, fitted=self.features, **options)
+        args = (self._ruler.finder, self.space)
+        if not source.batches:
+            return _report(tally_pieces([], 0, *args), self.space)
+        with open_executor(client, source) as executor:
+            read = fold(executor, source, "evaluate", tally_pieces, merge_tallies, args)
+            return _report(executor.gather([read.handle])[0], self.space)
+
+    def save(
+        self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        """Write the model to one file, for `load`. A file at `path` is replaced atomically.
+
+        Parameters
+        ----------
+        path
+            A local path or an fsspec URL, used as it is. The usual suffix is `.bimodal`.
+        storage_options
+            Passed to fsspec.
+        """
+        from bimodal.storage import write_model
+
+        write_model(self._fields(), path, storage_options)
+
+    def __repr__(self) -> str:
+        shown = {
+            "k": self.k,
+            "n_features": self.n_features,
+            "n_rows": int(self.counts.sum()),
+            "inertia": f"{self.inertia:.7g}",
+        }
+        if self.n_skipped:
+            shown["n_skipped"] = self.n_skipped
+        if self.metric != "euclidean":
+            shown["metric"] = repr(self.metric)
+        if self.standardize:
+            shown["standardize"] = True
+        if not self.exact:
+            shown["exact"] = False
+        return f"Model({', '.join(f'{name}={value}' for name, value in shown.items())})"
+
+    def _repr_html_(self) -> str:
+        from bimodal.display.html import model_html
+
+        return model_html(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, tuple(self._fields().values())
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @cached_property
+    def _ruler(self) -> Ruler:
+        return Ruler(self.positions, self.space)
 
 
-def _label(finder: Finder, space: Space, rows: Floats) -> tuple[Labels]:
-    return (finder.label(space.enter(rows)).labels,)
+def load(
+    path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
+) -> Model:
+    """Read a model that `Model.save` wrote. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path
+        A local path or an fsspec URL.
+    storage_options
+        Passed to fsspec.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model, or has a newer format.
+
+    Examples
+    --------
+    >>> import bimodal
+    >>> bimodal.fit([[0], [2], [9]], k=2).save("memory://example.bimodal")
+    >>> load("memory://example.bimodal")
+    Model(k=2, n_features=1, n_rows=3, inertia=2)
+    """
+    from bimodal.storage import read_model
+
+    return Model(**read_model(path, storage_options))
 
 
 def make_model(
@@ -44,17 +297,37 @@ def make_model(
 ) -> Model:
     """Number the clusters by falling weight, and ties by their coordinates."""
     centers, tally, space = measured
-    order = np.lexsort((*centers.T[::-1], -tally.counts * (tally.weights == 0), -tally.weights))
+    order = _number_clusters(centers, tally)
+    found, positions = _report(tally, space), centers[order]
     return Model(
-        space.leave(centers[order]),
-        space.report(tally.inertia),
-        tally.counts[order],
-        tally.n_skipped,
-        exact,
-        seed,
-        history,
-        tally.weights[order],
-        tally.inertias[order] / space.unit / space.unit,
-        space,
-        features,
+        centers=space.leave(positions),
+        inertia=found.inertia,
+        counts=found.counts[order],
+        n_skipped=found.n_skipped,
+        exact=exact,
+        random_state=seed,
+        history=history,
+        weights=found.weights[order],
+        inertias=found.inertias[order],
+        space=space,
+        features=features,
+        positions=positions,
     )
+
+
+def _number_clusters(centers: Doubles, tally: Tally) -> Counts:
+    sizes = (-tally.weights, -tally.counts * (tally.weights == 0))
+    # Sorting by every feature is slow for wide rows, and the first nearly always decides.
+    for n_features in (1, centers.shape[1]):
+        keys = np.vstack([*sizes, centers.T[:n_features]])
+        order = np.lexsort(keys[::-1])
+        if (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0).all():
+            break
+    return order
+
+
+def _report(tally: Tally, space: Space) -> Evaluation:
+    with np.errstate(over="ignore"):  # an inertia beyond float64 is reported as infinite
+        inertias = tally.inertias / space.unit / space.unit
+    inertia, weights = space.report(tally.inertia), tally.weights.copy()
+    return Evaluation(inertia, tally.counts, int(tally.n_skipped), weights, inertias)
