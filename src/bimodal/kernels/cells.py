@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.exact import squared_distance
-from bimodal.kernels.jit import kernel, subroutine
+from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.panels import pack, squared_norms
 from bimodal.kernels.vector import (
     LANES,
+    prefetch,
     add_product,
     divide,
     first_lane,
@@ -49,6 +50,15 @@ class Scratch(NamedTuple):
     table: Floats  # (room, d): the candidates, less the cell's own centre
     lines: Floats  # (3, room + LANES): their half squared norms, their give, a value for each lane
     picks: Labels  # (room,)
+
+
+@inlined
+def _fetch_ahead(rows: Floats, members: Labels, place: int) -> None:
+    """Start loading a member's row. The processor cannot guess its start, but follows on."""
+    if place < members.shape[0]:
+        first = np.int64(members[np.uint64(place)]) * rows.shape[1]
+        for offset in range(first, first + min(rows.shape[1], 128), 16):
+            prefetch(rows, offset)
 
 
 @subroutine
@@ -110,6 +120,8 @@ def choose_cells(
             cost = divide(own, subtract(one, smaller(share, most)))
             choice = splat(rows, -1)
             for four in range(0, count, 4):
+                for ahead in range(four * LANES // count, min((four + 4) * LANES // count, LANES)):
+                    _fetch_ahead(rows, grouping.order, first + size + ahead)
                 scores = score_four(panel, 0, table, halves, four)
                 for step in range(4):
                     other = add_product(own, one, scores[step])
@@ -176,6 +188,7 @@ def draw_seeds(
         last = grouping.starts[cell + 1] - 1
         for member in range(grouping.starts[cell], last + 1):
             row = grouping.order[member]
+            _fetch_ahead(rows, grouping.order, member + 4)
             running += weights[row] * (even + far * squared_distance(rows, row, means, cell))
             while mark < firsts[place + 1] and (marks[mark] < running or member == last):
                 seeds[mark] = row
@@ -197,8 +210,10 @@ def _gather(
 ) -> tuple[float, float]:
     """Add the members not labelled `skip` to `sums`, about `origin`; give their weight and inertia."""
     mass = inertia = 0.0
-    for member in members:
-        row = np.uint32(member)
+    for place in range(members.shape[0]):
+        row = np.uint32(members[place])
+        if place + 4 < members.shape[0] and labels[np.uint32(members[place + 4])] != skip:
+            _fetch_ahead(rows, members, place + 4)
         if labels[row] != skip:
             weight, distance = sign * weights[row], 0.0
             for feature in range(rows.shape[1]):

@@ -130,6 +130,16 @@ def store(code: Code, array: Any, offset: Any, vector: Any) -> None:
     code.write(data, offset, code.convert(vector, data.type.pointee))
 
 
+@instruction(_nothing)
+def prefetch(code: Code, array: Any, offset: Any) -> None:
+    address = code.builder.gep(code.array(0, array).data, [offset])
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(code.builder.module, kind, "llvm.prefetch.p0")
+    code.builder.call(
+        function, [code.builder.bitcast(address, cgutils.voidptr_t), _INT(0), _INT(2), _INT(1)]
+    )
+
+
 @instruction(lambda array, value: Vector(array.dtype))
 def splat(code: Code, array: Any, value: Any) -> Any:
     """One value in every lane, in the array's type."""

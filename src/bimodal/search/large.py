@@ -138,12 +138,16 @@ class _Search(NamedTuple):
 
     def improve(self, cells: Cells, k: int, n_shakes: int, tolerance: float) -> tuple[Cells, int]:
         """Shake, and for longer than asked while that gains much. Also says how often it helped."""
-        p, n_done, n_accepted, gain = P["p"] * k, 0, 0, 0.0
-        while cells.inertia > 0 and (n_done < n_shakes or gain > 30 * tolerance):
+        p, n_done, n_accepted = P["p"] * k, 0, 0
+        # Where a quarter of the cells hold most of the inertia, centres are badly shared out.
+        inertias = np.sort(cells.partition.inertias)
+        rewarding = inertias[-k // 4 :].sum() > inertias.sum() / 2
+        while cells.inertia > 0 and (n_done < n_shakes or rewarding):
             if n_done % 2 == 1:
                 cells = self._sweep(cells, tolerance)
             shaken = self._shake(cells, k, math.ceil(p))
             gain, n_done = 1 - shaken.inertia / cells.inertia, n_done + 1
+            rewarding = gain > min(30 * tolerance, 0.1)
             if gain > 0:
                 cells, n_accepted = shaken, n_accepted + 1
             if gain < P["small"]:
