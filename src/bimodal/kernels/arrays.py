@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+LARGEST = 1e150  # above this, a value's square leaves float64 no room for sums
+
 Floats = NDArray[np.floating[Any]]  # float32 or float64
 Doubles = NDArray[np.float64]
 Labels = NDArray[np.int32]
@@ -40,3 +42,5 @@ class Descent(NamedTuple):
     tolerance: float = 1e-4  # the relative gain at which it stops
     momentum: float = 0.0  # 0 is plain Lloyd
     spherical: bool = False  # centres keep unit length
+    # Above 0, Hartigan's moves follow, unless Lloyd ends over this share above its target.
+    leeway: float = 0.0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.kernels.arrays import Doubles, Floats, Labels
+from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels
 from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.panels import DOT_WIDTH, half_norms, nearest_two, pack, squared_norms
 from bimodal.kernels.vector import (
@@ -27,7 +27,7 @@ from bimodal.kernels.vector import (
     widen,
 )
 
-MISSING, INFINITE = -1, -2  # labels of rows that hold a NaN, and of rows that hold an infinity
+MISSING, INFINITE = -1, -2  # labels of rows that hold a NaN, and of rows with a value above LARGEST
 UNSURE = -3  # the label of a row that one screen leaves to the next
 _ROUNDING = 2.0**-24
 
@@ -66,7 +66,7 @@ def settle(rows: Floats, row: int, centers: Doubles) -> tuple[int, float, float]
     """
     label = 0
     for feature in range(rows.shape[1]):
-        if abs(rows[row, feature]) == np.inf:
+        if abs(rows[row, feature]) > LARGEST:
             return INFINITE, 0.0, np.inf
         if rows[row, feature] != rows[row, feature]:
             label = MISSING

@@ -25,7 +25,7 @@ from bimodal.kernels.vector import (
     where_less,
 )
 
-_PATIENCE = 8.0  # a descent gives up when this many of its last gain would not reach its target
+PATIENCE = 8.0  # a descent gives up when this many of its last gain would not reach its target
 
 
 @inlined
@@ -147,7 +147,7 @@ def descend(
             move_centers(partition.sums, centers, partition.means, push, descent.spherical)
         if settled:
             break
-        if progress >= 0 and after - _PATIENCE * progress > target:
+        if progress >= 0 and after - PATIENCE * progress > target:
             return np.inf
     return before
 

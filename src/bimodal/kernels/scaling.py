@@ -6,21 +6,25 @@ import math
 
 import numpy as np
 
-from bimodal.kernels.arrays import Doubles, Floats
+from bimodal.kernels.arrays import LARGEST, Doubles, Floats
 from bimodal.kernels.jit import kernel
-from bimodal.kernels.vector import LANES, add_product, load, splat, total
+from bimodal.kernels.vector import LANES, add_product, load, multiply, splat, total
+
+_OVERFLOWS = float(np.finfo(np.float64).max) / LARGEST
 
 
 @kernel
 def all_finite(rows: Floats) -> bool:
+    """Whether every value is a number, and none is above `LARGEST`."""
     whole = rows.size & -LANES
     zero = running = splat(rows, 0)
+    factor = _OVERFLOWS if rows.itemsize == 8 else 1.0
     for first in range(0, whole, LANES):
-        running = add_product(running, load(rows, first), zero)  # NaN once a value is not finite
-    rest = total(running)
+        running = add_product(running, multiply(load(rows, first), splat(rows, factor)), zero)
     for place in range(whole, rows.size):
-        rest += rows.flat[place] * 0.0
-    return bool(rest == 0)
+        if not abs(rows.flat[place]) <= LARGEST:
+            return False
+    return bool(total(running) == 0)  # zero times anything but a finite number is NaN
 
 
 @kernel
@@ -32,24 +36,22 @@ def rescale(rows: Floats, shift: Doubles, scale: Doubles, out: Floats) -> None:
 
 
 @kernel
-def normalize(rows: Doubles) -> None:
-    """Give each row unit length, in place. A row of zeros has no direction and becomes NaN."""
+def normalize(rows: Floats, out: Floats) -> None:
+    """Write each row at unit length. A row of zeros has no direction and becomes NaN."""
     for row in range(rows.shape[0]):
-        for _ in range(3):
+        lift = length = 1.0
+        for _ in range(2):
             length = 0.0
             for feature in range(rows.shape[1]):
-                length += rows[row, feature] * rows[row, feature]
-            safe = not (length < 1e-280 or length > 1e280)
-            factor = 1 / math.sqrt(length) if safe else 2.0**600 if length < 1 else 2.0**-600
-            if length != length:
-                break  # missing already, and an infinity beside the NaN must stay visible
-            for feature in range(rows.shape[1]):
-                rows[row, feature] *= factor
-            if safe:
+                value = rows[row, feature] * lift
+                length += value * value
+            if length > 1e-280 or lift > 1:
                 break
-        if length == 0:
-            for feature in range(rows.shape[1]):
-                rows[row, feature] = np.nan
+            lift = 2.0**600
+        # A row that is missing or too large stays as it is, for labelling to find.
+        divisor = math.sqrt(length) / lift if length < np.inf else 1.0
+        for feature in range(rows.shape[1]):
+            out[row, feature] = rows[row, feature] / divisor
 
 
 @kernel

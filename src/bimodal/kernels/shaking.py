@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats, Partition, Sample, Stream
+from bimodal.kernels.hartigan import relocate
 from bimodal.kernels.jit import kernel, subroutine
 from bimodal.kernels.lloyd import clear, descend, reassign
 from bimodal.kernels.merging import merge_clusters
@@ -110,11 +111,14 @@ def improve(
                 sample,
                 work[:count],
                 trial,
-                Descent(n_iterations, 0.0, 0.0, descent.spherical),
+                Descent(n_iterations, 0.0, 0.0, descent.spherical, 0.0),
                 np.inf,
             )
             merge_clusters(work[:count], trial.sums, k, _NOISE, scratch.pairs, stream)
-        found = descend(sample, work[:k], trial, descent, inertia)
+        within = inertia * (1 + descent.leeway)
+        found = descend(sample, work[:k], trial, descent, within)
+        if descent.leeway > 0 and found < within:
+            found = relocate(sample, work[:k], trial, found, descent.tolerance, inertia)
         if found < inertia or shake == first:
             if shake >= 0 and found < inertia * (1 - descent.tolerance):
                 accepted[p] += 1

@@ -123,6 +123,12 @@ def load_four(code: Code, array: Any, offset: Any) -> Any:
     return code.convert(code.read(code.array(0, array).data, offset, 4), ir.DoubleType())
 
 
+@instruction(lambda labels, offset, like: Vector(like.dtype))
+def load_labels(code: Code, labels: Any, offset: Any, like: Any) -> Any:
+    """Integers, as floats of the type that the array `like` has."""
+    return code.convert(code.read(code.array(0, labels).data, offset), code.result.element)
+
+
 @instruction(_nothing)
 def store(code: Code, array: Any, offset: Any, vector: Any) -> None:
     """Store a vector, converted to the array's type."""

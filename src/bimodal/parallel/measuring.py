@@ -14,7 +14,7 @@ from bimodal.parallel.run import Outcome, Run
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import BadRow, Piece
 from bimodal.search.plan import Plan
-from bimodal.search.polish import Measured
+from bimodal.search.polish import Measured, shorten
 from bimodal.search.rescue import rescue_centers
 from bimodal.search.space import Space
 from bimodal.search.tally import Tally, apply_settled, merge_tallies, next_update, tally_pieces
@@ -86,7 +86,7 @@ def refine(
     """
     worth = plan.tolerance if run.source.in_memory else plan.worth_a_read
     far = 20 * estimate.tally.inertia / max(int(estimate.tally.counts.sum()), 1)
-    best = measured = yield Candidate(estimate.centers, far)
+    best = measured = yield Candidate(shorten(estimate), far)
     for attempt in range(2, passes_left(run) + 2):
         centers, tally, space = measured
         update = next_update(centers, tally, space.spherical)

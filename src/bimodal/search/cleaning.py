@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.kernels.arrays import Doubles, Floats
+from bimodal.kernels.arrays import LARGEST, Doubles, Floats
 from bimodal.kernels.scaling import all_finite
 from bimodal.search.piece import BadRow, Piece
 from bimodal.search.samples import read_only
 
 
 def refuse_infinity(rows: Floats) -> None:
-    """Raise `BadRow` for the first infinity in the rows, if there is one."""
-    for row, column in np.argwhere(np.isinf(rows))[:1]:
+    """Raise `BadRow` for the first value that is infinite or too large to square, if there is one."""
+    for row, column in np.argwhere(np.abs(rows) > np.float64(LARGEST))[:1]:
         raise BadRow(
             int(row),
-            f"Row {{row}}, column {column} is {rows[row, column]}, which has no distance to any "
-            "centre. Replace infinities with NaN to skip their rows, or with a finite value.",
+            f"Row {{row}}, column {column} is {rows[row, column]:g}, but distances can only be "
+            f"measured on finite values up to {LARGEST:g}. If it marks missing data, replace it "
+            "with NaN to skip those rows.",
         )
 
 

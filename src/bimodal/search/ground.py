@@ -16,7 +16,7 @@ from bimodal.search.local import search_sample
 from bimodal.search.plan import Plan
 from bimodal.search.pool import Pool, pool_space
 from bimodal.search.projection import project
-from bimodal.search.samples import centered, make_sample, middle
+from bimodal.search.samples import centered, convert_parts, make_sample, middle
 from bimodal.search.space import Metric, Space
 from bimodal.search.summary import Level, summarize
 
@@ -67,25 +67,27 @@ def prepare_ground(pool: Pool, metric: Metric, plan: Plan, seed: int) -> Ground:
 def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream) -> Ground:
     blocks, masses = [], []
     for part in pool.parts:
-        rows, mass = space.enter(part.rows), part.masses
-        if mass is not None or space.spherical:
-            mass = np.ones(len(rows)) if mass is None else mass
-            if not (useful := (mass > 0) & ~np.isnan(rows[:, 0])).all():
-                rows, mass = rows[useful], mass[useful]
+        rows, mass = part.rows, part.masses
+        if mass is not None and not mass.all():
+            rows, mass = rows[mass > 0], mass[mass > 0]
         if len(rows):
             blocks.append(rows)
             masses.append(np.ones(len(rows), dtype) if mass is None else mass)
-    if not blocks:
-        raise ValueError("Every row equals the mean, so none has a direction once standardised.")
     weights = np.concatenate(masses)
     mass = 2.0 ** math.frexp(weights.max())[1]
     weights = np.maximum(weights / mass, 1e-30).astype(dtype, copy=False)
     if space.spherical:  # centres are kept on the unit sphere, so it must not move
         origin, scale = np.zeros(blocks[0].shape[1]), 1.0
-        rows = np.concatenate(blocks, dtype=dtype)
+        rows = np.empty((len(weights), len(origin)), dtype)
+        convert_parts(blocks, space.enter, rows)
+        if (blank := np.isnan(rows[:, 0])).all():
+            raise ValueError("Every row equals the mean, so none has a direction once standardised.")
+        if blank.any():
+            rows, weights = rows[~blank], weights[~blank]
     else:
         origin = middle(np.array([middle(block) for block in blocks])).astype(np.float64)
-        rows, scale = centered(blocks, origin, dtype)
+        rows, scale = centered(blocks, origin, dtype, space.scale)
+        origin = space.enter(origin[None])[0].astype(np.float64)
     if plan.by_cells:  # which packs rows as it goes
         bare = Sample(rows, rows[:0], weights, weights[:0])
         return Ground([Level(bare, 0.0)], space, origin, scale, mass)

@@ -11,7 +11,7 @@ from bimodal.kernels.shaking import Shaking
 from bimodal.search.ground import Ground
 from bimodal.search.large import search_cells
 from bimodal.search.local import Found, search_sample
-from bimodal.search.plan import Leg
+from bimodal.search.plan import Leg, P
 
 _MOMENTUM = 0.9
 
@@ -35,7 +35,9 @@ def run_leg(
 ) -> Incumbent:
     """Descend from `start` or from k-means++, recombine with `partner`, then shake."""
     stream, level = make_stream(*seed, "leg"), ground.levels[leg.level]
-    descent = Descent(300, leg.tolerance, _MOMENTUM, ground.space.spherical)
+    spherical, sparsity = ground.space.spherical, k / len(level.sample.rows)
+    leeway = P["lee"] * sparsity if sparsity > P["sp"] and not spherical else 0.0
+    descent = Descent(300, leg.tolerance, P["mom"], spherical, leeway)
     centers = None if start is None else ground.enter(start, level)
     other = None if partner is None or not leg.n_crosses else ground.enter(partner, level)
     shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses)

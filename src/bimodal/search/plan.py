@@ -55,7 +55,7 @@ def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> i
 
 
 P = dict(
-    c0=300,
+    lee=0.2, sp=0.005, mom=0.9, c0=300,
     c1=25,
     fine=5,
     sh=8,

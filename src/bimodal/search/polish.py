@@ -71,6 +71,19 @@ def presume(found: Incumbent, census: Census, space: Space) -> Measured:
     return Measured(_on_sphere(centers) if space.spherical else centers, tally, space)
 
 
+def shorten(estimate: Measured) -> Doubles:
+    """The centres for a first exact pass, with few digits if it is likely to end at the means.
+
+    From those it sums plain data, such as whole numbers, with no rounding at all.
+    """
+    centers, tally, space = estimate
+    if space.spherical or not tally.margins.all() or tally.offsets.any():
+        return centers
+    radii = np.sqrt(tally.inertias / (tally.weights.clip(1e-300) * centers.shape[1]))[:, None]
+    steps = np.ldexp(1.0, np.frexp(radii)[1] - 12)
+    return np.where(radii > 1e-12 * np.abs(centers), np.round(centers / steps) * steps, centers)
+
+
 def _on_sphere(centers: Doubles) -> Doubles:
     lengths = np.linalg.norm(centers, axis=1, keepdims=True)
     anywhere = np.full(centers.shape, centers.shape[1] ** -0.5)  # for rows that cancel out

@@ -94,7 +94,7 @@ def merge_pools(pools: Sequence[Pool], node: int, sampling: Sampling) -> Pool:
 
 
 def pool_space(pool: Pool, metric: Metric) -> Space:
-    return choose_space(metric, pool.moments, pool.parts[0].rows)
+    return choose_space(metric, pool.moments, [part.rows for part in pool.parts])
 
 
 def _merge(pools: Sequence[Pool], sampling: Sampling, stream: Stream) -> Pool:
@@ -116,4 +116,4 @@ def _merge(pools: Sequence[Pool], sampling: Sampling, stream: Stream) -> Pool:
 def _thin(part: Part, size: int, metric: Metric, moments: Moments | None, stream: Stream) -> Part:
     # Directions from a mean that is not yet the final one would mislead, so those wait.
     local = Metric(metric.cosine and not metric.standardize, metric.standardize)
-    return thin(part, size, choose_space(local, moments, part.rows), stream)
+    return thin(part, size, choose_space(local, moments, [part.rows]), stream)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,16 +15,18 @@ from bimodal.kernels.splitting import fill_sample
 from bimodal.kernels.vector import LANES
 from bimodal.threads import thread_map
 
+T = TypeVar("T")
+
 
 def padded(n_rows: int) -> int:
     return -(-n_rows // LANES) * LANES
 
 
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Zeros that start on a cache line, so that no vector straddles two."""
+def aligned(shape: tuple[int, ...], dtype: DTypeLike, make: Callable[..., Any] = np.zeros) -> NDArray[Any]:
+    """An array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + 64, np.uint8)
-    skip = -block.ctypes.data % 64
+    block: NDArray[np.uint8] = make(size + 64, np.uint8)
+    skip = -block.__array_interface__["data"][0] % 64
     return block[skip : skip + size].view(dtype).reshape(shape)
 
 
@@ -53,30 +55,44 @@ def middle(rows: Floats) -> Floats:
     return few[len(few) // 2]  # type: ignore[no-any-return]
 
 
-def centered(parts: Sequence[Floats], origin: Doubles, dtype: DTypeLike) -> tuple[Floats, float]:
-    """One array of (rows - origin) * scale, and that scale: a power of two that brings them near 1."""
-    ends = np.cumsum([len(rows) for rows in parts])
-    out = np.empty((ends[-1], len(origin)), dtype)
-    # A guess from a few rows nearly always leaves room enough, and saves a pass to find the largest.
-    reach = max(float(np.abs(rows[:: len(rows) // 8 + 1] - origin).max()) for rows in parts)
-    for attempt in range(2):
-        scale = 2.0 ** max(min(-math.frexp(reach)[1], 1000), -1000)
+def convert_parts(
+    parts: Sequence[Floats], convert: Callable[[Floats, Floats], T], out: Floats
+) -> list[T]:
+    """Call ``convert(rows, target)`` on threads, for stretches of the parts and of `out`."""
+    pairs, start = [], 0
+    for rows in parts:
+        for span in row_ranges(len(rows), rows.shape[1]):
+            pairs.append((rows[span], out[start : start + len(rows)][span]))
+        start += len(rows)
+    return thread_map(lambda pair: convert(*pair), pairs, 1 if out.size < 2**18 else None)
 
-        def convert(place: int, scale: float = scale) -> float:
-            rows, target = parts[place], out[ends[place] - len(parts[place]) : ends[place]]
-            rescale(read_only(rows), origin, np.full(len(origin), scale), target)
-            return max(float(target.max()), -float(target.min()))
 
-        largest = max(thread_map(convert, range(len(parts)), 1 if out.size < 2**17 else None))
-        if attempt or (reach > 0 and largest < 2**30):
-            break
-        reach = max(float(np.abs(rows - origin).max()) for rows in parts)
+def centered(
+    parts: Sequence[Floats], origin: Doubles, dtype: DTypeLike, factors: Doubles | None = None
+) -> tuple[Floats, float]:
+    """One array of (rows - origin) * factors * scale, and the scale that brings it near 1."""
+    out = np.empty((sum(map(len, parts)), len(origin)), dtype)
+    given = np.ones(len(origin)) if factors is None else factors
+
+    def choose_scale(step: Callable[[int], int]) -> float:
+        reach = max(np.abs((rows[:: step(len(rows))] - origin) * given).max() for rows in parts)
+        return 2.0 ** min(-math.frexp(reach)[1], 1000) if reach > 0 else 0.0
+
+    def convert(rows: Floats, target: Floats) -> float:
+        rescale(read_only(rows), origin, given * scale, target)
+        return max(float(target.max()), -float(target.min()))
+
+    # A guess from a few rows nearly always leaves room enough, and saves a pass over them all.
+    scale = choose_scale(lambda length: length // 8 + 1)
+    if not scale or max(convert_parts(parts, convert, out)) > 2**30:
+        scale = choose_scale(lambda _: 1) or 1.0
+        convert_parts(parts, convert, out)
     return out, scale
 
 
 def empty_sample(rows: Floats) -> Sample:
     size, dtype = padded(len(rows)), rows.dtype
-    panels = np.empty((size // LANES, rows.shape[1], LANES), dtype)
+    panels = aligned((size // LANES, rows.shape[1], LANES), dtype, np.empty)
     return Sample(rows, panels, np.zeros(size, dtype), np.empty(size, dtype))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ import numpy as np
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.kernels.scaling import add_moments, normalize, rescale
 from bimodal.search.samples import middle, read_only, weights_or_ones
+
+
+_TINY = 1e-90
 
 
 class Metric(NamedTuple):
@@ -31,13 +35,16 @@ def measure_moments(rows: Floats, weights: Doubles | None) -> Moments:
     if weight == 0:
         return Moments(0.0, np.zeros(rows.shape[1]), np.zeros(rows.shape[1]))
     origin = middle(rows if weights is None or weights.all() else rows[weights > 0])
-    unit = _unit(rows)
-    if unit != 1:
-        rows, origin = rows * unit, origin * unit
     sums = np.zeros((2, rows.shape[1]))
     add_moments(read_only(rows), weights_or_ones(weights), origin.astype(np.float64), sums)
     shift, square = sums / weight
-    return Moments(weight, (origin + shift) / unit, np.sqrt((square - shift**2).clip(0)) / unit)
+    mean, deviation = origin + shift, np.sqrt((square - shift**2).clip(0))
+    # Where the squares cancelled or underflowed, measure again about the mean.
+    if (unsure := (square < 1e-280) | (np.abs(shift) > 100 * deviation)).any():
+        gaps = rows[:, unsure] - mean[unsure]
+        reach = np.abs(gaps).max(axis=0).clip(1e-300)
+        deviation[unsure] = reach * np.sqrt(np.average((gaps / reach) ** 2, 0, weights))
+    return Moments(weight, mean, deviation)
 
 
 def merge_moments(one: Moments, other: Moments) -> Moments:
@@ -58,18 +65,20 @@ class Space(NamedTuple):
     # A power of two inside `scale` that keeps squares within float64. Reported figures undo it.
     unit: float = 1.0
 
-    def enter(self, rows: Floats) -> Floats:
-        """Rows or centres in this space: the same array if that changes nothing, else float64."""
+    def enter(self, rows: Floats, out: Floats | None = None) -> Floats:
+        """Rows or centres in this space: the same array if that changes nothing, else float64.
+
+        A spherical space can write them to `out` instead.
+        """
         if self.shift is not None and self.scale is not None:
             moved = np.empty(rows.shape)
             rescale(read_only(rows), np.array(self.shift), np.array(self.scale), moved)
-        elif self.spherical:
-            moved = rows.astype(np.float64)
-        else:
+            rows = moved
+        if not self.spherical:
             return rows
-        if self.spherical:
-            normalize(moved)
-        return moved
+        out = np.empty(rows.shape) if out is None else out
+        normalize(read_only(rows), out)
+        return out
 
     def leave(self, centers: Doubles) -> Doubles:
         """Centres in the input's units."""
@@ -81,18 +90,21 @@ class Space(NamedTuple):
         return inertia / self.unit / self.unit
 
 
-def choose_space(metric: Metric, moments: Moments | None, rows: Floats) -> Space:
-    """`moments` are needed to standardise, and `rows` show the order of magnitude."""
+def choose_space(metric: Metric, moments: Moments | None, parts: Sequence[Floats]) -> Space:
+    """`moments` are needed to standardise, and the rows in `parts` show the order of magnitude."""
     if moments is not None:
         scale = 1 / np.where(moments.deviation > 0, moments.deviation, 1.0)
         return Space(moments.mean, scale, metric.cosine)
-    if metric.cosine or (unit := _unit(rows)) == 1:
+    if metric.cosine or (unit := _unit(parts)) == 1:
         return Space(spherical=metric.cosine)
-    return Space(np.zeros(rows.shape[1]), np.full(rows.shape[1], unit), unit=unit)
+    width = parts[0].shape[1]
+    return Space(np.zeros(width), np.full(width, unit), unit=unit)
 
 
-def _unit(rows: Floats) -> float:
-    if rows.dtype == np.float32 or len(rows) == 0:
+def _unit(parts: Sequence[Floats]) -> float:
+    """A power of two that lifts rows whose squares would underflow."""
+    first = parts[0]
+    if first.dtype == np.float32 or np.abs(first[:: len(first) // 32 + 1]).max() > _TINY:
         return 1.0
-    exponent = math.frexp(np.abs(rows[:: len(rows) // 32 + 1]).max())[1]
-    return 1.0 if abs(exponent) < 300 else 2.0 ** max(min(-exponent, 1000), -1000)
+    largest = max(max(rows.max(), -rows.min()) for rows in parts)
+    return 2.0 ** min(-math.frexp(largest)[1], 1000) if largest < _TINY else 1.0
