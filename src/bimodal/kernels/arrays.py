@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-LARGEST = 1e150  # above this, a value's square leaves float64 no room for sums
+LARGEST = 1e153  # above this, a value's square leaves float64 no room for sums
 
 Floats = NDArray[np.floating[Any]]  # float32 or float64
 Doubles = NDArray[np.float64]

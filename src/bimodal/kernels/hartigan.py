@@ -29,7 +29,9 @@ from bimodal.kernels.vector import (
 
 
 @subroutine
-def _shift(sample: Sample, row: int, sign: float, sums: Doubles, centers: Floats, center: int) -> None:
+def _shift(
+    sample: Sample, row: int, sign: float, sums: Doubles, centers: Floats, center: int
+) -> None:
     add_row(sample, row, sign, sums, center)
     factor = 1 / sums[center, centers.shape[1]]
     for feature in range(centers.shape[1]):
@@ -50,9 +52,15 @@ def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
             mass, number = splat(panels, sums[center, width]), splat(panels, center)
             cost = multiply(score_one(panels, panel, centers, None, center)[0], mass)
             apart = multiply(subtract(labels, number), subtract(labels, number))
-            own, own_mass = where_less(apart, one, cost, own), where_less(apart, one, mass, own_mass)
+            own, own_mass = (
+                where_less(apart, one, cost, own),
+                where_less(apart, one, mass, own_mass),
+            )
             cost = where_less(apart, one, infinity, divide(cost, add_product(mass, weights, one)))
-            best, target = where_less(cost, best, cost, best), where_less(cost, best, number, target)
+            best, target = (
+                where_less(cost, best, cost, best),
+                where_less(cost, best, number, target),
+            )
         movers = ~lanes_not_less(multiply(best, subtract(own_mass, weights)), own) & (2**LANES - 1)
         while movers:
             lane = first_lane(movers)
@@ -62,7 +70,11 @@ def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
                 break
             # Earlier moves have shifted the means, so work this one out afresh.
             old, new = np.int64(partition.labels[row]), np.int64(lane_of(target, lane))
-            weight, before, after = np.float64(sample.weights[row]), sums[old, width], sums[new, width]
+            weight, before, after = (
+                np.float64(sample.weights[row]),
+                sums[old, width],
+                sums[new, width],
+            )
             if sums[old, width + 1] < 2 or before - weight < 1e-6 * before:
                 continue
             saved = squared_distance(rows, row, centers, old) * before / (before - weight)
@@ -77,7 +89,12 @@ def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
 
 @inlined
 def relocate(
-    sample: Sample, centers: Floats, partition: Partition, inertia: float, tolerance: float, target: float
+    sample: Sample,
+    centers: Floats,
+    partition: Partition,
+    inertia: float,
+    tolerance: float,
+    target: float,
 ) -> float:
     """Go on from where `descend` left these, and return as it does."""
     for _ in range(100):

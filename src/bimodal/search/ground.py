@@ -81,7 +81,9 @@ def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Strea
         rows = np.empty((len(weights), len(origin)), dtype)
         convert_parts(blocks, space.enter, rows)
         if (blank := np.isnan(rows[:, 0])).all():
-            raise ValueError("Every row equals the mean, so none has a direction once standardised.")
+            raise ValueError(
+                "Every row equals the mean, so none has a direction once standardised."
+            )
         if blank.any():
             rows, weights = rows[~blank], weights[~blank]
     else:

@@ -40,7 +40,7 @@ def run_leg(
     descent = Descent(300, leg.tolerance, P["mom"], spherical, leeway)
     centers = None if start is None else ground.enter(start, level)
     other = None if partner is None or not leg.n_crosses else ground.enter(partner, level)
-    shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses)
+    shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses, P["pm"], P["af"])
     search = search_cells if leg.by_cells else search
     found = search(level.sample, centers, k, shaking, descent, stream, other)
     return Incumbent(

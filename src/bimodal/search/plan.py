@@ -55,7 +55,14 @@ def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> i
 
 
 P = dict(
-    lee=0.2, sp=0.005, mom=0.9, c0=300,
+    pm=4,
+    af=0.5,
+    r0=1,
+    f0=2,
+    lee=0.1,
+    sp=0.005,
+    mom=0.9,
+    c0=300,
     c1=25,
     fine=5,
     sh=8,
@@ -98,9 +105,9 @@ def make_plan(n_rows: int, n_features: int, k: int, effort: float) -> Plan:
     n_lanes = 1 if effort < 0.3 or k == 1 else P["lanes"] if effort < 5 else 8
     share = n_shakes // n_lanes
     tolerance = P["tf"] / effort
-    rounds = [Leg(0, share // 2 if n_lanes > 1 else share, 0, P["t0"], n_lanes)]
+    rounds = [Leg(0, share // P["f0"] if n_lanes > 1 else share, 0, P["t0"], n_lanes)]
     if n_lanes > 1:
-        rounds.append(Leg(0, share // 4, P["x0"], P["t0"], n_lanes))
+        rounds += [Leg(0, share // 4 // P["r0"], P["x0"], P["t0"], n_lanes)] * P["r0"]
         rounds.append(Leg(min(1, top), share // P["f1"], P["x1"], P["t1"], n_lanes))
     if rank and (n_lanes == 1 or len(summaries) > 1):
         rounds.append(Leg(top - 1, 0, 0, tolerance, min(n_lanes, 2)))

@@ -22,7 +22,9 @@ def padded(n_rows: int) -> int:
     return -(-n_rows // LANES) * LANES
 
 
-def aligned(shape: tuple[int, ...], dtype: DTypeLike, make: Callable[..., Any] = np.zeros) -> NDArray[Any]:
+def aligned(
+    shape: tuple[int, ...], dtype: DTypeLike, make: Callable[..., Any] = np.zeros
+) -> NDArray[Any]:
     """An array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     block: NDArray[np.uint8] = make(size + 64, np.uint8)
