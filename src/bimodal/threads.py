@@ -26,7 +26,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def thread_count() -> int:
-    """Dask's ``num_workers`` setting if there is one, else the cores this process may use."""
+    """The threads of this task's worker, Dask's ``num_workers`` setting, or the usable cores."""
+    task = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
+    if state := getattr(task, "execution_state", None):
+        return int(state["worker"].state.nthreads)
     config = sys.modules.get("dask.config")
     if config is not None and (workers := config.get("num_workers", None)):
         return int(workers)

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from bimodal.sources.csv_options import CSV
 from bimodal.sources.features import Features
+from bimodal.sources.kinds import is_instance, refuse_sparse
 from bimodal.sources.memory import MemoryReader
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
 from bimodal.sources.rows import check_matrix
 from bimodal.sources.source import Source
-from bimodal.sources.weights import is_instance
+
+_SMALL_MAP_BYTES = 32 * 2**20
+# A library, its types, and our module and function for them.
+_OPENERS = [
+    ("dask.array", ("Array",), "lazy", "open_dask"),
+    ("zarr", ("Array", "Group"), "stores", "open_zarr"),
+    ("xarray", ("DataArray", "Dataset"), "labelled", "open_xarray"),
+    ("pandas", ("DataFrame", "Series"), "frames", "open_pandas"),
+    ("dask.dataframe", ("DataFrame", "Series"), "dask_frames", "open_dask_frame"),
+    ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), "arrow", "open_arrow"),
+]
 
 
 def open_source(
@@ -72,7 +84,7 @@ def _open(
 ) -> Reader:
     choices = {"feature_dim": feature_dim, "columns": columns, "variables": variables}
     given = {name: value for name, value in choices.items() if value is not None}
-    reader = _reader(X, Options(given, fitted, storage_options))
+    reader = _reader(X, Options(given, fitted, storage_options, weights))
     if fitted is not None:
         fitted.check(reader.features)
     return reader
@@ -81,38 +93,38 @@ def _open(
 def _reader(X: Any, options: Options) -> Reader:
     if type(X) is np.ndarray:
         return _open_array(X, options)
-    if isinstance(X, str | os.PathLike):
-        from bimodal.sources.stores import open_zarr_path
+    if _is_path(X) or (isinstance(X, list | tuple) and len(X) > 0 and _is_path(X[0])):
+        from bimodal.sources.paths import open_paths
 
-        return open_zarr_path(os.fspath(X), options)
-    if is_instance(X, "dask.array", "Array"):
-        from bimodal.sources.lazy import DaskReader
+        return open_paths(X if isinstance(X, list | tuple) else [X], options)
+    for module, types, opener, function in _OPENERS:
+        if is_instance(X, module, *types):
+            reader: Reader = getattr(import_module(f"{__package__}.{opener}"), function)(X, options)
+            return reader
+    if isinstance(X, np.memmap) and X.ndim == 2 and X.nbytes > _SMALL_MAP_BYTES:
+        from bimodal.sources.npy import reopen_memmap
 
-        options.allow("a Dask array")
-        check_matrix(X.shape)
-        refuse_sparse(X._meta)
-        if math.isnan(X.shape[1]):
-            raise ValueError("X has an unknown number of features. Call X.compute_chunk_sizes().")
-        return DaskReader([X], Features(int(X.shape[1])))
-    if is_instance(X, "zarr", "Array", "Group"):
-        from bimodal.sources.stores import open_zarr
+        if (reopened := reopen_memmap(X, options)) is not None:
+            return reopened
+    if hasattr(X, "__arrow_c_stream__"):
+        from bimodal.sources.arrow import open_arrow
 
-        return open_zarr(X, options)
+        return open_arrow(X, options)
     refuse_sparse(X)
-    return _open_array(X if np.ma.isMaskedArray(X) else np.asarray(X), options)
+    array = X if np.ma.isMaskedArray(X) else np.asarray(X)
+    if array.ndim == 0 and array.dtype == object:
+        raise TypeError(
+            f"X is a {type(X).__name__}. Pass a NumPy, Dask, Zarr or xarray array, a pandas, "
+            "Dask or Arrow table, or a path."
+        )
+    return _open_array(array, options)
+
+
+def _is_path(X: Any) -> bool:
+    return isinstance(X, str | os.PathLike | CSV)
 
 
 def _open_array(X: Any, options: Options) -> Reader:
     options.allow("an array")
     check_matrix(X.shape)
     return MemoryReader([X], Features(X.shape[1]))
-
-
-def refuse_sparse(X: Any) -> None:
-    if is_instance(X, "scipy.sparse", "spmatrix", "sparray") or is_instance(
-        X, "sparse", "SparseArray"
-    ):
-        raise TypeError(
-            "X is sparse, and sparse data is not supported. Make it dense, block by block if it is "
-            "large, or reduce it first with a method such as TruncatedSVD."
-        )

@@ -38,6 +38,12 @@ class Features:
                 f"X has {given.count} features, but the model was fitted on {self.count}."
             )
 
+    def label(self, centers: Any) -> Any:
+        """The centres as an xarray object, with the features' names or coordinates."""
+        from bimodal.sources.coordinates import label_centers
+
+        return label_centers(self.names, self.arrays, centers)
+
 
 def _difference(fitted: Sequence[str], given: Sequence[str]) -> str:
     in_fitted, in_given = set(fitted), set(given)

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dask._task_spec import convert_legacy_graph
+from dask.array import Array
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task
 
 from bimodal.search.piece import Piece
+from bimodal.sources.kinds import is_instance
 from bimodal.sources.rows import coalesce
 from bimodal.sources.source import Batch, describe_rows
-from bimodal.sources.weights import is_instance
 
-_GROUP_BYTES = 16 * 2**20
+_GROUP_BYTES = 32 * 2**20
 _MIN_BATCHES = 64  # a small block may still be slow to make, so leave work for every thread
 _UNKNOWN_GROUP = 16
 
@@ -59,9 +61,10 @@ class _ReadBlocks:
 
 
 def plan_batches(
-    optimized: Mapping[Hashable, Any], original: Mapping[Hashable, Any], blocks: Sequence[Block]
+    original: HighLevelGraph, blocks: Sequence[Block]
 ) -> tuple[list[Batch], dict[Hashable, Any]]:
-    """Batches of `blocks`, and the part of the `optimized` graph that is left to the scheduler."""
+    """Batches of `blocks`, and the part of the optimised graph that is left to the scheduler."""
+    optimized = Array.__dask_optimize__(original, [key for block in blocks for key in block.keys])
     graph: dict[Hashable, Any] = dict(convert_legacy_graph(dict(optimized)))
     own = _take_own_tasks(graph, blocks)
     sizes = [block.n_bytes for block in blocks]
@@ -76,16 +79,17 @@ def plan_batches(
     # Optimising drops futures. They name the client that holds them, and keep their data alive.
     wanted = {key for batch in batches for key in batch.keys}
     wanted.update(*(task.dependencies for task in graph.values()))
-    for layer in (
-        getattr(original, "layers", {"": original}).values() if wanted - graph.keys() else ()
-    ):
-        if getattr(layer, "is_materialized", lambda: True)():
-            graph.update(
-                (key, value)
-                for key, value in layer.items()
-                if key in wanted and is_instance(value, "distributed", "Future")
-            )
+    if wanted - graph.keys():
+        graph.update((key, future) for key, future in futures_in(original) if key in wanted)
     return batches, graph
+
+
+def futures_in(graph: HighLevelGraph) -> Iterator[tuple[Hashable, Any]]:
+    for layer in graph.layers.values():
+        if layer.is_materialized():
+            yield from (
+                item for item in layer.items() if is_instance(item[1], "distributed", "Future")
+            )
 
 
 def _take_own_tasks(graph: dict[Hashable, Any], blocks: Sequence[Block]) -> dict[Hashable, Any]:
@@ -135,13 +139,16 @@ def _batch(
         positions = tuple(range(len(arrays), len(arrays) + len(block.arrays)))
         bare.append(block._replace(arrays=positions))
         arrays.extend(block.arrays)
+    sizes = [block.n_bytes for block in blocks]
+    one_by_one = all(key in own for block in blocks for key in block.keys)
     n_rows = _total([block.n_rows for block in blocks])
     where = f"block {first}" if len(blocks) == 1 else f"blocks {first} to {first + len(blocks) - 1}"
     return Batch(
         _ReadBlocks(bare, tasks, tuple(keys)),
         where + describe_rows(start, n_rows),
         n_rows,
-        _total([block.n_bytes for block in blocks]),
+        # Blocks that the batch makes itself come one at a time.
+        max(filter(None, sizes), default=0) if one_by_one and None not in sizes else _total(sizes),
         tuple(arrays),
         tuple(keys),
     )

@@ -6,109 +6,48 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task
 
-from bimodal.search.piece import BadRow, Piece
 from bimodal.sources import weights as weighting
+from bimodal.sources.blocks import fresh_name, narrowed
 from bimodal.sources.features import Features
 from bimodal.sources.graph import Block, plan_batches
-from bimodal.sources.reader import Output, RowFunction, empty_results, fill_results, placed
-from bimodal.sources.rows import common_dtype, cut
+from bimodal.sources.grid import Grid, is_known
+from bimodal.sources.kinds import refuse_sparse
+from bimodal.sources.reader import Options, Output, RowFunction
+from bimodal.sources.rows import Stream, check_matrix, common_dtype
 from bimodal.sources.source import Source
 
-Chunks = tuple[tuple[Any, ...], ...]
+_STREAM_BYTES = 64 * 2**20  # what a stream holds at most, however long it is
 
 
-@dataclass(frozen=True)
-class _Grid:
-    """Where each block of rows lies, and what it must look like when it arrives."""
-
-    chunks: Chunks
-    n_features: int
-    dtype: np.dtype[Any]
-
-    def shape(self, index: Sequence[int]) -> tuple[Any, ...]:
-        return tuple(lengths[i] for lengths, i in zip(self.chunks, index, strict=True))
+def open_dask(X: Any, options: Options) -> DaskReader:
+    options.allow("a Dask array")
+    check_matrix(X.shape)
+    refuse_sparse(X._meta)
+    if math.isnan(X.shape[1]):
+        raise ValueError("X has an unknown number of features. Call X.compute_chunk_sizes().")
+    return DaskReader([X], Features(int(X.shape[1])))
 
 
-def _checked(parts: Sequence[Any], shape: Sequence[Any], n_features: int, name: str) -> list[Any]:
-    """A computed block's parts, which need not be what the array declared."""
-    for part in parts:
-        if weighting.is_instance(part, "scipy.sparse", "spmatrix", "sparray") or (
-            weighting.is_instance(part, "sparse", "SparseArray")
-        ):
-            raise TypeError(
-                f"{name.capitalize()} of X is sparse, and sparse data is not supported. "
-                "Make it dense with X.map_blocks(lambda block: block.todense())."
-            )
-    parts = [part if np.ma.isMaskedArray(part) else np.asarray(part) for part in parts]
-    row_shape = parts[0].shape[:-1]
-    fits = (
-        all(part.ndim == len(shape) + 1 and part.shape[:-1] == row_shape for part in parts)
-        and sum(part.shape[-1] for part in parts) == n_features
-        and all(math.isnan(a) or a == b for a, b in zip(shape, row_shape, strict=True))
-    )
-    if not fits:
-        raise ValueError(
-            f"{name.capitalize()} of X was declared with shape {(*shape, n_features)} but computed "
-            f"as {' + '.join(str(part.shape) for part in parts)}. Correct the `chunks` given to "
-            "the Dask function that made it."
-        )
-    return parts
+def open_streams(streams: Sequence[Stream], features: Features) -> DaskReader:
+    """Parts of files as the blocks of an array."""
+    name = fresh_name()
+    graph = {(name, i, 0): Task((name, i, 0), _same, stream) for i, stream in enumerate(streams)}
+    lengths = tuple(math.nan if stream.n_rows is None else stream.n_rows for stream in streams)
+    meta = np.empty((0, 0), streams[0].dtype)
+    array = da.Array(graph, name, (lengths, (features.count,)), meta=meta)
+    return DaskReader([array], features, max_bytes=_STREAM_BYTES)
 
 
-def _cut_block(
-    shape: Sequence[Any],
-    n_features: int,
-    dtype: np.dtype[Any],
-    name: str,
-    weighted: bool,
-    *values: Any,
-) -> Iterator[Piece]:
-    parts = _checked(values[:-1] if weighted else values, shape, n_features, name)
-    weights = np.asanyarray(values[-1]) if weighted else None
-    if weights is not None:
-        weighting.check_shape(weights.shape, parts[0].shape[:-1], f"{name} of X")
-    return cut(parts, weights, dtype)
-
-
-def _block_name(index: Sequence[int]) -> str:
-    return f"block {index[0] if len(index) == 1 else tuple(index)}"
-
-
-def _map_block(
-    grid: _Grid, fn: RowFunction, outputs: Sequence[Output], position: Any, *nested: Any
-) -> Any:
-    index = tuple(int(i) for i in np.unravel_index(position.item(), [*map(len, grid.chunks)]))
-    name = _block_name(index)
-    parts = _checked([*itertools.chain(*nested)], grid.shape(index), grid.n_features, name)
-    row_shape = parts[0].shape[:-1]
-    results = empty_results(math.prod(row_shape), outputs)
-    try:
-        fill_results(results, fn, cut(parts, None, grid.dtype))
-    except BadRow as error:
-        corner = [sum(lengths[:i]) for lengths, i in zip(grid.chunks, index, strict=True)]
-        whole = [sum(lengths) for lengths in grid.chunks]
-        if any(map(math.isnan, corner + whole[1:])):
-            raise placed(error, None, name) from None
-        row = 0
-        for length, start, i in zip(
-            whole, corner, np.unravel_index(error.row, row_shape), strict=True
-        ):
-            row = (row and row * length) + start + int(i)
-        raise BadRow(row, error.template) from None
-    shaped = [result.reshape(*row_shape, *result.shape[1:]) for result in results]
-    return shaped[0] if len(shaped) == 1 else tuple(shaped)
-
-
-def _is_known(chunks: Chunks) -> bool:
-    return not any(math.isnan(sum(lengths)) for lengths in chunks)
+def _same(stream: Stream) -> Stream:
+    return stream
 
 
 class DaskReader:
@@ -117,32 +56,36 @@ class DaskReader:
     Chunks along the features are joined piece by piece, so no whole block is copied.
     """
 
-    def __init__(self, parts: Sequence[Any], features: Features) -> None:
-        self.parts, self.features = parts, features
-        self.grid = _Grid(parts[0].chunks[:-1], features.count, common_dtype(parts))
+    def __init__(
+        self,
+        parts: Sequence[Any],
+        features: Features,
+        dims: Sequence[str] = (),
+        max_bytes: float = math.inf,
+    ) -> None:
+        self.given_chunks = parts[0].chunks[:-1]
+        self.parts, self.features, self.max_bytes = narrowed(parts), features, max_bytes
+        self.grid = Grid(self.parts[0].chunks[:-1], features.count, common_dtype(parts), dims)
 
     def source(self, weights: Any) -> Source:
         if weights is None:
             return self._source(None)
         weights = weighting.as_array(weights)
-        chunks = self.grid.chunks
+        chunks, first = self.grid.chunks, self.parts[0]
         if weights.ndim == 0:
-            ones = (
-                self.parts[0]
-                .blocks[..., 0]
-                .map_blocks(_ones, drop_axis=len(chunks), meta=np.empty((0,) * len(chunks)))
-            )
+            meta = np.empty((0,) * len(chunks))
+            ones = first.blocks[..., 0].map_blocks(_ones, drop_axis=len(chunks), meta=meta)
             return self._source(ones * weights)
-        if isinstance(weights, da.Array) and not (_is_known(chunks) and _is_known(weights.chunks)):
-            if weights.numblocks == self.parts[0].numblocks[:-1] and not _is_known(weights.chunks):
+        if isinstance(weights, da.Array) and not is_known(weights.chunks):
+            if weights.numblocks == first.numblocks[:-1] and not is_known(chunks):
                 return self._source(weights)  # block for block; lengths are checked on arrival
-            if not _is_known(weights.chunks):
-                weights = weights.copy().compute_chunk_sizes()
-        if not _is_known(chunks):
+            weights = weights.copy().compute_chunk_sizes()
+        if not is_known(chunks):
             # Nothing but a count can tell which weights belong to which block.
             counted = [part.copy().compute_chunk_sizes() for part in self.parts]
-            return DaskReader(counted, self.features).source(weights)
-        weighting.check_shape(weights.shape, self.parts[0].shape[:-1])
+            reader = DaskReader(counted, self.features, self.grid.dims, self.max_bytes)
+            return reader.source(weights)
+        weighting.check_shape(weights.shape, first.shape[:-1])
         return self._source(weights.rechunk(chunks) if isinstance(weights, da.Array) else weights)
 
     def _source(self, weights: Any) -> Source:
@@ -152,8 +95,7 @@ class DaskReader:
         row_bytes = sum(part.shape[-1] * part.dtype.itemsize for part in self.parts)
         columns = [(part.name, j) for part in self.parts for j in range(part.numblocks[-1])]
         blocks = []
-        for index in itertools.product(*(range(len(lengths)) for lengths in grid.chunks)):
-            shape = grid.shape(index)
+        for index in grid.indices():
             keys = [(name, *index, j) for name, j in columns]
             arrays = []
             if lazy_weights:
@@ -161,21 +103,15 @@ class DaskReader:
             elif weights is not None:
                 spans = (slice(*edge[i : i + 2]) for edge, i in zip(edges, index, strict=True))
                 arrays.append(weights[tuple(spans)])
-            n_rows = None if math.isnan(sum(shape)) else int(math.prod(shape))
-            cut_block = functools.partial(
-                _cut_block,
-                shape,
-                grid.n_features,
-                grid.dtype,
-                _block_name(index),
-                weights is not None,
-            )
-            n_bytes = None if n_rows is None else n_rows * row_bytes
-            blocks.append(Block(cut_block, tuple(keys), n_rows, n_bytes, tuple(arrays)))
+            expected = grid.block(index)
+            size = math.prod(expected.row_shape)
+            n_rows = None if math.isnan(size) else int(size)
+            n_bytes = None if n_rows is None else int(min(n_rows * row_bytes, self.max_bytes))
+            cut = expected.cut if weights is None else expected.cut_weighted
+            blocks.append(Block(cut, tuple(keys), n_rows, n_bytes, tuple(arrays)))
         collections = [*self.parts, weights] if lazy_weights else self.parts
         graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in collections))
-        wanted = [key for block in blocks for key in block.keys]
-        batches, rest = plan_batches(da.Array.__dask_optimize__(graph, wanted), graph, blocks)
+        batches, rest = plan_batches(graph, blocks)
         chunks = [[None if math.isnan(n) else int(n) for n in lengths] for lengths in grid.chunks]
         return Source(
             batches,
@@ -186,6 +122,7 @@ class DaskReader:
             feature_names=self.features.names,
             layout={"chunks": chunks, "n_features": grid.n_features, "dtype": grid.dtype.char},
             features=self.features,
+            locate=grid.locate,
         )
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
@@ -195,7 +132,7 @@ class DaskReader:
         # Each part has a feature axis of its own, whose chunks arrive as a list.
         pairs = [(part, (*axes, len(axes) + 1 + i)) for i, part in enumerate(self.parts)]
 
-        def blockwise(func: Any, output: Output, *args: Any, token: str) -> Any:
+        def blockwise(func: Any, output: Output, *args: Any) -> Any:
             new_axes = dict(zip([len(axes)], output.tail, strict=False))
             return da.blockwise(
                 func,
@@ -204,19 +141,23 @@ class DaskReader:
                 new_axes=new_axes,
                 adjust_chunks=dict(enumerate(self.grid.chunks)),
                 align_arrays=False,
-                token=token,
+                name=fresh_name(output.name),
                 meta=np.empty((0,) * (len(axes) + len(new_axes)), output.dtype),
             )
 
-        func = functools.partial(_map_block, self.grid, fn, tuple(outputs))
+        func = functools.partial(self.grid.map_block, fn, tuple(outputs))
         args = (positions, axes, *itertools.chain(*pairs))
         if len(outputs) == 1:
-            return (blockwise(func, outputs[0], *args, token=outputs[0].name),)
-        together = blockwise(func, Output("results", object), *args, token="results")
-        return tuple(
-            blockwise(operator.getitem, output, together, axes, i, None, token=output.name)
-            for i, output in enumerate(outputs)
-        )
+            results = [blockwise(func, outputs[0], *args)]
+        else:
+            together = blockwise(func, Output("results", object), *args)
+            results = [
+                blockwise(operator.getitem, output, together, axes, i, None)
+                for i, output in enumerate(outputs)
+            ]
+        if is_known(self.given_chunks) and self.given_chunks != self.grid.chunks:
+            results = [result.rechunk(dict(enumerate(self.given_chunks))) for result in results]
+        return tuple(results)
 
 
 def _ones(block: Any) -> Any:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from bimodal.search.piece import Piece
+from bimodal.search.piece import BadRow, Piece
 from bimodal.sources import weights as weighting
 from bimodal.sources.features import Features
-from bimodal.sources.reader import Output, RowFunction, empty_results, fill_results
+from bimodal.sources.reader import Output, RowFunction, at_cell, empty_results, fill_results
 from bimodal.sources.rows import common_dtype, cut, slabs
 from bimodal.sources.source import Batch, Source, describe_rows
 from bimodal.threads import thread_map
@@ -37,8 +38,8 @@ def _read(dtype: np.dtype[Any], weighted: bool, *arrays: Any) -> Iterator[Piece]
 class MemoryReader:
     """NumPy arrays of shape ``(*row_shape, width)`` that make up the rows side by side."""
 
-    def __init__(self, parts: Sequence[Any], features: Features) -> None:
-        self.parts, self.features = parts, features
+    def __init__(self, parts: Sequence[Any], features: Features, dims: Sequence[str] = ()) -> None:
+        self.parts, self.features, self.dims = parts, features, dims
         self.row_shape = parts[0].shape[:-1]
         self.dtype = common_dtype(parts)
 
@@ -64,23 +65,24 @@ class MemoryReader:
             feature_names=self.features.names,
             layout={"shape": [*self.row_shape, self.features.count], "dtype": self.dtype.char},
             features=self.features,
+            locate=functools.partial(_locate, self.row_shape, self.dims),
         )
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        results = map_now(self.source(None), fn, outputs)
+        batches = self.source(None).batches
+        starts = [0, *itertools.accumulate(batch.n_rows or 0 for batch in batches)]
+        results = empty_results(starts[-1], outputs)
+
+        def fill(position: int) -> None:
+            batch = batches[position]
+            fill_results(results, fn, batch.read(*batch.arrays), starts[position])
+
+        try:
+            thread_map(fill, range(len(batches)))
+        except BadRow as error:
+            raise _locate(self.row_shape, self.dims, error) from None
         return tuple(result.reshape(*self.row_shape, *result.shape[1:]) for result in results)
 
 
-def map_now(source: Source, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-    """Results as NumPy arrays, for a source of known lengths that needs no graph."""
-    starts = [0]
-    for batch in source.batches:
-        starts.append(starts[-1] + (batch.n_rows or 0))
-    results = empty_results(starts[-1], outputs)
-
-    def fill(position: int) -> None:
-        batch = source.batches[position]
-        fill_results(results, fn, batch.read(*batch.arrays), starts[position])
-
-    thread_map(fill, range(len(source.batches)))
-    return tuple(results)
+def _locate(shape: Sequence[int], dims: Sequence[str], error: BadRow) -> BadRow:
+    return at_cell(error, np.unravel_index(error.row, shape), shape, dims)

@@ -46,10 +46,19 @@ class Options:
     given: Mapping[str, Any] = field(default_factory=dict)
     fitted: Features | None = None
     storage_options: Mapping[str, Any] | None = None
+    weights: Any = None  # a column of weights is no feature
 
     def get(self, name: str) -> Any:
         remembered = None if self.fitted is None else self.fitted.options.get(name)
         return self.given.get(name, remembered)
+
+    def names(self, name: str) -> list[Any] | None:
+        """An option that takes one name or several, as a list of plain values."""
+        value = self.get(name)
+        if value is None:
+            return None
+        values = [value] if isinstance(value, str | int | np.generic) else list(value)
+        return [item.item() if isinstance(item, np.generic) else item for item in values]
 
     def allow(self, kind: str, *names: str) -> None:
         """Refuse options that `kind` of input would otherwise ignore in silence."""
@@ -77,8 +86,46 @@ def fill_results(
         start += len(rows)
 
 
-def placed(error: BadRow, start: int | None, where: str) -> BadRow:
-    """Count a block's bad row in the whole input, or name the block if its start is unknown."""
-    if start is not None:
-        return error.moved(start)
+def gather_results(
+    fn: RowFunction, outputs: Sequence[Output], pieces: Iterable[Piece]
+) -> list[NDArray[Any]]:
+    """`fn` of all the pieces, where their number of rows is not known beforehand."""
+    found = [empty_results(0, outputs)]
+    start = 0
+    for piece in pieces:
+        found.append(empty_results(len(piece.rows), outputs))
+        try:
+            fill_results(found[-1], fn, [piece])
+        except BadRow as error:
+            raise error.moved(start) from None
+        start += len(piece.rows)
+    return [np.concatenate(values) for values in zip(*found, strict=True)]
+
+
+def within(error: BadRow, where: str) -> BadRow:
+    """Name the block of a bad row that cannot be counted in the whole input."""
     return BadRow(error.row, error.template.replace("{row}", f"{{row}} of {where}"))
+
+
+def at_cell(
+    error: BadRow, cell: Sequence[Any], shape: Sequence[int], dims: Sequence[str]
+) -> BadRow:
+    """A bad row of N-dimensional input, counted in C order and named by its position."""
+    row = int(np.ravel_multi_index(tuple(cell), tuple(shape)))
+    place = ", ".join(f"{dim}={i}" for dim, i in zip(dims, cell, strict=False))
+    return BadRow(row, error.template.replace("{row}", f"{{row}} ({place})" if dims else "{row}"))
+
+
+class Computed:
+    """A lazy reader of input that the caller holds as an array, and so expects arrays from."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.features = reader, reader.features
+
+    def source(self, weights: Any) -> Source:
+        return self.reader.source(weights)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        from dask.base import compute
+
+        return tuple(compute(*self.reader.map(fn, outputs), scheduler="threads"))

@@ -7,7 +7,7 @@ rows, which are numbered in C order. Every conversion of values happens in `as_r
 from __future__ import annotations
 
 import itertools
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +19,27 @@ from bimodal.search.piece import Piece
 PIECE_BYTES = 4 * 2**20
 _MIN_PIECE_ROWS = 1024
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+# Attributes that say how stored values differ from the real ones, by the CF conventions.
+ENCODING = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"}
+
+
+class Stream(ABC):
+    """A block that converts or reads its own rows, piece by piece: a table or part of a file."""
+
+    n_rows: int | None
+    n_features: int
+    dtype: np.dtype[Any]
+    ndim = 2
+
+    @abstractmethod
+    def pieces(self) -> Iterator[Piece]: ...
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Costs a read if the length is not known."""
+        if self.n_rows is not None:
+            return self.n_rows, self.n_features
+        return sum(len(piece.rows) for piece in self.pieces()), self.n_features
 
 
 def working_dtype(dtype: np.dtype[Any], what: str = "X") -> np.dtype[Any]:
@@ -91,6 +112,13 @@ def as_weights(weights: Any) -> NDArray[np.float64]:
 
 def cut(parts: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[Piece]:
     """The pieces of one block. At most one piece's worth is copied at a time."""
+    if isinstance(parts[0], Stream):
+        start = 0
+        for piece in parts[0].pieces():
+            stop = start + len(piece.rows)
+            yield piece if weights is None else Piece(piece.rows, as_weights(weights[start:stop]))
+            start = stop
+        return
     n_features = sum(part.shape[-1] for part in parts)
     for slab in slabs(parts[0].shape[:-1], piece_rows(n_features, dtype)):
         rows = as_rows([part[slab] for part in parts], dtype)
@@ -121,12 +149,6 @@ def _joined(pieces: Sequence[Piece]) -> Piece:
     weights = [piece.weights for piece in pieces if piece.weights is not None]
     rows = np.concatenate([piece.rows for piece in pieces])
     return Piece(rows, np.concatenate(weights) if weights else None)
-
-
-def count_rows(part: Any) -> int | None:
-    """The number of rows in a part, or None where Dask does not know it yet."""
-    n_rows = math.prod(part.shape[:-1])
-    return None if math.isnan(n_rows) else int(n_rows)
 
 
 def check_matrix(shape: Sequence[Any], what: str = "X") -> None:

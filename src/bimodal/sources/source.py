@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bimodal.search.piece import Piece
+from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.features import Features
 
 
@@ -39,6 +40,8 @@ class Source:
     # Shape, dtype and chunks as plain JSON values; a checkpoint compares them.
     layout: Mapping[str, Any] = field(default_factory=dict)
     features: Features = field(default_factory=lambda: Features(0))  # what a model remembers
+    # Turns a bad row, counted through the batches, into its position in an N-dimensional input.
+    locate: Callable[[BadRow], BadRow] = field(default=copy.copy)
 
     @property
     def n_rows(self) -> int | None:

@@ -1,55 +1,83 @@
-"""Zarr arrays and stores."""
+"""Zarr arrays and groups."""
 
 from __future__ import annotations
 
-import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import zarr
 
+from bimodal.sources.blocks import block_shape, fresh_name
 from bimodal.sources.features import Features, listed
-from bimodal.sources.graph import group_size
 from bimodal.sources.lazy import DaskReader
 from bimodal.sources.reader import Options, Reader
-from bimodal.sources.rows import check_matrix, working_dtype
-
-_MAX_BLOCK_BYTES = 256 * 2**20
-
-
-def open_zarr_path(path: str, options: Options) -> Reader:
-    storage_options = dict(options.storage_options) if options.storage_options else None
-    return open_zarr(zarr.open(path, mode="r", storage_options=storage_options), options)
+from bimodal.sources.rows import ENCODING, check_matrix, working_dtype
 
 
 def open_zarr(node: Any, options: Options) -> Reader:
     if isinstance(node, zarr.Group):
-        raise ValueError(
-            f"{node.store_path} is a group with the arrays {listed(sorted(node.array_keys()))}. "
-            "Add the name of one to the path."
-        )
+        return _open_group(node, options)
+    working_dtype(node.dtype)
+    dims = _dimension_names(node)
+    if dims and (node.ndim != 2 or "feature_dim" in options.given):
+        from bimodal.sources.labelled import open_xarray
+
+        return open_xarray(_decoded(node, dims, node.chunks), options)
     options.allow("a Zarr array")
     check_matrix(node.shape)
-    working_dtype(node.dtype)
-    return DaskReader([as_dask(node, _block_rows(node))], Features(node.shape[1]))
+    n_rows, n_features = node.shape
+    n_across = -(-n_features // node.chunks[1])
+    block = block_shape([n_rows], node.chunks[:1], n_features * node.dtype.itemsize, n_across)
+    if dims or ENCODING & node.attrs.keys():
+        array = _decoded(node, dims or ["row", "feature"], (*block, -1)).data
+    else:
+        array = _as_dask(node, (*block, -1))
+    return DaskReader([array], Features(n_features))
 
 
-def _block_rows(array: Any) -> int:
-    """Whole stored chunks where memory allows, since each is decoded whole."""
-    chunk_rows, chunk_columns = array.chunks
-    block_bytes = chunk_rows * array.shape[1] * array.dtype.itemsize
-    if chunk_columns < array.shape[1] and block_bytes > _MAX_BLOCK_BYTES:
-        return int(-(-chunk_rows // -(-block_bytes // _MAX_BLOCK_BYTES)))
-    return int(chunk_rows * group_size(-(-array.shape[0] // chunk_rows), block_bytes))
+def _open_group(group: Any, options: Options) -> Reader:
+    arrays = dict(group.arrays())
+    if arrays and all(_dimension_names(array) or array.ndim == 0 for array in arrays.values()):
+        import xarray as xr
 
+        from bimodal.sources.labelled import open_xarray
 
-def as_dask(array: Any, block_rows: int) -> Any:
-    # A fresh name, because a store that was rewritten would get its old one.
-    return da.from_array(
-        array,
-        chunks=(block_rows, -1),
-        name=f"read-{uuid.uuid4().hex}",
-        inline_array=True,
-        meta=np.empty((0, 0), array.dtype),
+        dataset = xr.open_zarr(
+            group.store,
+            group=group.path or None,
+            chunks=None,
+            consolidated=group.metadata.consolidated_metadata is not None,
+            decode_coords="all",
+        )
+        return open_xarray(dataset, options)
+    raise ValueError(
+        f"X is a Zarr group that holds {listed(sorted(group.keys())) or 'nothing'}. "
+        "Pass one array, by adding its name to the path."
     )
+
+
+def _dimension_names(array: Any) -> Sequence[str] | None:
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return names if names and all(names) else None
+
+
+def _as_dask(array: Any, chunks: Sequence[int]) -> Any:
+    meta = np.empty((0,) * array.ndim, array.dtype)
+    return da.from_array(array, tuple(chunks), name=fresh_name(), inline_array=True, meta=meta)
+
+
+def _decoded(array: Any, dims: Sequence[str], chunks: Sequence[int]) -> Any:
+    """One array of a store that xarray wrote, which xarray itself opens only with its group."""
+    import xarray as xr
+    from xarray.backends.zarr import FillValueCoder
+
+    from bimodal.sources.labelled import decode
+
+    attrs = {name: value for name, value in array.attrs.items() if name in ENCODING}
+    if "_ARRAY_DIMENSIONS" in array.attrs and array.fill_value is not None:
+        attrs["_FillValue"] = array.fill_value
+    elif isinstance(attrs.get("_FillValue"), str):
+        attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], array.dtype)
+    return xr.DataArray(decode(xr.Variable(dims, _as_dask(array, chunks), attrs)))

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from bimodal.sources.kinds import is_instance
 from bimodal.sources.rows import working_dtype
-
-
-def is_instance(value: Any, module: str, *names: str) -> bool:
-    """`isinstance` that imports nothing: no value has a type from a module not yet loaded."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(
-        value, tuple(getattr(loaded, name, ()) for name in names)
-    )
 
 
 def as_array(weights: Any) -> Any:
@@ -25,6 +17,8 @@ def as_array(weights: Any) -> Any:
         weights = weights.data
     elif is_instance(weights, "dask.dataframe", "Series"):
         weights = weights.astype("float64").to_dask_array()
+    elif is_instance(weights, "pandas", "Series"):
+        weights = weights.to_numpy("float64", na_value=np.nan)
     elif is_instance(weights, "zarr", "Array"):
         import dask.array as da
 

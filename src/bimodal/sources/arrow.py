@@ -1,0 +1,135 @@
+"""Arrow tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bimodal.sources.columns import Column, TableStream, Unusable, select, wrong_length
+from bimodal.sources.memory import MemoryReader
+from bimodal.sources.reader import Options, Output, Reader, RowFunction
+from bimodal.sources.rows import FLOAT32, FLOAT64
+from bimodal.sources.source import Source
+
+_LISTS = (
+    pa.ListType,
+    pa.LargeListType,
+    pa.FixedSizeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
+
+
+def inspect(name: Any, kind: Any, chunks: Callable[[], Iterable[Any]]) -> Column:
+    """A column of Arrow type `kind`. Its `chunks` are read only for the length of a list."""
+    kind = getattr(kind, "storage_type", kind)
+    if not isinstance(kind, _LISTS):
+        return Column(name, _number_dtype(kind, str(kind)))
+    dtype = _number_dtype(kind.value_type, str(kind))
+    if isinstance(kind, pa.FixedSizeListType):
+        width = kind.list_size
+    else:
+        lengths = (pc.list_value_length(_plain(chunk)).drop_null() for chunk in chunks())
+        width = next((found[0].as_py() for found in lengths if len(found)), 0)
+    if not width:
+        raise Unusable("an empty list, or none at all, where its first list should be")
+    return Column(name, dtype, width)
+
+
+def _number_dtype(kind: Any, description: str) -> np.dtype[Any]:
+    if pa.types.is_floating(kind):
+        return FLOAT32 if kind.bit_width <= 32 else FLOAT64
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return FLOAT32 if kind.bit_width <= 16 else FLOAT64
+    if pa.types.is_decimal(kind):
+        return FLOAT64
+    raise Unusable(description)
+
+
+def _plain(array: Any) -> Any:
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return getattr(array, "storage", array)
+
+
+def _numbers(array: Any) -> Any:
+    kind = array.type
+    if pa.types.is_boolean(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        array = array.cast(pa.float64())
+    return array.to_numpy(zero_copy_only=False)
+
+
+def as_part(array: Any, column: Column) -> Any:
+    """One column as a matrix, NaN where it is null."""
+    array = _plain(array)
+    if column.width is None:
+        return _numbers(array)[:, None]
+    if pa.types.is_null(array.type):
+        return np.full((len(array), column.width), np.nan)
+    lengths = pc.list_value_length(array).fill_null(column.width).to_numpy()
+    if len(wrong := np.flatnonzero(lengths != column.width)):
+        raise wrong_length(int(wrong[0]), column, int(lengths[wrong[0]]))
+    values = _numbers(array.flatten()).reshape(-1, column.width)  # leaves out the null rows
+    if not array.null_count:
+        return values
+    part = np.full((len(array), column.width), np.nan, column.dtype)
+    part[array.is_valid().to_numpy(zero_copy_only=False)] = values
+    return part
+
+
+def convert(table: Any, columns: Sequence[Column]) -> list[Any]:
+    return [as_part(table.column(column.name), column) for column in columns]
+
+
+def index_columns(schema: Any) -> list[str]:
+    """The columns in which pandas or Dask stored an index."""
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in stored if isinstance(name, str) and name in schema.names]
+
+
+def data_columns(schema: Any, options: Options) -> list[str]:
+    """The columns to choose from: a stored index is one only if it is asked for."""
+    asked = [
+        *(options.names("columns") or ()),
+        options.weights if isinstance(options.weights, str) else None,
+    ]
+    index = [name for name in index_columns(schema) if name not in asked]
+    return [name for name in schema.names if name not in index]
+
+
+class _ArrowStream(TableStream):
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickled slice would take the whole table's buffers with it.
+        return {**vars(self), "table": self.table.take(np.arange(len(self.table)))}
+
+
+class ArrowReader:
+    def __init__(self, table: Any, options: Options) -> None:
+        def describe(name: str) -> Column:
+            return inspect(name, table.schema.field(name).type, lambda: table.column(name).chunks)
+
+        self.selection, self.features = select(
+            data_columns(table.schema, options), describe, options
+        )
+        stream = _ArrowStream(table.select(self.selection.names), convert, self.selection)
+        self.inner = MemoryReader([stream], self.features)
+
+    def source(self, weights: Any) -> Source:
+        return self.inner.source(weights if self.selection.weight is None else None)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        return tuple(
+            pa.array(result)
+            if result.ndim == 1
+            else pa.FixedSizeListArray.from_arrays(result.ravel(), result.shape[1])
+            for result in self.inner.map(fn, outputs)
+        )
+
+
+def open_arrow(X: Any, options: Options) -> Reader:
+    is_column = isinstance(X, pa.Array | pa.ChunkedArray)
+    return ArrowReader(pa.table({"values": X} if is_column else X), options)

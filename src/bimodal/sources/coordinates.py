@@ -1,0 +1,83 @@
+"""Feature coordinates as plain JSON values, and centres labelled with them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+
+def describe(array: Any, name: Any, dims: Sequence[str]) -> dict[str, Any]:
+    """The features that `array` has along `dims`. Its `name` is None outside a Dataset."""
+    coords = {
+        str(key): {"dims": list(coord.dims), **_plain(coord.values)}
+        for key, coord in array.coords.items()
+        if coord.ndim == 1 and coord.dims[0] in dims
+    }
+    shape = [array.sizes[dim] for dim in dims]
+    return {"name": name, "dims": list(dims), "shape": shape, "coords": coords}
+
+
+def _plain(values: Any) -> dict[str, Any]:
+    if values.dtype.kind in "biu":
+        return {"values": values.tolist(), "dtype": values.dtype.name}
+    if values.dtype.kind == "m":
+        return {"values": values.astype("int64").tolist(), "dtype": values.dtype.name}
+    if values.dtype.kind == "M":
+        text = np.datetime_as_string(values, unit="auto")
+        return {"values": text.tolist(), "dtype": values.dtype.name}
+    # Text holds NaN, which JSON does not, and the shortest digits of a float32.
+    dtype = values.dtype.name if values.dtype.kind == "f" else "str"
+    return {"values": [str(value) for value in values], "dtype": dtype}
+
+
+def feature_names(arrays: Sequence[Mapping[str, Any]]) -> tuple[str, ...] | None:
+    """Names such as ``red``, ``u`` or ``u[level=500]``; None where there are no coordinates."""
+    names = []
+    for array in arrays:
+        name, dims, coords = array["name"], array["dims"], array["coords"]
+        if name is None and not coords.keys() & set(dims):
+            return None
+        ticks = [
+            [_tick(value, coords[dim]["dtype"]) for value in coords[dim]["values"]]
+            if dim in coords
+            else [str(i) for i in range(length)]
+            for dim, length in zip(dims, array["shape"], strict=True)
+        ]
+        for cell in itertools.product(*ticks):
+            place = ", ".join(f"{dim}={tick}" for dim, tick in zip(dims, cell, strict=True))
+            if name is None:
+                names.append(cell[0] if len(cell) == 1 else place)
+            else:
+                names.append(f"{name}[{place}]" if dims else name)
+    return tuple(names)
+
+
+def _tick(value: Any, dtype: str) -> str:
+    return str(value).removesuffix(".0") if dtype.startswith("float") else str(value)
+
+
+def label_centers(
+    names: Sequence[str] | None, arrays: Sequence[Mapping[str, Any]], centers: Any
+) -> Any:
+    clusters = {"cluster": np.arange(len(centers))}
+    if not arrays:
+        coords = clusters if names is None else {**clusters, "feature": np.array(names)}
+        return xr.DataArray(centers, coords, ("cluster", "feature"), name="center")
+    labelled = {}
+    start = 0
+    for array in arrays:
+        stop = start + math.prod(array["shape"])
+        saved = {
+            key: (coord["dims"], np.array(coord["values"], coord["dtype"]))
+            for key, coord in array["coords"].items()
+        }
+        values = centers[:, start:stop].reshape(len(centers), *array["shape"])
+        dims = ("cluster", *array["dims"])
+        labelled[array["name"]] = xr.DataArray(values, {**clusters, **saved}, dims, name="center")
+        start = stop
+    return labelled[None] if None in labelled else xr.Dataset(labelled)

@@ -1,0 +1,118 @@
+"""Dask DataFrames and Series."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.dataframe.dask_expr._expr import are_co_aligned
+from dask.task_spec import Task, TaskRef
+
+from bimodal.search.piece import BadRow
+from bimodal.sources import frames
+from bimodal.sources.blocks import fresh_name
+from bimodal.sources.columns import Column, Selection, TableStream, Unusable, select
+from bimodal.sources.lazy import DaskReader
+from bimodal.sources.reader import (
+    Options,
+    Output,
+    Reader,
+    RowFunction,
+    empty_results,
+    gather_results,
+    within,
+)
+from bimodal.sources.rows import FLOAT64
+from bimodal.sources.source import Source
+
+_WEIGHT = "__sample_weight__"
+
+
+def _stream(partition: Any, selection: Selection, number: int) -> TableStream:
+    return TableStream(partition, frames.convert, selection, where=f"partition {number}")
+
+
+def results_frame(results: Sequence[Any], index: Any) -> Any:
+    """All outputs side by side in numbered columns, so that one task makes them."""
+    parts = [pd.DataFrame(result, copy=False) for result in results]
+    return pd.concat(parts, axis=1, ignore_index=True).set_axis(index)
+
+
+def split_results(together: Any, outputs: Sequence[Output]) -> tuple[Any, ...]:
+    results, start = [], 0
+    for output in outputs:
+        take = functools.partial(_take, start, output)
+        results.append(together.map_partitions(take, meta=take(together._meta)))
+        start += output.width or 1
+    return tuple(results)
+
+
+def _take(start: int, output: Output, together: Any) -> Any:
+    columns = start if output.width is None else slice(start, start + output.width)
+    return frames.as_series_or_frame(together.iloc[:, columns].to_numpy(), output, together.index)
+
+
+def _map_partition(
+    partition: Any, job: tuple[Selection, RowFunction, Sequence[Output]], partition_info: Any = None
+) -> Any:
+    selection, fn, outputs = job
+    number = partition_info["number"]
+    try:
+        results = gather_results(fn, outputs, _stream(partition, selection, number).pieces())
+    except BadRow as error:
+        raise (within(error, f"partition {number}") if number else error) from None
+    return results_frame(results, partition.index)
+
+
+class DaskFrameReader:
+    def __init__(self, frame: Any, options: Options) -> None:
+        weights, weight = options.weights, None
+        if isinstance(weights, dd.Series) and are_co_aligned(frame.expr, weights.expr):
+            # As a column, weights from the same table share its read.
+            frame, weight = frame.assign(**{_WEIGHT: weights}), _WEIGHT
+        dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
+        widths = options.get("widths") or {}
+
+        def describe(name: Any) -> Column:
+            if dtypes[name] == np.dtype(object) and str(name) in widths:
+                return Column(name, FLOAT64, widths[str(name)])  # known without a read
+            if isinstance(dtypes[name], pd.StringDtype):
+                raise Unusable(
+                    "text (if it held lists, make the frame again after "
+                    "dask.config.set({'dataframe.convert-string': False}))"
+                )
+            partitions = (frame[name].partitions[i].compute() for i in range(frame.npartitions))
+            return frames.inspect(name, dtypes[name], lambda: partitions)
+
+        self.selection, self.features = select(list(frame.columns), describe, options, weight)
+        self.frame = frame[self.selection.names]
+
+    def source(self, weights: Any) -> Source:
+        frame = self.frame.optimize()
+        graph = dict(frame.__dask_graph__())
+        name = fresh_name()
+        keys = frame.__dask_keys__()
+        for i, key in enumerate(keys):
+            graph[name, i, 0] = Task((name, i, 0), _stream, TaskRef(key), self.selection, i)
+        chunks = ((math.nan,) * len(keys), (self.features.count,))
+        array = da.Array(graph, name, chunks, meta=np.empty((0, 0), self.selection.dtype))
+        reader = DaskReader([array], self.features)
+        if isinstance(weights, dd.Series) and self.selection.weight is None:
+            # Another table's partitions need not match these, even in equal numbers.
+            weights = weights.astype("float64").to_dask_array(lengths=True)
+        return reader.source(weights if self.selection.weight is None else None)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        meta = results_frame(empty_results(0, outputs), self.frame._meta.index)
+        job = functools.partial(_map_partition, job=(self.selection, fn, tuple(outputs)))
+        return split_results(self.frame.map_partitions(job, meta=meta), outputs)
+
+
+def open_dask_frame(X: Any, options: Options) -> Reader:
+    return DaskFrameReader(X.to_frame() if X.ndim == 1 else X, options)

@@ -1,0 +1,30 @@
+"""Telling types apart without importing their libraries."""
+
+from __future__ import annotations
+
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+
+def is_instance(value: Any, module: str, *names: str) -> bool:
+    """`isinstance` that imports nothing: no value has a type from a module not yet loaded."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(
+        value, tuple(getattr(loaded, name, ()) for name in names)
+    )
+
+
+def refuse_sparse(X: Any) -> None:
+    if is_instance(X, "scipy.sparse", "spmatrix", "sparray") or is_instance(
+        X, "sparse", "SparseArray"
+    ):
+        raise TypeError(
+            "X is sparse, and sparse data is not supported. Make it dense, block by block if it is "
+            "large, or reduce it first with a method such as TruncatedSVD."
+        )
+
+
+def require(what: str, extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise ImportError(f"{what} needs {' and '.join(missing)}: pip install 'bimodal[{extra}]'.")

@@ -1,0 +1,225 @@
+"""xarray's DataArray and Dataset: some dimensions hold the features, the others the rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bimodal.sources import coordinates
+from bimodal.sources.features import Features, listed
+from bimodal.sources.memory import MemoryReader
+from bimodal.sources.reader import Computed, Options, Output, Reader, RowFunction
+from bimodal.sources.rows import ENCODING, working_dtype
+from bimodal.sources.source import Source
+
+
+def decode(variable: Any) -> Any:
+    """Apply the fill value and packing that a variable's attributes still describe, lazily."""
+    attrs = {name: value for name, value in variable.attrs.items() if name in ENCODING}
+    if not attrs:
+        return variable
+    encoded = variable.copy(deep=False)
+    encoded.attrs = attrs
+    encoded.encoding = {k: v for k, v in variable.encoding.items() if k == "preferred_chunks"}
+    return xr.decode_cf(xr.Dataset({"_values": encoded})).variables["_values"]
+
+
+def open_xarray(X: Any, options: Options) -> Reader:
+    remembered: dict[str, Any] = {}
+    names: list[Any] = [None]
+    if isinstance(X, xr.Dataset):
+        options.allow("a Dataset", "variables", "feature_dim")
+        names = _choose_variables(X, options)
+        arrays = [X[name] for name in names]
+        remembered["variables"] = names
+    else:
+        options.allow("a DataArray", "feature_dim")
+        arrays = [X]
+    feature_dims = _choose_feature_dims(arrays, options, isinstance(X, xr.Dataset))
+    remembered["feature_dim"] = feature_dims
+    row_dims = _row_dims(arrays, feature_dims, chosen=options.get("variables") is not None)
+    described = [
+        coordinates.describe(array, name, [dim for dim in feature_dims if dim in array.dims])
+        for name, array in zip(names, arrays, strict=True)
+    ]
+    count = sum(math.prod(entry["shape"]) for entry in described)
+    if count == 0:
+        raise ValueError(f"X has no features: {listed(feature_dims)} has length 0.")
+    # One variable has the same features whether or not a Dataset holds it.
+    alone = len(described) == 1 and feature_dims
+    feature_names = coordinates.feature_names(
+        [{**described[0], "name": None}] if alone else described
+    )
+    features = Features(count, feature_names, remembered, tuple(described))
+    variables = [array.variable for array in arrays]
+    sizes = {dim: X.sizes[dim] for dim in row_dims}
+    return XarrayReader(X, _open_variables(variables, sizes, feature_dims, features), sizes)
+
+
+def _choose_variables(dataset: Any, options: Options) -> list[Any]:
+    names = options.names("variables")
+    if names is None:
+        weight = options.weights if isinstance(options.weights, str) else None
+        names = [name for name in dataset.data_vars if name != weight]
+    if missing := [name for name in names if name not in dataset.variables]:
+        raise ValueError(
+            f"X has no variable {listed(missing)}. Its variables are {listed(list(dataset))}."
+        )
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"variables must name each variable once, and at least one, not {names}.")
+    return names
+
+
+def _choose_feature_dims(arrays: Sequence[Any], options: Options, is_dataset: bool) -> list[Any]:
+    present = list(dict.fromkeys(dim for array in arrays for dim in array.dims))
+    dims = options.names("feature_dim")
+    if dims is None and is_dataset and (len(arrays) > 1 or len(present) == 1):
+        return []  # each variable is one feature
+    if dims is None and len(present) == 2:
+        return present[1:]  # as for any matrix
+    if dims is None:
+        raise ValueError(
+            f"X has the dimensions {listed(present)}. Name the one that holds the features with "
+            "feature_dim, or pass feature_dim=[] to cluster single values."
+        )
+    if missing := [dim for dim in dims if dim not in present]:
+        raise ValueError(
+            f"feature_dim {listed(missing)} is not a dimension of X, which has {listed(present)}."
+        )
+    return dims
+
+
+def _row_dims(arrays: Sequence[Any], feature_dims: Sequence[Any], chosen: bool) -> list[Any]:
+    """The dimensions of the rows. Only variables that the caller chose are broadcast to them."""
+    own = [[dim for dim in array.dims if dim not in feature_dims] for array in arrays]
+    row_dims = max(own, key=len)
+    usable, faults = [], []
+    for array, dims in zip(arrays, own, strict=True):
+        if len(arrays) == 1:
+            working_dtype(array.dtype)
+        if array.dtype.kind not in "biuf":
+            faults.append(f"{array.name!r} has dtype {array.dtype}")
+        elif not set(dims) <= set(row_dims) or (len(dims) < len(row_dims) and not chosen):
+            faults.append(f"{array.name!r} has the dimensions {array.dims}")
+        else:
+            usable.append(array.name)
+    if faults:
+        raise ValueError(
+            f"Features must be numbers along {listed(row_dims)}, but {'; '.join(faults)}. "
+            f"Choose the features with variables={usable}."
+        )
+    if not row_dims:
+        raise ValueError(f"X has no dimension left for its rows besides {listed(feature_dims)}.")
+    return row_dims
+
+
+def _open_variables(
+    variables: Sequence[Any], sizes: dict[Any, int], feature_dims: Sequence[Any], features: Features
+) -> Reader:
+    # Touching `.data` would load a variable that is still on disk.
+    held = all(variable.chunks is None and variable._in_memory for variable in variables)
+    decoded = [decode(variable) for variable in variables]
+    dims = [str(dim) for dim in sizes]
+    if held and all(a is b for a, b in zip(variables, decoded, strict=True)):
+        arrays = [_features_last(variable, sizes, feature_dims) for variable in variables]
+        # Views of all but the last feature dimension, since joining them would copy.
+        parts = [
+            array[(..., *index, slice(None))]
+            for array in arrays
+            for index in np.ndindex(array.shape[len(sizes) : -1])
+        ]
+        return MemoryReader(parts, features, dims)
+    from bimodal.sources.blocks import fresh_name
+    from bimodal.sources.lazy import DaskReader
+
+    chunks = _row_chunks(decoded, sizes, features.count)
+    parts = []
+    for variable in decoded:
+        own = {dim: chunks[dim] for dim in variable.dims if dim in sizes}
+        across = [dim for dim in variable.dims if dim not in sizes]
+        if variable.chunks is None or len(across) > 1:
+            own.update(dict.fromkeys(across, -1))
+        array = _features_last(variable.chunk(own, name=fresh_name()), sizes, feature_dims)
+        array = array.rechunk(dict(enumerate(chunks.values())))
+        parts.append(array.reshape(*sizes.values(), math.prod(array.shape[len(sizes) :])))
+    reader = DaskReader(parts, features, dims)
+    return Computed(reader) if held else reader
+
+
+def _features_last(variable: Any, sizes: dict[Any, int], feature_dims: Sequence[Any]) -> Any:
+    own = {dim: variable.sizes[dim] for dim in feature_dims if dim in variable.dims}
+    array = variable.set_dims({**sizes, **own}).data
+    return array if own else array[..., None]
+
+
+def _row_chunks(variables: Sequence[Any], sizes: dict[Any, int], n_features: int) -> dict[Any, Any]:
+    """The caller's chunks if there are any, else blocks that suit the way the data is stored."""
+    from dask.array.core import normalize_chunks
+
+    from bimodal.sources.blocks import block_shape
+
+    main = max(variables, key=lambda variable: (variable.chunks is not None, variable.size))
+    if main.chunks is not None:
+        return {dim: main.chunksizes.get(dim, (length,)) for dim, length in sizes.items()}
+    preferred = main.encoding.get("preferred_chunks", {})
+    stored = [int(np.max(preferred.get(dim, 1))) for dim in sizes] if preferred else None
+    shape = list(sizes.values())
+    block = block_shape(shape, stored, n_features * main.dtype.itemsize, n_features)
+    return dict(zip(sizes, normalize_chunks(tuple(block), tuple(shape)), strict=True))
+
+
+class XarrayReader:
+    def __init__(self, X: Any, inner: Reader, sizes: dict[Any, int]) -> None:
+        self.X, self.inner, self.sizes, self.features = X, inner, sizes, inner.features
+
+    def source(self, weights: Any) -> Source:
+        if isinstance(weights, str):
+            known = self.X.variables if isinstance(self.X, xr.Dataset) else self.X.coords
+            if weights not in known:
+                raise ValueError(f"sample_weight={weights!r} is none of {listed(list(known))}.")
+            weights = self.X[weights]
+        if isinstance(weights, xr.DataArray):
+            weights = self._broadcast(weights)
+        return self.inner.source(weights)
+
+    def _broadcast(self, weights: Any) -> Any:
+        if extra := [dim for dim in weights.dims if dim not in self.sizes]:
+            raise ValueError(
+                f"sample_weight has the dimension {listed(extra)}, but the rows of X lie along "
+                f"{listed(list(self.sizes))}."
+            )
+        for dim in weights.dims:
+            ours, theirs = self.X.indexes.get(dim), weights.indexes.get(dim)
+            indexed = ours is not None and theirs is not None
+            if weights.sizes[dim] != self.sizes[dim] or (indexed and not ours.equals(theirs)):
+                raise ValueError(
+                    f"sample_weight and X have different coordinates along {dim!r}. "
+                    "Line them up with sample_weight.reindex_like(X)."
+                )
+        variable = decode(weights.variable)
+        if isinstance(self.inner, MemoryReader):
+            return variable.set_dims(self.sizes).data
+        import dask.array as da
+
+        # Broadcast inside the tasks, so that only the weights themselves travel.
+        lazy: Any = self.inner.reader if isinstance(self.inner, Computed) else self.inner
+        chunks = dict(zip(self.sizes, lazy.grid.chunks, strict=True))
+        small = variable.chunk({dim: chunks[dim] for dim in variable.dims}).set_dims(list(chunks))
+        return da.broadcast_to(small.data, tuple(self.sizes.values()), tuple(chunks.values()))
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        results = self.inner.map(fn, outputs)
+        off_rows = [
+            name for name, coord in self.X.coords.items() if set(coord.dims) - {*self.sizes}
+        ]
+        coords = self.X.coords.to_dataset().drop_vars(off_rows).coords
+        labelled = []
+        for result, output in zip(results, outputs, strict=True):
+            clusters = {} if output.width is None else {"cluster": np.arange(output.width)}
+            array = xr.DataArray(result, coords, (*self.sizes, *clusters), name=output.name)
+            labelled.append(array.assign_coords(clusters))
+        return tuple(labelled)

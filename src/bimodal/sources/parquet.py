@@ -1,0 +1,158 @@
+"""Parquet files, planned from their footers and read a piece at a time."""
+
+from __future__ import annotations
+
+import functools
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bimodal.search.piece import BadRow, Piece
+from bimodal.sources import arrow
+from bimodal.sources.columns import Column, Selection, TableStream, Unusable, select
+from bimodal.sources.features import listed
+from bimodal.sources.files import File
+from bimodal.sources.graph import group_size
+from bimodal.sources.lazy import open_streams
+from bimodal.sources.reader import Options, Output, RowFunction, empty_results, gather_results
+from bimodal.sources.rows import FLOAT32, FLOAT64, Stream, piece_rows
+from bimodal.sources.source import Source
+from bimodal.threads import thread_map
+
+_BUFFER_BYTES = 2**18  # for each column; without it, a row group is read whole
+
+
+class _Footer(NamedTuple):
+    file: File
+    schema: Any
+    lengths: list[int]  # of its row groups
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    with pa.OSFile(file.path) if file.is_local else file.open() as stream:
+        try:
+            yield pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        except pa.ArrowInvalid as error:
+            raise ValueError(f"{file.name} cannot be read as Parquet: {error}") from None
+
+
+def _read_footer(file: File) -> _Footer:
+    with _opened(file) as parquet:
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        return _Footer(file, parquet.schema_arrow, [group.num_rows for group in groups])
+
+
+class _RowGroups(Stream):
+    def __init__(
+        self, file: File, groups: range, start: int, n_rows: int, selection: Selection
+    ) -> None:
+        self.file, self.groups, self.start, self.selection = file, groups, start, selection
+        self.n_rows, self.n_features, self.dtype = n_rows, selection.n_features, selection.dtype
+
+    def pieces(self) -> Iterator[Piece]:
+        if not self.n_rows:
+            return
+        start, size = self.start, piece_rows(self.n_features, self.dtype)
+        with _opened(self.file) as parquet:
+            # One call for each row group, or Arrow keeps the buffers of all until the last.
+            for group in self.groups:
+                for batch in parquet.iter_batches(size, [group], self.selection.names, False):
+                    yield from TableStream(batch, arrow.convert, self.selection, start).pieces()
+                    start += len(batch)
+
+    def index(self) -> Any:
+        with _opened(self.file) as parquet:
+            table = parquet.read_row_groups(self.groups, [], False, use_pandas_metadata=True)
+        return table.to_pandas().index
+
+
+class ParquetReader:
+    def __init__(self, files: Sequence[File], options: Options) -> None:
+        self.footers = thread_map(_read_footer, files)
+        columns = [arrow.data_columns(footer.schema, options) for footer in self.footers]
+        available = list(dict.fromkeys(name for names in columns for name in names))
+        if len(set(columns[0])) < len(columns[0]):
+            available = columns[0]  # so that the repeated name is reported
+        self.selection, self.features = select(available, self._inspect, options)
+        folders = {key for file in files for key in re.findall(r"/([^/=]+)=[^/]*(?=/)", file.path)}
+        if (keys := sorted(folders - set(available))) and options.get("columns") is None:
+            warnings.warn(
+                f"The partition column {listed(keys)}, held in folder names, is not a feature. "
+                "Choose the features with columns to confirm this.",
+                stacklevel=2,
+            )
+        self.streams = self._plan()
+        self.inner = open_streams(self.streams, self.features)
+
+    def _inspect(self, name: str) -> Column:
+        kinds: dict[Any, list[File]] = {}
+        for file, schema, _ in self.footers:
+            if name not in schema.names:
+                raise Unusable(f"nothing in {file.name}, which lacks it")
+            kinds.setdefault(schema.field(name).type, []).append(file)
+        if len(kinds) > 1:
+            kinds.pop(pa.null(), None)  # a file in which the column is all null
+        found = [
+            arrow.inspect(name, kind, functools.partial(_first_values, files, name))
+            for kind, files in kinds.items()
+        ]
+        if len({column.width is None for column in found}) > 1:
+            raise Unusable("lists in some files and single values in others")
+        dtype = FLOAT64 if any(column.dtype == FLOAT64 for column in found) else FLOAT32
+        return Column(name, dtype, found[0].width)
+
+    def _plan(self) -> list[_RowGroups]:
+        lengths = [length for footer in self.footers for length in footer.lengths]
+        row_bytes = self.selection.n_features * self.selection.dtype.itemsize
+        step = group_size(len(lengths), max(lengths, default=0) * row_bytes)
+        streams, start = [], 0
+        for file, _, own in self.footers:
+            for first in range(0, max(len(own), 1), step):
+                groups = range(first, min(first + step, len(own)))
+                n_rows = sum(own[first : first + step])
+                streams.append(_RowGroups(file, groups, start, n_rows, self.selection))
+                start += n_rows
+        return streams
+
+    def source(self, weights: Any) -> Source:
+        return self.inner.source(weights if self.selection.weight is None else None)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        indexes = {tuple(arrow.index_columns(footer.schema)) for footer in self.footers}
+        if len(indexes) > 1 or indexes == {()}:
+            return self.inner.map(fn, outputs)
+        import dask.dataframe as dd
+
+        from bimodal.sources.dask_frames import results_frame, split_results
+
+        index = _named(self.footers[0].schema.empty_table().to_pandas().index)
+        meta = results_frame(empty_results(0, outputs), index)
+        job = functools.partial(_map_with_index, fn, tuple(outputs))
+        return split_results(dd.from_map(job, self.streams, meta=meta), outputs)
+
+
+def _first_values(files: Sequence[File], name: str) -> Iterator[Any]:
+    for file in files:
+        with _opened(file) as parquet:
+            for batch in parquet.iter_batches(256, columns=[name], use_threads=False):
+                yield batch.column(0)
+
+
+def _named(index: Any) -> Any:
+    return index.rename(None) if index.name == "__null_dask_index__" else index
+
+
+def _map_with_index(fn: RowFunction, outputs: Sequence[Output], stream: _RowGroups) -> Any:
+    from bimodal.sources.dask_frames import results_frame
+
+    try:
+        results = gather_results(fn, outputs, stream.pieces())
+    except BadRow as error:
+        raise error.moved(stream.start) from None
+    return results_frame(results, _named(stream.index()))

@@ -1,0 +1,195 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from source_helpers import B, W, assert_planted, rows_of, weights_of
+
+from bimodal.sources import CSV, csv_files, open_source
+
+ROWS = np.c_[B[::150].round(3), np.arange(40) * 7]
+BODY = "".join(f"{a},{b},{c:.0f}\n" for a, b, c in ROWS)
+CLEAN = "a,b,c\n" + BODY
+LINES = CLEAN.splitlines(keepends=True)
+
+
+def european(text):
+    return text.replace(",", ";").replace(".", ",")
+
+
+def quoted(text):
+    return "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines())
+
+
+def with_line(number, line):
+    return "".join([*LINES[: number - 1], line, *LINES[number - 1 :]])
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(text, name="rows.csv"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return write
+
+
+NAMED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", " "),
+    "aligned": " " + CLEAN.replace(",", "    ").replace("\n", "\n "),
+    "space after": CLEAN.replace(",", ", "),
+    "decimal commas": european(CLEAN),
+    "tabs and decimal commas": european(CLEAN).replace(";", "\t"),
+    "quoted": quoted(CLEAN),
+    "quoted decimal commas": quoted(CLEAN).replace(".", ","),
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "mixed ends": CLEAN.replace("\n", "\r\n", 9),
+    "no last end": CLEAN.strip(),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "title": "Survey of 2024\n\n" + CLEAN,
+    "padded title": "Survey,,\n,,\n" + CLEAN,
+    "european title": european("Survey,,\n,,\n" + CLEAN),
+    "export details": "Exported:,2024-01-02,\nRows:,40,\n" + CLEAN,
+    "group names": "Place,,Other\n" + CLEAN,
+    "excel hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "numpy header": "# " + CLEAN.replace(",", " "),
+    "blank lines": with_line(5, "\n   \n") + "\n\n",
+    "bare delimiters below": CLEAN + ",,\n,,\n",
+    "last delimiter": CLEAN.replace("\n", ",\n"),
+    "last delimiter in rows": "a,b,c\n" + BODY.replace("\n", ",\n"),
+    "typographic minus": CLEAN.replace("-", "−"),
+}
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_a_file_as_people_save_it(save, name):
+    path = save(NAMED[name])
+    assert open_source(path).feature_names == ("a", "b", "c")
+    np.testing.assert_array_equal(rows_of(path), ROWS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BODY,
+        "\ufeff" + BODY,
+        european(BODY),
+        BODY.replace(",", " "),
+        "A title\n" + BODY,
+        "0,1,2\n" + BODY,
+    ],
+    ids=["plain", "mark", "european", "spaces", "title", "numbered"],
+)
+def test_without_names_no_row_is_lost_or_added(save, text):
+    np.testing.assert_array_equal(rows_of(save(text)), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (with_line(2, "cm,kg,s\n"), "Line 2 .* part of the header"),
+        (with_line(9, ",,\n"), "empty rows"),
+        (pd.DataFrame(ROWS, columns=[*"abc"]).to_csv(), "taken for an index"),
+        (pd.DataFrame(ROWS).to_csv(), "taken for an index"),
+    ],
+    ids=["units", "empty row", "index", "index and numbered header"],
+)
+def test_what_is_left_out_is_mentioned(save, text, message):
+    with pytest.warns(UserWarning, match=message):
+        np.testing.assert_array_equal(rows_of(save(text)), ROWS)
+
+
+@pytest.mark.parametrize("line", [2, 9])
+def test_missing_cells(save, line):
+    rows = rows_of(CSV(save(with_line(line, "NA,1,\n#N/A,nan,n/a\n,,\n")), keep_empty_rows=True))
+    missing = [[np.nan, 1, np.nan], [np.nan] * 3, [np.nan] * 3]
+    np.testing.assert_array_equal(rows, np.insert(ROWS, line - 2, missing, axis=0))
+
+
+FAULTS = {
+    "Line 2 of rows.csv holds 'about 3' in column 'b'": with_line(2, "1,about 3,2\n"),
+    "Line 2 of rows.csv holds '#DIV/0!' in column 'a'": with_line(2, "#DIV/0!,1,2\n"),
+    "Line 30 of rows.csv holds 'x'": with_line(30, "x,x,x\n"),
+    "Line 2 of rows.csv has 4 fields, not 3": with_line(2, "1,2,3,4\n"),
+    "Line 9 of rows.csv has 2 fields, not 3": with_line(9, "1,2\n"),
+    "Line 42 of rows.csv holds 'Total'": CLEAN + "Total,1,2\n",
+    "holds '1,234.5'": with_line(9, '"1,234.5",1,2\n'),
+    "holds '1.234'": european(CLEAN) + "1.234;1;2\n",
+    "decimals or thousands": 'a,b\n"1,234",1\n"2,500",2\n',
+    "a header or a damaged row": "x,1,2\n" + BODY,
+    "may be a header or a row": "400,410,420\n" + BODY.replace("\n", ".5\n"),
+    "one with decimal commas": "value\n1,5\n2,25\n3,5\n",
+    "'d' holds text such as 'x'": "a,b,c,d\n" + BODY.replace("\n", ",x\n"),
+    "'d' holds text such as '2020-01-02'": "a,b,c,d\n" + BODY.replace("\n", ",2020-01-02\n"),
+    "'d' holds no values": "a,b,c,d\n" + BODY.replace("\n", ",\n"),
+    "'a' appears twice": "a,a,c\n" + BODY,
+    "no rows of numbers": "a,b,c\n",
+    "is empty": "",
+    "Save it as UTF-8": CLEAN.encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_faults_name_their_cause(save, message):
+    with pytest.raises(ValueError, match=message):
+        rows_of(save(FAULTS[message]))
+
+
+def test_settings_decide_what_is_ambiguous(save):
+    path = save("1,2,3\n" + BODY)
+    np.testing.assert_array_equal(rows_of(CSV(path, header=True)), ROWS)
+    np.testing.assert_array_equal(rows_of(CSV(path, header=False))[0], [1, 2, 3])
+    np.testing.assert_array_equal(rows_of(CSV(path, header=False, skip=2)), ROWS[1:])
+    path = save("value\n1,5\n2,25\n")
+    assert rows_of(CSV(path, delimiter=";")).tolist() == [[1.5], [2.25]]
+
+
+def test_one_column(save):
+    assert rows_of(save("x\n1.5\n2\n3\n")).ravel().tolist() == [1.5, 2, 3]
+    assert rows_of(save("1.5\n2\n3\n")).ravel().tolist() == [1.5, 2, 3]
+
+
+def test_a_fraction_after_many_integers_is_kept(save):
+    assert rows_of(save("a,b\n" + "1,2\n" * 400_000 + "1.5,2\n"))[-1, 0] == 1.5
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "ROWS.CSV", "rows.tsv.gz", "rows.txt"])
+def test_fit_and_predict(tmp_path, name, any_client):
+    pd.DataFrame(B, columns=["a", "b"]).to_csv(tmp_path / name, index=False, sep="\t")
+    assert_planted(tmp_path / name, client=any_client)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [37, 100])
+def test_lines_cut_by_blocks_and_chunks(save, monkeypatch, end, size):
+    monkeypatch.setattr(csv_files, "_BLOCK_BYTES", size)
+    monkeypatch.setattr(csv_files, "_CHUNK_BYTES", 29)
+    path = save(CLEAN.replace("\n", end))
+    np.testing.assert_array_equal(rows_of(path), ROWS)
+    np.testing.assert_array_equal(weights_of(path, "c"), ROWS[:, 2])
+    np.testing.assert_array_equal(weights_of(path, W[:40]), W[:40])
+    for line in range(20, 30):
+        with pytest.raises(ValueError, match=f"Line {line} of"):
+            rows_of(save(with_line(line, "x,1,2\n").replace("\n", end)))
+
+
+def test_line_ends_inside_quoted_text(save, monkeypatch):
+    monkeypatch.setattr(csv_files, "_CHUNK_BYTES", 200)
+    path = save("a,b,c,note\n" + BODY.replace("\n", ',"see\n1,2,3,x"\n'))
+    np.testing.assert_array_equal(rows_of(path, columns=[*"abc"]), ROWS)
+
+
+def test_files_in_a_folder_are_matched_by_column_name(save, tmp_path):
+    save(CLEAN, "2.csv")
+    save(european("c,b,a\n1.5,2,3\n"), "10.csv")
+    np.testing.assert_array_equal(rows_of(tmp_path), np.r_[ROWS, [[3, 2, 1.5]]])
+
+
+def test_a_gzip_file_cut_short(save):
+    with pytest.raises(ValueError, match="cut short"):
+        rows_of(save(gzip.compress(CLEAN.encode())[:-20], "rows.csv.gz"))

@@ -1,0 +1,48 @@
+import multiprocessing
+import threading
+
+import dask
+import pytest
+
+from bimodal.threads import thread_count, thread_map
+
+
+def test_items_run_side_by_side_and_calls_nest():
+    meeting = threading.Barrier(3, timeout=30)
+
+    def outer(i):
+        meeting.wait()
+        return thread_map(lambda j: i * j, range(3), 3)
+
+    assert thread_map(outer, range(3), 3) == [[0, 0, 0], [0, 1, 2], [0, 2, 4]]
+
+
+def test_the_first_item_to_fail_gives_the_error():
+    second_failed = threading.Event()
+
+    def fail(i):
+        second_failed.set() if i else second_failed.wait(30)
+        raise KeyError(i)
+
+    with pytest.raises(KeyError, match="0"):
+        thread_map(fail, range(2), 2)
+
+
+def test_the_count_follows_dask(client):
+    with dask.config.set(num_workers=5):
+        assert thread_count() == 5
+    assert client.submit(thread_count).result() == 1
+
+
+def meet():
+    meeting = threading.Barrier(2, timeout=30)
+    thread_map(lambda _: meeting.wait(), range(2), 2)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_forked_child_gets_threads_of_its_own():
+    meet()
+    child = multiprocessing.get_context("fork").Process(target=meet)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
