@@ -145,8 +145,8 @@ def test_centers_carry_dates():
         (image(), {"feature_dim": "time"}, "'time' is not a dimension"),
         (image(), {"columns": ["red"]}, "Use feature_dim"),
         (image().to_dataset(), {"variables": "u"}, "no variable 'u'"),
-        (image().to_dataset("band").assign(crs=0), {}, r"'crs' has the dim.*\['red', 'nir'\]"),
-        (image().to_dataset("band").assign(s=image()[0].astype(str)), {}, "'s' has dtype"),
+        (image().drop_vars("nm").to_dataset("band").assign(crs=0), {}, r"'crs' has the dim.*\['red', 'nir'\]"),
+        (image().drop_vars("nm").to_dataset("band").assign(s=("y", ["a"] * 60)), {}, "'s' has dtype"),
     ],
 )
 def test_unclear_features_are_refused(X, options, message):

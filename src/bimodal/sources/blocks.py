@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
-from dask.graph_manipulation import clone
+import numpy as np
+from dask.delayed import Delayed
+from dask.task_spec import DataNode
 
-from bimodal.sources.graph import futures_in, group_size
+from bimodal.sources.graph import futures_in, group_size, optimize
 from bimodal.sources.grid import is_known
 
 MAX_BLOCK_BYTES = 256 * 2**20
@@ -20,6 +22,12 @@ _CONTIGUOUS_BYTES = 4 * 2**20
 def fresh_name(prefix: str = "read") -> str:
     """A name made from the path would stay the same after the data is rewritten."""
     return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def shared(value: Any) -> Any:
+    """`value` as one key of a graph, so that it travels to each worker once, not with each task."""
+    name = fresh_name("job")
+    return Delayed(name, {name: DataNode(name, value)})
 
 
 def block_shape(
@@ -78,5 +86,20 @@ def narrowed(parts: Sequence[Any]) -> Sequence[Any]:
 def _in_bands(part: Any, axis: int, bands: Sequence[slice]) -> Any:
     slices = [part[(*[slice(None)] * axis, band)] for band in bands]
     if next(futures_in(part.dask), None) is None:
-        slices = [clone(band, assume_layers=False) for band in slices]
+        slices = [_with_own_tasks(band) for band in slices]
     return da.concatenate(slices, axis)
+
+
+def _with_own_tasks(array: Any) -> Any:
+    """The same array, sharing no task with any other, only the data in its graph."""
+    name = fresh_name("band")
+    keys = [(array.name, *index) for index in np.ndindex(array.numblocks)]
+    graph = optimize(array.dask, keys)
+    tasks = [key for key, node in graph.items() if not isinstance(node, DataNode)]
+    renamed: dict[Any, Any] = {key: (f"{name}-input", i) for i, key in enumerate(tasks)}
+    renamed.update((key, (name, *key[1:])) for key in keys)
+    own = {}
+    for key, node in graph.items():
+        new = renamed.get(key, key)
+        own[new] = node.substitute(renamed, key=new)
+    return da.Array(own, name, array.chunks, meta=array._meta)

@@ -136,7 +136,7 @@ class _Lines(Stream):
                 block_size=len(text) + 1,
                 column_names=[str(i) for i in range(len(layout.names))],
             ),
-            arrow_csv.ParseOptions(layout.delimiter),
+            arrow_csv.ParseOptions(delimiter=layout.delimiter),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(wanted, pa.float64()),
                 include_columns=wanted,

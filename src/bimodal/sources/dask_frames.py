@@ -16,7 +16,7 @@ from dask.task_spec import Task, TaskRef
 
 from bimodal.search.piece import BadRow
 from bimodal.sources import frames
-from bimodal.sources.blocks import fresh_name
+from bimodal.sources.blocks import fresh_name, shared
 from bimodal.sources.columns import Column, Selection, TableStream, Unusable, select
 from bimodal.sources.lazy import DaskReader
 from bimodal.sources.reader import (
@@ -110,8 +110,8 @@ class DaskFrameReader:
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         meta = results_frame(empty_results(0, outputs), self.frame._meta.index)
-        job = functools.partial(_map_partition, job=(self.selection, fn, tuple(outputs)))
-        return split_results(self.frame.map_partitions(job, meta=meta), outputs)
+        job = shared((self.selection, fn, tuple(outputs)))
+        return split_results(self.frame.map_partitions(_map_partition, job, meta=meta), outputs)
 
 
 def open_dask_frame(X: Any, options: Options) -> Reader:

@@ -64,8 +64,7 @@ def plan_batches(
     original: HighLevelGraph, blocks: Sequence[Block]
 ) -> tuple[list[Batch], dict[Hashable, Any]]:
     """Batches of `blocks`, and the part of the optimised graph that is left to the scheduler."""
-    optimized = Array.__dask_optimize__(original, [key for block in blocks for key in block.keys])
-    graph: dict[Hashable, Any] = dict(convert_legacy_graph(dict(optimized)))
+    graph = optimize(original, [key for block in blocks for key in block.keys])
     own = _take_own_tasks(graph, blocks)
     sizes = [block.n_bytes for block in blocks]
     largest = None if None in sizes else max(filter(None, sizes), default=0)
@@ -82,6 +81,10 @@ def plan_batches(
     if wanted - graph.keys():
         graph.update((key, future) for key, future in futures_in(original) if key in wanted)
     return batches, graph
+
+
+def optimize(graph: HighLevelGraph, keys: list[Any]) -> dict[Hashable, Any]:
+    return dict(convert_legacy_graph(dict(Array.__dask_optimize__(graph, keys))))
 
 
 def futures_in(graph: HighLevelGraph) -> Iterator[tuple[Hashable, Any]]:

@@ -15,7 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task
 
 from bimodal.sources import weights as weighting
-from bimodal.sources.blocks import fresh_name, narrowed
+from bimodal.sources.blocks import fresh_name, narrowed, shared
 from bimodal.sources.features import Features
 from bimodal.sources.graph import Block, plan_batches
 from bimodal.sources.grid import Grid, is_known
@@ -145,8 +145,9 @@ class DaskReader:
                 meta=np.empty((0,) * (len(axes) + len(new_axes)), output.dtype),
             )
 
-        func = functools.partial(self.grid.map_block, fn, tuple(outputs))
-        args = (positions, axes, *itertools.chain(*pairs))
+        func = operator.call
+        job = shared(functools.partial(self.grid.map_block, fn, tuple(outputs)))
+        args = (job, None, positions, axes, *itertools.chain(*pairs))
         if len(outputs) == 1:
             results = [blockwise(func, outputs[0], *args)]
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +12,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.features import Features
+from bimodal.sources.rows import slabs
 from bimodal.sources.source import Source
+
+_CALL_BYTES = 2**20  # of results from one call, which may be far wider than its rows
+_MIN_CALL_ROWS = 256
 
 RowFunction = Callable[[NDArray[Any]], Sequence[NDArray[Any]]]
 
@@ -76,7 +81,9 @@ def fill_results(
     results: Sequence[NDArray[Any]], fn: RowFunction, pieces: Iterable[Piece], start: int = 0
 ) -> None:
     """Write `fn` of each piece into `results`, from row `start` on."""
-    for rows, _ in pieces:
+    row_bytes = sum(result.itemsize * math.prod(result.shape[1:]) for result in results)
+    step = max(_MIN_CALL_ROWS, _CALL_BYTES // row_bytes)
+    for rows in (piece.rows[slab] for piece in pieces for slab in slabs([len(piece.rows)], step)):
         try:
             values = fn(rows)
         except BadRow as error:
