@@ -12,7 +12,9 @@ from source_helpers import HOLES, B, W, assert_planted, first_and_all, fit, rows
 
 from bimodal.sources import Features, blocks, open_source
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:variable . has non")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Consolidated metadata", "ignore:variable .* has non", "ignore:The data type"
+)
 
 
 def image(rows=B):
@@ -33,8 +35,9 @@ def test_labels_are_lazy_and_keep_coordinates_and_chunks(any_client):
     xr.testing.assert_identical(
         labels.coords.to_dataset(), X[0].drop_vars(["band", "nm"]).coords.to_dataset()
     )
+    features = open_source(X, feature_dim="band").features
     with forbid_compute():
-        _, whole = first_and_all(X, feature_dim="band")
+        _, whole = first_and_all(X, fitted=features)
     assert whole.dims == ("y", "x", "cluster")
     np.testing.assert_array_equal(whole.values.reshape(-1, 2), B)
 
@@ -145,8 +148,16 @@ def test_centers_carry_dates():
         (image(), {"feature_dim": "time"}, "'time' is not a dimension"),
         (image(), {"columns": ["red"]}, "Use feature_dim"),
         (image().to_dataset(), {"variables": "u"}, "no variable 'u'"),
-        (image().drop_vars("nm").to_dataset("band").assign(crs=0), {}, r"'crs' has the dim.*\['red', 'nir'\]"),
-        (image().drop_vars("nm").to_dataset("band").assign(s=("y", ["a"] * 60)), {}, "'s' has dtype"),
+        (
+            image().drop_vars("nm").to_dataset("band").assign(crs=0),
+            {},
+            r"'crs' has the dim.*\['red', 'nir'\]",
+        ),
+        (
+            image().drop_vars("nm").to_dataset("band").assign(s=("y", ["a"] * 60)),
+            {},
+            "'s' has dtype",
+        ),
     ],
 )
 def test_unclear_features_are_refused(X, options, message):

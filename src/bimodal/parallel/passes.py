@@ -55,7 +55,7 @@ class Reading:
         except BadRowInBatch as error:
             index, row, template = error.args
             offset = _rows_before(self._executor, self.fold.source, index)
-            raise BadRow(offset + row, template) from None
+            raise self.fold.source.locate(BadRow(offset + row, template)) from None
         finally:
             self.frontier.stopped, self.frontier.on_batch = True, None
 

@@ -234,16 +234,18 @@ class _Table:
         if len(rest) < 2 or not all(map(whole, cells)):
             return False
         values = [int(cell) for cell in cells]
-        # A column that is never whole below a whole first cell speaks for a header.
-        below = [cells[i] for cells in rest for i in self.numeric[-len(values) :] if i < len(cells)]
-        fractional = sum(map(bool, map(whole, below))) * 10 < len(below)
-        counts = values in (list(range(len(values))), list(range(1, len(values) + 1)))
-        if counts and len(cells) < len(self.numeric) and not row.cells[0]:
-            return all(cells[0] for cells in rest) or fractional
-        if fractional and values == list(range(len(values))) and len(values) > 1:
+        # A column of fractions below a whole first cell speaks for a header.
+        columns = [
+            [cells[i] for cells in rest if i < len(cells)] for i in self.numeric[-len(values) :]
+        ]
+        fractions = [sum(map(bool, map(whole, cells))) * 10 < len(cells) for cells in columns]
+        counts = values == list(range(len(values)))  # as pandas names columns
+        if counts and not row.cells[0] and all(cells[0] for cells in rest):
+            return True
+        if counts and len(values) > 1 and any(fractions):
             return True
         rising = len(values) > 2 and values == sorted(set(values))
-        if (fractional and (rising or counts)) or (counts and values[0] == 0 and len(values) > 3):
+        if (counts and len(values) > 1) or (all(fractions) and (rising or counts)):
             raise self._fail(row, "may be a header or a row", "header=True or False")
         return False
 

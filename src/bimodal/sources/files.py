@@ -40,7 +40,11 @@ class File:
 
 
 def base_name(path: str) -> str:
-    return (path.split("?")[0] if "://" in path else path).rstrip("/").rsplit("/", 1)[-1]
+    return _without_query(path).rstrip("/").rsplit("/", 1)[-1]
+
+
+def _without_query(path: str) -> str:
+    return path.split("?")[0] if "://" in path else path
 
 
 def resolve(url: Any, storage_options: Mapping[str, Any] | None) -> tuple[Any, str]:
@@ -58,7 +62,7 @@ def list_files(fs: Any, path: str) -> list[File]:
     try:
         info = fs.info(path)
     except FileNotFoundError:
-        if not glob.has_magic(path):
+        if not glob.has_magic(_without_query(path)):
             raise
         matches = fs.glob(path, detail=True)
         found = {name: entry for name, entry in matches.items() if entry["type"] != "directory"}

@@ -42,6 +42,9 @@ def open_xarray(X: Any, options: Options) -> Reader:
     feature_dims = _choose_feature_dims(arrays, options, isinstance(X, xr.Dataset))
     remembered["feature_dim"] = feature_dims
     row_dims = _row_dims(arrays, feature_dims, chosen=options.get("variables") is not None)
+    if options.fitted is not None:
+        # Only a fit keeps the other coordinates, and reading them may cost a computation.
+        arrays = [array.reset_coords(drop=True) for array in arrays]
     described = [
         coordinates.describe(array, name, [dim for dim in feature_dims if dim in array.dims])
         for name, array in zip(names, arrays, strict=True)
