@@ -23,6 +23,20 @@ class _Published:
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, self._checked(field.name, value))
 
+    def check(self, k: int, strategy: str, n_lanes: int | None) -> None:
+        """Refuse a fit whose other options these settings cannot serve."""
+        name, size = type(self).__name__, getattr(self, "sample_size", None)
+        if size is not None and size < k:
+            raise ValueError(
+                f"{name}'s sample_size is {size}, but k={k} needs at least {k} rows in a sample. "
+                "Raise sample_size or leave it out."
+            )
+        if isinstance(self, SOSK | Lloyd) and (strategy not in ("auto", "inner") or (n_lanes or 1) > 1):
+            raise ValueError(
+                f"{name} has no lanes: each of its passes is shared out by blocks, as "
+                "strategy='inner' does. Leave out strategy and n_lanes."
+            )
+
     def _checked(self, name: str, value: Any) -> Any:
         """The setting as a plain Python value."""
         number = isinstance(value, numbers.Real) and not isinstance(value, bool)
@@ -56,7 +70,7 @@ class BiModalClust(_Published):
     p_max
         The most centres that one shake moves.
     n_steps
-        Steps in each lane. By default 200 times `effort`, or as many as `time_limit` allows.
+        Steps, shared among the lanes. By default 200 times `effort`, or until `time_limit`.
     change
         With "cyclic", p grows at every step. With "sequential", a success sets it back to 1.
     shaking

@@ -19,6 +19,9 @@ from bimodal.model import Model, make_model
 from bimodal.parallel.checkpoint import Checkpoint
 from bimodal.parallel.coordinator import fit_default
 from bimodal.parallel.executor import open_executor
+from bimodal.algorithms import SOSK, Algorithm, Lloyd, resolve_algorithm
+from bimodal.parallel.iterating import fit_by_passes
+from bimodal.parallel.stepping import fit_by_steps
 from bimodal.parallel.run import Outcome, Run, Settings, Stop
 from bimodal.parallel.stopping import best_so_far
 from bimodal.parallel.strategies import ONE_LANE, STRATEGIES
@@ -39,6 +42,7 @@ def fit(
     effort: float = 1.0,
     time_limit: float | None = None,
     max_passes: float | None = None,
+    algorithm: str | Algorithm = "auto",
     strategy: str = "auto",
     n_lanes: int | None = None,
     random_state: Any = None,
@@ -72,6 +76,9 @@ def fit(
         Seconds for the whole call, in place of `effort`. The result is then not repeatable.
     max_passes
         A cap on reading: 1 reads once, and 0.1 reads a seeded tenth of the blocks.
+    algorithm
+        `"auto"`, or one as published: `"bimodalclust"`, `"bigmeans"`, `"sosk"`, `"lloyd"`, or
+        an instance of `BiModalClust`, `BigMeans`, `SOSK` or `Lloyd` with its own settings.
     strategy
         `"auto"`, `"sequential"`, `"inner"`, `"competitive"`, `"collective"` or `"hybrid"`.
     n_lanes
@@ -116,6 +123,7 @@ def fit(
         effort=effort,
         time_limit=time_limit,
         max_passes=max_passes,
+        algorithm=algorithm,
         strategy=strategy,
         n_lanes=n_lanes,
         random_state=random_state,
@@ -175,6 +183,7 @@ def _check_settings(
     effort: float = 1.0,
     time_limit: float | None = None,
     max_passes: float | None = None,
+    algorithm: str | Algorithm = "auto",
     strategy: str = "auto",
     n_lanes: int | None = None,
     random_state: Any = None,
@@ -196,12 +205,15 @@ def _check_settings(
         None if max_passes is None else options.positive_number("max_passes", max_passes),
         Metric(cosine, options.flag("standardize", standardize)),
         options.choose_seed(random_state),
+        algorithm=resolve_algorithm(algorithm),
         strategy=strategy,
         n_lanes=n_lanes,
         time_limit=None
         if time_limit is None
         else options.positive_number("time_limit", time_limit),
     )
+    if settings.algorithm is not None:
+        settings.algorithm.check(settings.k, strategy, n_lanes)
     return settings, others
 
 
@@ -228,6 +240,7 @@ def _identity(settings: Settings, source: Source, weighted: bool) -> dict[str, A
         del named["effort"]
     named["random_state"] = named.pop("seed")
     named["metric"] = "cosine" if settings.metric.cosine else "euclidean"
+    named["algorithm"] = repr(settings.algorithm or "auto")
     named["standardize"] = settings.metric.standardize
     if settings.init is not None:
         named["init"] = f"centres {hashlib.sha256(settings.init.data).hexdigest()[:12]}"
@@ -239,10 +252,18 @@ def _identity(settings: Settings, source: Source, weighted: bool) -> dict[str, A
     return {**source.layout, **named}
 
 
+def _run_algorithm(run: Run) -> Outcome:
+    if (algorithm := run.settings.algorithm) is None:
+        return fit_default(run)
+    if isinstance(algorithm, Lloyd | SOSK):
+        return fit_by_passes(run, algorithm)
+    return fit_by_steps(run, algorithm)
+
+
 def _complete(run: Run) -> Model:
     try:
         try:
-            outcome = fit_default(run)
+            outcome = _run_algorithm(run)
             if outcome.exact:
                 run.verify()
             stopped: Stopped = "time_limit" if run.short_of_time else None

@@ -84,8 +84,10 @@ def estimated(run: Run, pooled: Pooled, measured: Measured) -> Outcome:
     return Outcome(extrapolate(run, measured), False)
 
 
-def polish_centers(run: Run, pool: Handle, centers: Doubles, tolerance: float) -> Measured:
-    call = (pool, run.settings.metric, centers, tolerance)
+def polish_centers(
+    run: Run, pool: Handle, centers: Doubles, tolerance: float, move: bool = True
+) -> Measured:
+    call = (pool, run.settings.metric, centers, tolerance, move)
     measured: Measured = run.executor.map("polish", polish, [call], small=True)[0]
     return measured
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from bimodal.parallel import timing
 from bimodal.parallel.executor import Handle
 from bimodal.parallel.run import Run
+from bimodal.search.drawing import Drawing, draw_batch, merge_drawn
 from bimodal.search.plan import choose_pool_size
 from bimodal.search.polish import Measured
 from bimodal.search.pool import Census, Pool, Sampling, merge_pools, pool_space, sample_batch
@@ -40,6 +42,7 @@ def read_pool(
     size: int | None = None,
     visit: Callable[..., Pool] = sample_batch,
     merge: Callable[..., Pool] = merge_pools,
+    **options: Any,
 ) -> Pooled:
     """Read the source once, or as much as the limits allow, and keep `size` of its rows."""
     source, settings, order = run.source, run.settings, choose_batches(run)
@@ -49,7 +52,7 @@ def read_pool(
     size = size or choose_pool_size(settings.k, source.n_features, source.itemsize, settings.effort)
     sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed)
     small = source.in_memory and n_rows is not None and n_rows <= size
-    deadline = timing.end_of_first_read(run)
+    options.setdefault("deadline", timing.end_of_first_read(run))
     read = run.read(
         "read",
         "sample",
@@ -59,7 +62,7 @@ def read_pool(
         order,
         makes_pool=True,
         small=small,
-        deadline=deadline,
+        **options,
     )
     census, space = run.executor.map("census", describe, [(read.handle, settings.metric)], True)[0]
     whole = read.complete and len(order) == len(source.batches)
@@ -67,6 +70,21 @@ def read_pool(
     check_census(census, settings.k, limit)
     run.n_partial = census.n_partial
     return Pooled(read.handle, census, space, whole)
+
+
+def read_reservoirs(
+    run: Run, sizes: tuple[int, ...], by_weight: bool = False, number: int = 0
+) -> Pooled:
+    """Read the source once, and fill reservoirs. A fit's later reads have a `number` from 1."""
+    known = run.source.n_rows is not None
+    longest = max((batch.n_rows or 0 for batch in run.source.batches), default=0)
+    drawing = Drawing(sizes, by_weight, number, longest if known else None)
+    # A merge holds all of its inputs, and without lengths each may be a whole reservoir.
+    options: dict[str, Any] = {"fan_in": 4 if known else 2}
+    if number:  # cheaper to repeat than to save, and started only if there is time
+        options |= {"resumable": False, "deadline": None}
+    visit, merge = partial(draw_batch, drawing), partial(merge_drawn, drawing)
+    return read_pool(run, sum(sizes), visit, merge, **options)
 
 
 def _count_rows(source: Source, order: Sequence[int]) -> int | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bimodal.algorithms import Algorithm
 from bimodal.events import BlocksRead, Callback, Event, Phase, PhaseStarted
 from bimodal.kernels.arrays import Doubles
 from bimodal.parallel.checkpoint import Checkpoint, merge_stamped, visit_stamped
@@ -32,6 +33,7 @@ class Settings(NamedTuple):
     strategy: str = "auto"
     n_lanes: int | None = None
     time_limit: float | None = None
+    algorithm: Algorithm | None = None  # None is the default
 
     def start_in(self, space: Space) -> Doubles | None:
         return None if self.init is None else np.asarray(space.enter(self.init), np.float64)
@@ -114,6 +116,7 @@ class Run:
         order: Sequence[int] | None = None,
         *,
         makes_pool: bool = False,
+        resumable: bool = True,
         **options: Any,
     ) -> Folded:
         """Read the source once: `fold`, with progress, stopping and checkpoints.
@@ -124,7 +127,7 @@ class Run:
         total = len(self.source.batches if order is None else order)
         self.emit(PhaseStarted(self.seconds, phase, total))
         checkpoint, entry = self._checkpoint, None
-        if checkpoint is not None and phase == "read":
+        if checkpoint is not None and phase == "read" and resumable:
             entry = f"read {self._n_saved_reads}"
             self._n_saved_reads += 1
         if stamped := bool(entry or self._unverified):

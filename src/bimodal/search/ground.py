@@ -13,7 +13,7 @@ from bimodal.kernels.random import make_stream
 from bimodal.kernels.shaking import Shaking
 from bimodal.search.large import needs_float64
 from bimodal.search.local import search_sample
-from bimodal.search.plan import Plan
+from bimodal.search.plan import Plan, make_plan
 from bimodal.search.pool import Pool, pool_space
 from bimodal.search.projection import project
 from bimodal.search.samples import centered, convert_parts, make_sample, middle
@@ -62,6 +62,12 @@ def prepare_ground(pool: Pool, metric: Metric, plan: Plan, seed: int) -> Ground:
         if rough.inertia + residual < floor:
             return _build(pool, space, plan, np.float64, stream)
     return ground
+
+
+def plain_ground(pool: Pool, metric: Metric, k: int, seed: int) -> Ground:
+    """A ground whose one level is the pool itself."""
+    plan = make_plan(pool.census.n_kept, pool.parts[0].rows.shape[1], k, 1.0)
+    return prepare_ground(pool, metric, plan._replace(summaries=(), rank=0), seed)
 
 
 def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream) -> Ground:

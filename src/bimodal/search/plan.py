@@ -39,6 +39,11 @@ def suits_cells(k: int, n_features: int) -> bool:
     return k > 64
 
 
+def pool_capacity(n_features: int, itemsize: int) -> int:
+    """The most rows that fit in the pool's memory."""
+    return _POOL_BYTES // (n_features * itemsize + 16)
+
+
 def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> int:
     if suits_cells(k, n_features):
         most = _CELLS_POOL_BYTES / (n_features * itemsize)
@@ -47,7 +52,7 @@ def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> i
     wanted = (40_000 + 2000 * k) * effort**0.5
     return int(
         max(
-            min(wanted, _POOL_BYTES / (n_features * itemsize + 16)),
+            min(wanted, pool_capacity(n_features, itemsize)),
             _LEAST_ROWS_PER_CENTER * k,
             2048,
         )

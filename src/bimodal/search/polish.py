@@ -13,7 +13,14 @@ from bimodal.search.nearest import Finder
 from bimodal.search.piece import Piece
 from bimodal.search.pool import Census, Pool, pool_space
 from bimodal.search.space import Metric, Space
-from bimodal.search.tally import Tally, apply_settled, merge_tallies, next_update, tally_pieces
+from bimodal.search.tally import (
+    Tally,
+    Update,
+    apply_settled,
+    merge_tallies,
+    next_update,
+    tally_pieces,
+)
 from bimodal.threads import thread_map
 
 _MAX_ITERATIONS = 30
@@ -28,21 +35,26 @@ class Measured(NamedTuple):
     space: Space
 
 
-def polish(pool: Pool, metric: Metric, centers: Doubles, tolerance: float) -> Measured:
+def polish(
+    pool: Pool, metric: Metric, centers: Doubles, tolerance: float, move: bool = True
+) -> Measured:
     """Iterate while that gains over `tolerance`, and leave no centre idle that could have a row.
 
     The tally is exact if the pool is complete. Otherwise it estimates the source's, counts too.
+    Unless `move`, centres that have rows stay where they are.
     """
     space = pool_space(pool, metric)
     if space.spherical:
-        centers = _on_sphere(centers)
+        centers = on_sphere(centers)
     if pool.census.n_kept * centers.size < _CHEAP:
         tolerance = 0.0
     for left in reversed(range(_MAX_ITERATIONS)):
         tally = _tally(pool.parts, Finder(centers), space)
         update = next_update(centers, tally, space.spherical)
+        if not move:
+            update = Update(centers, np.zeros(len(centers)), settled=False)
         if left and not tally.weights.all():
-            revived = _revive(pool, space, update.centers, tally.weights == 0)
+            revived = revive(pool, space, update.centers, tally.weights == 0)
             if not np.array_equal(revived, centers):
                 centers = revived
                 continue
@@ -68,7 +80,7 @@ def presume(found: Incumbent, census: Census, space: Space) -> Measured:
     tally = Tally(
         offsets, shares * census.weight, counts, inertias, margins, census.n_skipped, None
     )
-    return Measured(_on_sphere(centers) if space.spherical else centers, tally, space)
+    return Measured(on_sphere(centers) if space.spherical else centers, tally, space)
 
 
 def shorten(estimate: Measured) -> Doubles:
@@ -84,7 +96,7 @@ def shorten(estimate: Measured) -> Doubles:
     return np.where(radii > 1e-12 * np.abs(centers), np.round(centers / steps) * steps, centers)
 
 
-def _on_sphere(centers: Doubles) -> Doubles:
+def on_sphere(centers: Doubles) -> Doubles:
     lengths = np.linalg.norm(centers, axis=1, keepdims=True)
     anywhere = np.full(centers.shape, centers.shape[1] ** -0.5)  # for rows that cancel out
     return np.divide(centers, lengths, out=anywhere, where=lengths > 0)
@@ -100,7 +112,7 @@ def _tally(parts: list[Part], finder: Finder, space: Space) -> Tally:
     return merge_tallies(tallies)
 
 
-def _revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
+def revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
     """Put idle centres on the worst-fitted rows. Once every row is a centre, they double the first."""
     part = join(pool.parts)
     rows, masses, centers = space.enter(part.rows), part.masses, centers.copy()

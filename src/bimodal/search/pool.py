@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from bimodal.kernels.arrays import Stream
@@ -11,6 +11,7 @@ from bimodal.kernels.random import make_stream
 from bimodal.search.cleaning import drop_missing
 from bimodal.search.importance import Part, join, thin
 from bimodal.search.piece import BadRow, Piece
+from bimodal.search.reservoir import Reservoir
 from bimodal.search.space import (
     Metric,
     Moments,
@@ -45,6 +46,7 @@ class Pool(NamedTuple):
     parts: list[Part]  # none is empty
     census: Census
     moments: Moments | None  # of all rows read, if they are to be standardised
+    reservoirs: tuple[Reservoir, ...] = ()  # if it was drawn so; its rows are then the first's
 
 
 class Sampling(NamedTuple):
@@ -57,11 +59,9 @@ class Sampling(NamedTuple):
     seed: int
 
 
-def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Pool:
-    """Read a batch's pieces once and keep its share of the pool."""
-    stream, metric = make_stream(sampling.seed, "batch", index), sampling.metric
-    pools: list[Pool] = []
-    n_seen = n_held = 0
+def survey(pieces: Iterable[Piece], metric: Metric) -> Iterator[Pool]:
+    """Each piece as a pool of all its usable rows."""
+    n_seen = 0
     for piece in pieces:
         try:
             (rows, weights), n_partial = drop_missing(
@@ -71,18 +71,34 @@ def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Poo
             raise error.moved(n_seen) from None
         n_seen += len(piece.rows)
         moments = measure_moments(rows, weights) if metric.standardize else None
+        weight = float(len(rows) if weights is None else weights.sum())
+        census = Census(len(rows), len(piece.rows) - len(rows), n_partial, weight, len(rows))
+        yield Pool([Part(rows, weights)] if len(rows) else [], census, moments)
+
+
+def add_up(pools: Sequence[Pool]) -> Pool:
+    """The pools' census and moments, without their rows."""
+    census = Census(*map(sum, zip(*(pool.census for pool in pools), strict=True)))
+    measured = [pool.moments for pool in pools if pool.moments is not None]
+    return Pool([], census, functools.reduce(merge_moments, measured) if measured else None)
+
+
+def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Pool:
+    """Read a batch's pieces once and keep its share of the pool."""
+    stream, metric = make_stream(sampling.seed, "batch", index), sampling.metric
+    pools: list[Pool] = []
+    n_seen = n_held = 0
+    for pool in survey(pieces, metric):
+        n_read = pool.census.n_usable + pool.census.n_skipped
+        n_seen += n_read
         # Without lengths, suppose that every batch is half as long as this one has been so far.
         n_rows = sampling.n_rows or n_seen * max(sampling.n_batches / 2, 1)
         rate = max(sampling.size / max(n_rows, 1), _LEAST_RATE)
-        quota, part = max(round(rate * len(piece.rows)), _LEAST_ROWS), Part(rows, weights)
-        if thinned := len(rows) > _SLACK * quota:
-            part = _thin(part, quota, metric, moments, stream)
-        weight = float(len(rows) if weights is None else weights.sum())
-        census = Census(
-            len(rows), len(piece.rows) - len(rows), n_partial, weight, len(part.rows), int(thinned)
-        )
-        pools.append(Pool([part] if len(part.rows) else [], census, moments))
-        n_held += len(part.rows)
+        quota = max(round(rate * n_read), _LEAST_ROWS)
+        if pool.census.n_usable > _SLACK * quota:
+            pool = _thin(pool, quota, metric, stream)
+        pools.append(pool)
+        n_held += pool.census.n_kept
         if n_held > 1.5 * _SLACK * sampling.size:
             pools = [_merge(pools, sampling, stream)]
             n_held = pools[0].census.n_kept
@@ -98,22 +114,19 @@ def pool_space(pool: Pool, metric: Metric) -> Space:
 
 
 def _merge(pools: Sequence[Pool], sampling: Sampling, stream: Stream) -> Pool:
-    census = Census(*map(sum, zip(*(pool.census for pool in pools), strict=True)))
-    measured = [pool.moments for pool in pools if pool.moments is not None]
-    moments = functools.reduce(merge_moments, measured) if measured else None
-    parts = [part for pool in pools for part in pool.parts]
+    merged, parts = add_up(pools), [part for pool in pools for part in pool.parts]
     crumbs = sum(part.rows.nbytes for part in parts) < len(parts) * 2**16
-    if len(parts) > 1 and (crumbs or not census.complete):
+    too_many = merged.census.n_kept > _SLACK * sampling.size
+    if len(parts) > 1 and (crumbs or too_many or not merged.census.complete):
         parts = [join(parts)]
-    if census.n_kept > _SLACK * sampling.size:
-        whole = join(parts) if len(parts) > 1 else parts[0]
-        kept = _thin(whole, sampling.size, sampling.metric, moments, stream)
-        parts = [kept] if len(kept.rows) else []
-        census = census._replace(n_kept=len(kept.rows), n_draws=census.n_draws + 1)
-    return Pool(parts, census, moments)
+    merged = merged._replace(parts=parts)
+    return _thin(merged, sampling.size, sampling.metric, stream) if too_many else merged
 
 
-def _thin(part: Part, size: int, metric: Metric, moments: Moments | None, stream: Stream) -> Part:
+def _thin(pool: Pool, size: int, metric: Metric, stream: Stream) -> Pool:
+    (part,), census = pool.parts, pool.census
     # Directions from a mean that is not yet the final one would mislead, so those wait.
     local = Metric(metric.cosine and not metric.standardize, metric.standardize)
-    return thin(part, size, choose_space(local, moments, [part.rows]), stream)
+    kept = thin(part, size, choose_space(local, pool.moments, [part.rows]), stream)
+    census = census._replace(n_kept=len(kept.rows), n_draws=census.n_draws + 1)
+    return Pool([kept] if len(kept.rows) else [], census, pool.moments)

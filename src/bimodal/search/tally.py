@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.kernels.arrays import Counts, Doubles, Floats
+from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.exact import tally_rows
 from bimodal.search.cleaning import checked_weights
 from bimodal.search.nearest import Finder
@@ -51,9 +51,17 @@ class Update(NamedTuple):
 
 
 def tally_pieces(
-    pieces: Iterable[Piece], index: int, finder: Finder, space: Space, far: float = np.inf
+    pieces: Iterable[Piece],
+    index: int,
+    finder: Finder,
+    space: Space,
+    far: float = np.inf,
+    watch: Callable[[Floats, Doubles, Labels, Doubles], None] | None = None,
 ) -> Tally:
-    """Read the pieces once. Rows that add more than `far` to the inertia compete for `worst`."""
+    """Read the pieces once. Rows that add more than `far` to the inertia compete for `worst`.
+
+    `watch` is shown each piece's rows in the space, weights, labels and squared distances.
+    """
     k, width = finder.centers.shape
     sums = np.zeros((k, width + 4))
     sums[:, -1] = np.inf
@@ -68,6 +76,8 @@ def tally_pieces(
         n_seen += len(rows)
         given, centers = weights_or_ones(weights), read_only(finder.centers)
         tally_rows(read_only(rows), given, labels, margins, centers, sums, costs)
+        if watch is not None:
+            watch(rows, given, labels, costs)
         if far < np.inf:
             costs = costs if weights is None else costs * weights
             if len(picks := np.flatnonzero(costs > far)):

@@ -1,0 +1,81 @@
+"""Sampling rows without replacement: from a stream by weight, and from memory uniformly."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from bimodal.kernels.arrays import Doubles, Floats, Labels, Stream
+from bimodal.kernels.jit import inlined, kernel
+from bimodal.kernels.random import uniform
+from bimodal.kernels.seeding import copy_row
+
+
+@inlined
+def _sink(keys: Doubles, slots: Labels, place: int, key: float) -> None:
+    """Give the heap's entry at `place` this key, and move it down below all smaller ones."""
+    slot = slots[place]
+    while (child := 2 * place + 1) < keys.shape[0]:
+        child += child + 1 < keys.shape[0] and keys[child + 1] < keys[child]
+        if keys[child] >= key:
+            break
+        keys[place], slots[place], place = keys[child], slots[child], child
+    keys[place], slots[place] = key, slot
+
+
+@kernel
+def offer_rows(
+    rows: Floats,
+    weights: Doubles,
+    by_weight: bool,
+    n_held: int,
+    keys: Doubles,
+    slots: Labels,
+    held_rows: Floats,
+    held_weights: Doubles,
+    stream: Stream,
+) -> int:
+    """Offer rows to a weighted jump reservoir (A-ExpJ), and return how many it then holds.
+
+    `keys[i]` is log(u) / w for the row in `held_rows[slots[i]]`; once full, they form a heap with
+    the smallest first. Unless `by_weight`, w is 1 for all rows. Rows of weight 0 never enter, and
+    empty `weights` mean ones. Jumps have no memory, so each call may start a new one.
+    """
+    size, jump = keys.shape[0], -1.0
+    for row in range(rows.shape[0]):
+        weight = weights[row] if weights.size else 1.0
+        if weight == 0:
+            continue
+        pull = weight if by_weight else 1.0
+        if n_held < size:
+            slot, n_held = n_held, n_held + 1
+            keys[slot], slots[slot] = math.log(1 - uniform(stream)) / pull, slot
+            if n_held == size:
+                for place in range(size // 2 - 1, -1, -1):
+                    _sink(keys, slots, place, keys[place])
+        else:
+            if jump < 0:
+                jump = math.log(1 - uniform(stream)) / keys[0]
+            jump -= pull
+            if not jump < 0:
+                continue
+            slot = slots[0]
+            _sink(keys, slots, 0, math.log1p(uniform(stream) * math.expm1(pull * keys[0])) / pull)
+        copy_row(rows, row, held_rows, slot)
+        held_weights[slot] = weight
+    return n_held
+
+
+@kernel
+def draw_uniformly(
+    rows: Floats, weights: Floats, order: Labels, stream: Stream, out: Floats, out_weights: Floats
+) -> None:
+    """Fill `out` with distinct rows, all equally likely, by shuffling the front of `order`."""
+    n_rows = order.shape[0]
+    for place in range(out.shape[0]):
+        other = np.uint64(place + int(uniform(stream) * (n_rows - place)))
+        order[place], order[other] = order[other], order[place]
+    for place in range(out.shape[0]):  # apart from the shuffle, so that cache misses overlap
+        copy_row(rows, order[place], out, place)
+        out_weights[place] = weights[np.uint64(order[place])]

@@ -1,0 +1,175 @@
+"""Lloyd and SOSK, as tasks: a seeding from one read, then one pass for each iteration."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from bimodal.algorithms import SOSK, Lloyd
+from bimodal.events import NewIncumbent, PhaseStarted, Planned
+from bimodal.kernels.arrays import Doubles
+from bimodal.parallel import timing
+from bimodal.parallel.coordinator import estimated, polish_centers
+from bimodal.parallel.measuring import announce
+from bimodal.parallel.reading import Pooled, read_pool, read_reservoirs
+from bimodal.parallel.run import Outcome, Run
+from bimodal.search.bounding import NormFinder, bound_pays
+from bimodal.search.nearest import Finder
+from bimodal.search.plan import pool_capacity
+from bimodal.search.polish import Measured, on_sphere, revive
+from bimodal.search.seeding import choose_sample_size, count_preclusters, seed_from_sample, seed_greedily
+from bimodal.search.tally import apply_settled, next_update
+from bimodal.search.trimming import Trimmed, merge_trimmed, tally_pool, tally_trimmed
+
+_MOST_REVIVALS = 3  # passes beyond `max_iterations`, to give idle centres rows
+
+
+def fit_by_passes(run: Run, algorithm: Lloyd | SOSK) -> Outcome:
+    """Reads the source once to seed and once for each iteration, unless the pool holds every row."""
+    settings = run.settings
+    sosk = algorithm if isinstance(algorithm, SOSK) and settings.init is None else None
+    pooled = read_pool(run) if sosk is None else _read_samples(run, sosk)
+    run.emit(Planned(run.seconds, algorithm.name, "inner", 1, "each pass is shared out by blocks"))
+    if (centers := settings.start_in(pooled.space)) is None:
+        if (centers := run.recall("seeding")) is None:
+            centers = _seed(run, pooled, sosk)
+            run.remember("seeding", centers)
+    run.centers = centers = on_sphere(centers) if pooled.space.spherical else centers
+
+    lloyd = _Iterations(run, pooled, algorithm, centers)
+    if pooled.census.complete and pooled.whole:
+        lloyd.on_pool(centers, exact=True)
+        assert run.outcome is not None
+        return run.outcome
+
+    n_passes = math.inf if settings.max_passes is None else int(settings.max_passes) - 1
+    n_passes = n_passes if pooled.whole else 0
+    if n_passes < 2 or not timing.has_time_for(run, 3 * run.read_seconds):
+        # No iteration could read every row, so the pool stands in for them.
+        centers = lloyd.on_pool(centers, exact=False, reserve=run.read_seconds * (n_passes > 0))
+    if n_passes < 1 or run.deadline is not None:
+        estimate = polish_centers(run, pooled.handle, centers, 0.0, move=False)
+        run.outcome = estimated(run, pooled, estimate)
+    if n_passes >= 1:
+        lloyd.on_source(centers, n_passes)
+    assert run.outcome is not None
+    return run.outcome
+
+
+def _sample_size(run: Run, sosk: SOSK, n_rows: int | None) -> int:
+    """The samples share the pool's memory. Of an unknown number of rows, they take all of it."""
+    k, capacity = run.settings.k, pool_capacity(run.source.n_features, run.source.itemsize)
+    most = max(capacity // sosk.n_samples, int(4 * sosk.alpha * k))
+    wanted = most if n_rows is None else min(choose_sample_size(n_rows, k, sosk.alpha), most)
+    return sosk.sample_size or wanted
+
+
+def _read_samples(run: Run, sosk: SOSK) -> Pooled:
+    source = run.source
+    sizes = [_sample_size(run, sosk, source.n_rows)] * sosk.n_samples
+    if not source.in_memory and (source.n_rows or 0) <= pool_capacity(
+        source.n_features, source.itemsize
+    ):
+        sizes[0] = max(sizes[0], source.n_rows or 0)  # rows that fit are kept, and never read again
+    return read_reservoirs(run, tuple(sizes), by_weight=True)
+
+
+def _seed(run: Run, pooled: Pooled, sosk: SOSK | None) -> Doubles:
+    k, metric, seed = run.settings.k, run.settings.metric, run.settings.seed
+    run.emit(PhaseStarted(run.seconds, "search", 0))
+    if sosk is None:
+        found = run.executor.map("seed", seed_greedily, [(pooled.handle, metric, k, seed)], True)
+        return np.asarray(found[0])
+    n_rows = pooled.census.n_usable
+    size, count = _sample_size(run, sosk, n_rows), count_preclusters(n_rows, k, sosk.alpha)
+    calls = [(pooled.handle, place, size, count, k, metric, seed) for place in range(sosk.n_samples)]
+    seedings: list[tuple[float, Doubles]] = []
+    # Against the clock, samples go in waves, and another starts only while most time is left.
+    wave = len(calls) if run.deadline is None else max(run.executor.n_threads, 1)
+    for first in range(0, len(calls), wave):
+        if not first or timing.has_time_for(run, run.seconds):
+            seedings += run.executor.map("precluster", seed_from_sample, calls[first : first + wave])
+    return min(seedings, key=lambda seeding: seeding[0])[1]
+
+
+class _Iterations:
+    """Lloyd's iterations, plain or trimmed, over the pool's rows or the source's."""
+
+    def __init__(self, run: Run, pooled: Pooled, algorithm: Lloyd | SOSK, start: Doubles) -> None:
+        self._run, self._pooled, self._algorithm = run, pooled, algorithm
+        self._trim, self._finder = isinstance(algorithm, SOSK), Finder
+        call = (pooled.handle, start, pooled.space)
+        if self._trim and run.executor.map("bound", bound_pays, [call], small=True)[0]:
+            self._finder = NormFinder
+
+    def on_pool(self, centers: Doubles, exact: bool, reserve: float = 0.0) -> Doubles:
+        """Stops with `reserve` seconds of a time limit left."""
+        run, pooled = self._run, self._pooled
+
+        def tally(finder: Finder) -> Trimmed:
+            call = (pooled.handle, finder, pooled.space, self._trim)
+            found: Trimmed = run.executor.map("iterate", tally_pool, [call], small=True)[0]
+            return found
+
+        def report(measured: Measured) -> None:
+            if exact:
+                return announce(run, measured)
+            run.centers, weights = measured.centers, measured.tally.weights
+            inertia, shares = pooled.space.report(measured.tally.inertia), weights / weights.sum()
+            return run.emit(NewIncumbent(run.seconds, inertia, 0, tuple(shares.tolist())))
+
+        return self._iterate("pool", centers, tally, report, math.inf, reserve)
+
+    def on_source(self, centers: Doubles, n_passes: float) -> None:
+        run, space = self._run, self._pooled.space
+
+        def tally(finder: Finder) -> Trimmed | None:
+            args, deadline = (finder, space, self._trim), timing.end_of_pass(run)
+            read = run.read("pass", "iterate", tally_trimmed, merge_trimmed, args, deadline=deadline)
+            return run.executor.gather([read.handle])[0] if read.complete else None
+
+        if timing.has_time_for(run, 0.0):
+            self._iterate("source", centers, tally, lambda found: announce(run, found), n_passes)
+        else:
+            run.short_of_time = True
+
+    def _iterate(
+        self,
+        name: str,
+        centers: Doubles,
+        tally: Callable[[Finder], Trimmed | None],
+        report: Callable[[Measured], None],
+        n_passes: float,
+        reserve: float = 0.0,
+    ) -> Doubles:
+        """Measure, report and move until a rule ends it. Returns the centres last measured."""
+        run, space, algorithm = self._run, self._pooled.space, self._algorithm
+        n_done, before, centers = run.recall(f"lloyd on {name}") or (0, math.inf, centers)
+        while True:
+            run.remember(f"lloyd on {name}", (n_done, before, centers))
+            began = time.time()
+            if (found := tally(self._finder(centers))) is None:
+                return centers
+            inertia, idle = found.tally.inertia, found.tally.weights == 0
+            report(Measured(centers, found.tally, space))
+            update = next_update(centers, found.rest(), space.spherical)
+            moved, more = update.centers, n_done < algorithm.max_iterations
+            if idle.any() and n_done < algorithm.max_iterations + _MOST_REVIVALS:
+                call = (self._pooled.handle, space, moved, idle)
+                moved = run.executor.map("revive", revive, [call], small=True)[0]
+            if np.array_equal(moved[idle], centers[idle]):
+                if more and update.settled and not self._trim:
+                    report(Measured(moved, apply_settled(found.tally, update), space))
+                    return moved
+                converged = abs(before - inertia) <= algorithm.tolerance * inertia
+                if converged or not more or np.array_equal(moved, centers):
+                    return centers
+            if (n_done := n_done + 1) >= n_passes:
+                return centers
+            if not timing.has_time_for(run, time.time() - began + reserve):
+                run.short_of_time = True
+                return centers
+            before, centers = inertia, moved
