@@ -4,19 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bimodal.algorithms import SOSK, BigMeans, BiModalClust, Lloyd
     from bimodal.api import fit
     from bimodal.model import Evaluation, Model, load
 
 # Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
 _HOMES = {
+    "BigMeans": "algorithms",
+    "BiModalClust": "algorithms",
+    "Lloyd": "algorithms",
+    "SOSK": "algorithms",
     "Evaluation": "model",
     "Model": "model",
     "fit": "api",
     "load": "model",
 }
-_MODULES = ("events",)
+_MODULES = (
+    "events",
+    "metrics",
+)
 
-__all__ = ["Evaluation", "Model", "fit", "load"]
+__all__ = ["SOSK", "BiModalClust", "BigMeans", "Evaluation", "Lloyd", "Model", "fit", "load"]
 
 
 def __getattr__(name: str) -> Any:

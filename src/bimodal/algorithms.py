@@ -31,7 +31,9 @@ class _Published:
                 f"{name}'s sample_size is {size}, but k={k} needs at least {k} rows in a sample. "
                 "Raise sample_size or leave it out."
             )
-        if isinstance(self, SOSK | Lloyd) and (strategy not in ("auto", "inner") or (n_lanes or 1) > 1):
+        if isinstance(self, SOSK | Lloyd) and (
+            strategy not in ("auto", "inner") or (n_lanes or 1) > 1
+        ):
             raise ValueError(
                 f"{name} has no lanes: each of its passes is shared out by blocks, as "
                 "strategy='inner' does. Leave out strategy and n_lanes."

@@ -13,16 +13,16 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal import options
+from bimodal.algorithms import SOSK, Algorithm, Lloyd, resolve_algorithm
 from bimodal.display.watching import watch
 from bimodal.events import Callback, Finished, Stopped
 from bimodal.model import Model, make_model
 from bimodal.parallel.checkpoint import Checkpoint
 from bimodal.parallel.coordinator import fit_default
 from bimodal.parallel.executor import open_executor
-from bimodal.algorithms import SOSK, Algorithm, Lloyd, resolve_algorithm
 from bimodal.parallel.iterating import fit_by_passes
-from bimodal.parallel.stepping import fit_by_steps
 from bimodal.parallel.run import Outcome, Run, Settings, Stop
+from bimodal.parallel.stepping import fit_by_steps
 from bimodal.parallel.stopping import best_so_far
 from bimodal.parallel.strategies import ONE_LANE, STRATEGIES
 from bimodal.parallel.timing import choose_effort

@@ -16,8 +16,9 @@ from bimodal.kernels.seeding import copy_row
 def _sink(keys: Doubles, slots: Labels, place: int, key: float) -> None:
     """Give the heap's entry at `place` this key, and move it down below all smaller ones."""
     slot = slots[place]
-    while (child := 2 * place + 1) < keys.shape[0]:
-        child += child + 1 < keys.shape[0] and keys[child + 1] < keys[child]
+    while 2 * place + 1 < keys.shape[0]:
+        left, right = 2 * place + 1, min(2 * place + 2, keys.shape[0] - 1)
+        child = right if keys[np.uint64(right)] < keys[np.uint64(left)] else left
         if keys[child] >= key:
             break
         keys[place], slots[place], place = keys[child], slots[child], child

@@ -20,7 +20,12 @@ from bimodal.search.bounding import NormFinder, bound_pays
 from bimodal.search.nearest import Finder
 from bimodal.search.plan import pool_capacity
 from bimodal.search.polish import Measured, on_sphere, revive
-from bimodal.search.seeding import choose_sample_size, count_preclusters, seed_from_sample, seed_greedily
+from bimodal.search.seeding import (
+    choose_sample_size,
+    count_preclusters,
+    seed_from_sample,
+    seed_greedily,
+)
 from bimodal.search.tally import apply_settled, next_update
 from bimodal.search.trimming import Trimmed, merge_trimmed, tally_pool, tally_trimmed
 
@@ -28,15 +33,16 @@ _MOST_REVIVALS = 3  # passes beyond `max_iterations`, to give idle centres rows
 
 
 def fit_by_passes(run: Run, algorithm: Lloyd | SOSK) -> Outcome:
-    """Reads the source once to seed and once for each iteration, unless the pool holds every row."""
+    """Reads the source once to seed, and once for each iteration unless the pool is all rows."""
     settings = run.settings
     sosk = algorithm if isinstance(algorithm, SOSK) and settings.init is None else None
     pooled = read_pool(run) if sosk is None else _read_samples(run, sosk)
     run.emit(Planned(run.seconds, algorithm.name, "inner", 1, "each pass is shared out by blocks"))
     if (centers := settings.start_in(pooled.space)) is None:
-        if (centers := run.recall("seeding")) is None:
-            centers = _seed(run, pooled, sosk)
-            run.remember("seeding", centers)
+        centers = run.recall("seeding")
+    if centers is None:
+        centers = _seed(run, pooled, sosk)
+        run.remember("seeding", centers)
     run.centers = centers = on_sphere(centers) if pooled.space.spherical else centers
 
     lloyd = _Iterations(run, pooled, algorithm, centers)
@@ -70,9 +76,8 @@ def _sample_size(run: Run, sosk: SOSK, n_rows: int | None) -> int:
 def _read_samples(run: Run, sosk: SOSK) -> Pooled:
     source = run.source
     sizes = [_sample_size(run, sosk, source.n_rows)] * sosk.n_samples
-    if not source.in_memory and (source.n_rows or 0) <= pool_capacity(
-        source.n_features, source.itemsize
-    ):
+    free = source.in_memory and run.settings.max_passes is None
+    if not free and (source.n_rows or 0) <= pool_capacity(source.n_features, source.itemsize):
         sizes[0] = max(sizes[0], source.n_rows or 0)  # rows that fit are kept, and never read again
     return read_reservoirs(run, tuple(sizes), by_weight=True)
 
@@ -85,13 +90,17 @@ def _seed(run: Run, pooled: Pooled, sosk: SOSK | None) -> Doubles:
         return np.asarray(found[0])
     n_rows = pooled.census.n_usable
     size, count = _sample_size(run, sosk, n_rows), count_preclusters(n_rows, k, sosk.alpha)
-    calls = [(pooled.handle, place, size, count, k, metric, seed) for place in range(sosk.n_samples)]
+    calls = [
+        (pooled.handle, place, size, count, k, metric, seed) for place in range(sosk.n_samples)
+    ]
     seedings: list[tuple[float, Doubles]] = []
     # Against the clock, samples go in waves, and another starts only while most time is left.
     wave = len(calls) if run.deadline is None else max(run.executor.n_threads, 1)
     for first in range(0, len(calls), wave):
         if not first or timing.has_time_for(run, run.seconds):
-            seedings += run.executor.map("precluster", seed_from_sample, calls[first : first + wave])
+            seedings += run.executor.map(
+                "precluster", seed_from_sample, calls[first : first + wave]
+            )
     return min(seedings, key=lambda seeding: seeding[0])[1]
 
 
@@ -128,7 +137,9 @@ class _Iterations:
 
         def tally(finder: Finder) -> Trimmed | None:
             args, deadline = (finder, space, self._trim), timing.end_of_pass(run)
-            read = run.read("pass", "iterate", tally_trimmed, merge_trimmed, args, deadline=deadline)
+            read = run.read(
+                "pass", "iterate", tally_trimmed, merge_trimmed, args, deadline=deadline
+            )
             return run.executor.gather([read.handle])[0] if read.complete else None
 
         if timing.has_time_for(run, 0.0):

@@ -84,7 +84,7 @@ def read_reservoirs(
     if number:  # cheaper to repeat than to save, and started only if there is time
         options |= {"resumable": False, "deadline": None}
     visit, merge = partial(draw_batch, drawing), partial(merge_drawn, drawing)
-    return read_pool(run, sum(sizes), visit, merge, **options)
+    return read_pool(run, min(sizes), visit, merge, **options)
 
 
 def _count_rows(source: Source, order: Sequence[int]) -> int | None:

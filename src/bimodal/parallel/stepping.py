@@ -22,7 +22,7 @@ from bimodal.search.plan import Leg, pool_capacity
 from bimodal.search.steps import Record, Steps, take_steps
 
 _STEPS = 200  # at effort 1
-_LEAST_SAMPLES = 8  # in a pool that is not all rows, memory allowing
+_LEAST_SAMPLES, _MOST_SAMPLES = 8, 64  # in a pool that is not all rows, memory allowing
 _REUSE = 16  # a pool is refreshed once its rows have been drawn this often, on average
 _READING_SHARE = 0.1  # against the clock, refreshing takes about this share of the time
 _LEAST_STRETCH = 1.0  # seconds
@@ -34,7 +34,9 @@ def fit_by_steps(run: Run, algorithm: BiModalClust | BigMeans) -> Outcome:
     """Reads the source twice, and once more for each refresh of the pool."""
     settings = run.settings
     # As published there is one incumbent, but a time limit is a call to use every core.
-    strategy = choose_strategy(settings.strategy, settings.n_lanes, 1 if run.deadline is None else 2)
+    strategy = choose_strategy(
+        settings.strategy, settings.n_lanes, 1 if run.deadline is None else 2
+    )
     if settings.strategy == "auto" and strategy.n_lanes == 1:
         strategy = strategy._replace(reason="one incumbent, as published")
     steps = _choose_steps(algorithm, settings.k, strategy)
@@ -87,12 +89,12 @@ def _choose_steps(algorithm: BiModalClust | BigMeans, k: int, strategy: Strategy
 
 
 def _choose_pool_size(run: Run, sample_size: int, n_steps: int) -> int:
-    """All rows where they may fit, else as many as the steps will draw, memory allowing."""
+    """All rows where they may fit, else many samples' worth."""
     source = run.source
     most = max(pool_capacity(source.n_features, source.itemsize), 2 * sample_size)
     if (source.n_rows or 0) <= most:
         return source.n_rows or most
-    return min(most, max(n_steps, _LEAST_SAMPLES) * sample_size)
+    return min(most, min(max(n_steps, _LEAST_SAMPLES), _MOST_SAMPLES) * sample_size)
 
 
 def _read(run: Run, size: int, number: int) -> Pooled:
@@ -103,7 +105,11 @@ def _read(run: Run, size: int, number: int) -> Pooled:
 
 def _leg_args(run: Run, pooled: Pooled, steps: Steps) -> tuple[Handle, float, Steps]:
     call = (pooled.handle, run.settings.metric, steps.k, run.settings.seed)
-    return run.executor.submit("ground", plain_ground, *call, small=True), pooled.census.weight, steps
+    return (
+        run.executor.submit("ground", plain_ground, *call, small=True),
+        pooled.census.weight,
+        steps,
+    )
 
 
 def _refreshes_allowed(run: Run, pooled: Pooled) -> float:
@@ -150,7 +156,9 @@ def _run_stretches(
     assert run.deadline is not None
     began, strategy = time.time(), lanes.strategy
     span = run.deadline - began
-    n_pools = int(min(span / max(run.read_seconds / _READING_SHARE, _LEAST_STRETCH), n_refreshes + 1))
+    n_pools = int(
+        min(span / max(run.read_seconds / _READING_SHARE, _LEAST_STRETCH), n_refreshes + 1)
+    )
     for number in range(1, n_pools):
         if strategy.name == "hybrid":  # its halves are those of the whole search
             lanes.strategy = strategy._replace(name="competitive")

@@ -10,8 +10,8 @@ from bimodal.kernels.exact import INFINITE
 from bimodal.search.cleaning import refuse_infinity
 from bimodal.search.nearest import Finder, Nearest
 from bimodal.search.pool import Pool
-from bimodal.search.space import Space
 from bimodal.search.samples import read_only
+from bimodal.search.space import Space
 
 
 class NormFinder(Finder):

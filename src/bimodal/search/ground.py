@@ -58,16 +58,19 @@ def prepare_ground(pool: Pool, metric: Metric, plan: Plan, seed: int) -> Ground:
     (coarsest, residual, _), pool_sample = ground.levels[0], ground.levels[-1].sample
     floor = _FLOAT32_RESOLVES * float(np.einsum("i,i", pool_sample.norms, pool_sample.weights))
     if residual <= floor:
+        n_rows = len(coarsest.rows)
+        if (step := max(n_rows // max(4096, 32 * plan.k), 1)) > 1:
+            coarsest = make_sample(coarsest.rows[::step].copy(), coarsest.weights[:n_rows:step])
         rough = search_sample(coarsest, None, plan.k, Shaking(0), Descent(2), stream)
-        if rough.inertia + residual < floor:
+        if step * rough.inertia + residual < floor:
             return _build(pool, space, plan, np.float64, stream)
     return ground
 
 
 def plain_ground(pool: Pool, metric: Metric, k: int, seed: int) -> Ground:
     """A ground whose one level is the pool itself."""
-    plan = make_plan(pool.census.n_kept, pool.parts[0].rows.shape[1], k, 1.0)
-    return prepare_ground(pool, metric, plan._replace(summaries=(), rank=0), seed)
+    plan = make_plan(pool.census.n_kept, pool.parts[0].rows.shape[1], 1, 1.0)
+    return prepare_ground(pool, metric, plan._replace(k=k, summaries=(), rank=0), seed)
 
 
 def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream) -> Ground:

@@ -113,7 +113,7 @@ def _tally(parts: list[Part], finder: Finder, space: Space) -> Tally:
 
 
 def revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
-    """Put idle centres on the worst-fitted rows. Once every row is a centre, they double the first."""
+    """Put idle centres on the worst-fitted rows. Once all rows are centres, double the first."""
     part = join(pool.parts)
     rows, masses, centers = space.enter(part.rows), part.masses, centers.copy()
     labels = Finder(centers[~idle]).label(rows).labels

@@ -79,7 +79,7 @@ def describe(part: Part, centers: Doubles, space: Space) -> Preclusters:
     totals = np.bincount(labels, masses, len(centers)).clip(1e-300)
 
     def average(values: Doubles) -> Doubles:
-        return np.bincount(labels, masses * values, len(centers)) / totals
+        return np.asarray(np.bincount(labels, masses * values, len(centers)) / totals)
 
     radii = np.zeros(len(centers))
     np.maximum.at(radii, labels, distances)

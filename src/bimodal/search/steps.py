@@ -100,5 +100,7 @@ def take_steps(
         p = 1 if p >= steps.p_max or (improved and steps.sequential) else p + 1
     if best is not None:
         shares = tuple((best.weights / best.weights.sum()).tolist())
-        record = Record(ground.leave(best.centers, level), ground.space.report(lowest), 0, (), shares)
+        record = Record(
+            ground.leave(best.centers, level), ground.space.report(lowest), 0, (), shares
+        )
     return record._replace(n_steps=leg.n_shakes, accepted=tuple(accepted), lowest=lowest, p=p)

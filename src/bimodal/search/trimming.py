@@ -13,9 +13,9 @@ from bimodal.search.nearest import Finder
 from bimodal.search.piece import Piece
 from bimodal.search.pool import Pool
 from bimodal.search.samples import row_ranges
-from bimodal.threads import thread_map
 from bimodal.search.space import Space
 from bimodal.search.tally import Tally, merge_tallies, tally_pieces
+from bimodal.threads import thread_map
 
 _RESOLVED = 1e-12  # a smaller share of a cluster's weight is lost in the rounding of its sums
 
