@@ -11,7 +11,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from dask.task_spec import DataNode, List, TaskRef
@@ -44,17 +44,24 @@ def _in_task() -> bool:
     return getattr(thread_state, "execution_state", None) is not None
 
 
-def find_client(client: Client | None, source: Source | None) -> Client | None:
+def find_client(client: Client | Literal[False] | None, source: Source | None) -> Client | None:
     """The client to use. A fit that is itself a task stays in its worker unless told otherwise."""
-    if client is None and source is not None:
-        held = next((node for node in source.graph.values() if isinstance(node, Future)), None)
-        if held is not None:
-            client = held.client or get_client()
+    if not (client is None or client is False or isinstance(client, Client)):
+        raise TypeError(f"client must be a distributed.Client, None or False, not {client!r}.")
+    nodes = () if source is None else source.graph.values()
+    if (held := next((node for node in nodes if isinstance(node, Future)), None)) is not None:
+        owner = held.client or client or get_client()
+        client = owner if client is None else client
+        if client is False or client.scheduler.address != owner.scheduler.address:
+            raise ValueError(
+                f"The data is persisted on the cluster of {owner!r}, and can be fitted only there. "
+                "Leave out `client`, or give the array as it was before `persist`."
+            )
+    if client is False:
+        return None
     if client is None:
         with suppress(ValueError):
             client = None if _in_task() else Client.current()
-    if client is not None and not isinstance(client, Client):
-        raise TypeError(f"client must be a distributed.Client, None or False, not {client!r}.")
     if client is not None and client.asynchronous:
         raise ValueError("bimodal needs a blocking Client, not one with asynchronous=True.")
     return client

@@ -27,6 +27,7 @@ from bimodal.search.tally import Tally
 # A leg is cut at about half a second, counted in shakes x rows x centres x features, so that
 # progress, checkpoints and Ctrl-C never wait long.
 _MOST_WORK, _LEAST_SHAKES = 3e9, 100
+_SMALL_WORK = 3e5
 
 
 def fit_default(run: Run) -> Outcome:
@@ -111,7 +112,9 @@ def search_pool(
     rounds = adapt_rounds(plan.rounds, strategy)
     if run.deadline is None:
         sizes = (*plan.summaries, pooled.census.n_kept)
-        most = _MOST_WORK / (plan.k * (run.source.n_features + 8))
+        per_row = plan.k * (run.source.n_features + 8)
+        most = _MOST_WORK / per_row
+        lanes.small = (rounds[0].n_shakes + 4) * sizes[-1] * per_row < _SMALL_WORK
         rounds = [
             part
             for leg in rounds

@@ -57,7 +57,7 @@ def open_executor(
     `False` always means threads.
     """
     # A client can exist only if its module is loaded, and loading it takes most of a second.
-    if client is not False and (client is not None or "distributed" in sys.modules):
+    if client or "distributed" in sys.modules:
         from bimodal.parallel.cluster import ClusterExecutor, find_client
 
         if (found := find_client(client, source)) is not None:

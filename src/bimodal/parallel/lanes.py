@@ -58,6 +58,7 @@ class Lanes:
         saved = run.recall(self._entry) or (0, [])
         self._n_saved: int = saved[0]  # rounds that a broken run had finished
         self.ranked: list[Lane] = saved[1]  # from the best
+        self.small = False  # whether a round is over before another thread could be woken for it
         self._n_rounds = 0
         self._n_legs: Counter[int] = Counter()
         self._announced: tuple[int, float] = (1, math.inf)
@@ -93,7 +94,7 @@ class Lanes:
             )
         if _rank(best) < self._announced:
             self._announced = _rank(best)
-            shares = getattr(best.found, "shares", ())
+            shares = best.found.shares
             run.emit(NewIncumbent(run.seconds, best.found.inertia, best.number, shares))
 
     def run_rounds(self, rounds: Sequence[Leg], late_from: int | None = None) -> None:
@@ -110,7 +111,9 @@ class Lanes:
             numbers += list(itertools.islice(unused, leg.n_lanes - len(numbers)))
             late = position >= late_from
             calls = [self._call(leg, rank, rank, late) for rank in range(leg.n_lanes)]
-            results = self._run.executor.map("leg", self._fn, [args for _, args in calls])
+            results = self._run.executor.map(
+                "leg", self._fn, [args for _, args in calls], self.small
+            )
             lanes = [Lane(n, leg.level, found) for n, found in zip(numbers, results, strict=True)]
             self.ranked = sorted(lanes, key=_rank)
             self._n_rounds += 1

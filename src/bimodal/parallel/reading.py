@@ -18,6 +18,8 @@ from bimodal.search.pool import Census, Pool, Sampling, merge_pools, pool_space,
 from bimodal.search.space import Metric, Space
 from bimodal.sources.source import Source
 
+_MANY_ROWS = 10_000
+
 
 class Pooled(NamedTuple):
     handle: Handle
@@ -48,6 +50,9 @@ def read_pool(
     source, settings, order = run.source, run.settings, choose_batches(run)
     if not order:
         check_census(Census(), settings.k)
+    # With few rows it is worth a read to say how many are usable.
+    if source.n_rows is not None and _MANY_ROWS < source.n_rows < settings.k:
+        check_census(Census(source.n_rows), settings.k)
     n_rows = _count_rows(source, order)
     size = size or choose_pool_size(settings.k, source.n_features, source.itemsize, settings.effort)
     sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed)

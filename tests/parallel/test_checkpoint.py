@@ -1,0 +1,169 @@
+import hashlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+
+import dask.array as da
+import numpy as np
+import pytest
+from counting import READS, bits, events_of, uniform_blocks, uniform_rows
+
+import bimodal
+from bimodal.events import BlocksRead, LegFinished
+from bimodal.parallel import checkpoint
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fit.checkpoint"
+
+
+def fit(X, k=10, **options):
+    return bimodal.fit(X, k, **{"random_state": 0, "client": False} | options)
+
+
+class Crash(BaseException):
+    """Leaves a fit no chance to save."""
+
+
+def crash_at(number):
+    def callback(event):
+        nonlocal number
+        number -= 1
+        if number < 0:
+            raise Crash
+
+    return callback
+
+
+@pytest.fixture
+def _save_always(monkeypatch):
+    monkeypatch.setattr(checkpoint, "_LEAST_INTERVAL", 0)
+    monkeypatch.setattr(checkpoint, "_MOST_SHARE", np.inf)
+
+
+@pytest.mark.usefixtures("_save_always")
+def test_a_fit_broken_at_any_event_resumes_to_the_same_bits(path):
+    X, events = uniform_blocks(20, 1000), []
+    expected = fit(X, effort=0.5, strategy="collective", callback=events.append)
+    for number in range(0, len(events), 4):
+        with pytest.raises(Crash):
+            fit(X, effort=0.5, strategy="collective", checkpoint=path, callback=crash_at(number))
+        assert bits(fit(X, effort=0.5, strategy="collective", checkpoint=path)) == bits(expected)
+        path.unlink()
+
+
+@pytest.mark.usefixtures("_save_always")
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_read_resumes_where_it_was_on_threads_or_a_cluster(path, client, shared):
+    X = uniform_blocks(40, 2500)
+    X = X - X.mean(0) if shared else X
+    for first, second in ((client, False), (False, client)):
+        with pytest.raises(Crash):
+            fit(X, client=first, checkpoint=path, callback=crash_at(30))
+        READS.clear()
+        resumed = fit(X, client=second, checkpoint=path)
+        assert shared or sum(READS.values()) <= 40 + 15
+        assert bits(resumed) == bits(fit(X))
+        path.unlink()
+
+
+def test_finished_legs_are_not_run_again(path):
+    first = fit(uniform_blocks(), checkpoint=path)
+    again = fit(uniform_blocks(), checkpoint=path)
+    assert bits(again) == bits(first)
+    assert not events_of(again, LegFinished)
+    assert list(READS.values()) == [1] * 20
+
+
+KILLED_FIT = """
+import os, signal, sys
+import bimodal
+from bimodal.parallel import checkpoint
+from counting import uniform_blocks
+
+checkpoint._LEAST_INTERVAL, checkpoint._MOST_SHARE = 0, float("inf")
+saves, fsync = iter(range(int(sys.argv[2]))), os.fsync
+
+def die_while_saving(file):
+    if next(saves, None) is None:
+        os.ftruncate(file, 100)
+        os.kill(os.getpid(), signal.SIGKILL)
+    fsync(file)
+
+os.fsync = die_while_saving
+bimodal.fit(uniform_blocks(), 10, checkpoint=sys.argv[1])
+"""
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
+def test_kill_9_in_the_middle_of_a_save_loses_neither_progress_nor_the_seed(path):
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    process = subprocess.run([sys.executable, "-c", KILLED_FIT, str(path), "4"], env=env)
+    assert process.returncode == -signal.SIGKILL
+    resumed = fit(uniform_blocks(), checkpoint=path, random_state=None)
+    assert 1 in READS.values()
+    assert bits(resumed) == bits(fit(uniform_blocks(), random_state=resumed.random_state))
+    assert [file.name for file in path.parent.iterdir()] == [path.name]
+
+
+SMALL = da.from_array(uniform_rows(4, 100), (100, 2))
+
+
+@pytest.mark.parametrize(
+    ("X", "options", "difference"),
+    [
+        (SMALL, {"k": 4}, "k was 10 and is now 4"),
+        (SMALL, {"effort": 2}, "effort was 1.0 and is now 2.0"),
+        (SMALL, {"random_state": 1}, "random_state was 0 and is now 1"),
+        (SMALL, {"metric": "cosine"}, "metric was 'euclidean' and is now 'cosine'"),
+        (SMALL, {"init": uniform_rows(1, 10)}, "init was None"),
+        (SMALL, {"sample_weight": np.ones(400)}, "sample_weight was None"),
+        (SMALL[:300], {}, r"shape was \(400, 2\) and is now \(300, 2\)"),
+        (SMALL.astype("f4"), {}, "dtype was"),
+        (SMALL.rechunk((200, 2)), {}, "chunks was"),
+    ],
+)
+def test_another_fit_is_refused_with_the_difference_named(path, X, options, difference):
+    fit(SMALL, checkpoint=path)
+    saved = path.read_bytes()
+    with pytest.raises(ValueError, match=difference):
+        fit(X, checkpoint=path, **options)
+    assert path.read_bytes() == saved
+
+
+@pytest.mark.parametrize("n_rows", [100, 5000], ids=["the pool is the data", "a pool"])
+@pytest.mark.parametrize("change", ["one value", "one weight"])
+def test_changed_contents_are_caught(path, n_rows, change):
+    rows, weights = uniform_rows(20, n_rows), np.ones(20 * n_rows)
+    fit(rows, sample_weight=weights, checkpoint=path)
+    (rows if change == "one value" else weights)[1234] += 1e-9
+    with pytest.raises(ValueError, match="contents of the data have changed"):
+        fit(rows, sample_weight=weights, checkpoint=path)
+
+
+def test_rows_from_a_checkpoint_are_never_called_exact_unchecked(path):
+    fit(SMALL, checkpoint=path)
+    stopped = fit(SMALL + 1, checkpoint=path, callback=lambda e: isinstance(e, BlocksRead))
+    assert not stopped.exact
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "empty", "another file"])
+def test_a_damaged_checkpoint_is_refused_and_left_alone(path, damage):
+    fit(SMALL, checkpoint=path)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= damage == "flipped"
+    data = {"cut": data[:-1], "empty": b"", "another file": b"a,b\n1,2\n"}.get(damage, data)
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="damaged, or is not a checkpoint"):
+        fit(SMALL, checkpoint=path)
+    assert path.read_bytes() == data
+
+
+def test_a_checkpoint_holds_only_data(path):
+    body = pickle.dumps({"identity": pickle.dumps(print)})
+    path.write_bytes(checkpoint._MAGIC + hashlib.sha256(body).digest() + body)
+    with pytest.raises(pickle.UnpicklingError, match="print has no place"):
+        fit(SMALL, checkpoint=path)
