@@ -118,7 +118,9 @@ FAULTS = {
     "Line 2 of rows.csv has 4 fields, not 3": with_line(2, "1,2,3,4\n"),
     "Line 9 of rows.csv has 2 fields, not 3": with_line(9, "1,2\n"),
     "Line 42 of rows.csv holds 'Total'": CLEAN + "Total,1,2\n",
-    "holds '1,234.5'": with_line(9, '"1,234.5",1,2\n'),
+    "holds '1,234'": with_line(9, '"1,234",1,2\n'),
+    "Line 1 of rows.csv has 2 fields": "1,2\n" + BODY,
+    "Line 2 of rows.csv holds 'about 3' in column 'x'": "x\nabout 3\n1\n2\n3\n",
     "holds '1.234'": european(CLEAN) + "1.234;1;2\n",
     "decimals or thousands": 'a,b\n"1,234",1\n"2,500",2\n',
     "a header or a damaged row": "x,1,2\n" + BODY,
@@ -154,8 +156,18 @@ def test_one_column(save):
     assert rows_of(save("1.5\n2\n3\n")).ravel().tolist() == [1.5, 2, 3]
 
 
-def test_a_fraction_after_many_integers_is_kept(save):
-    assert rows_of(save("a,b\n" + "1,2\n" * 400_000 + "1.5,2\n"))[-1, 0] == 1.5
+@pytest.mark.parametrize("spell", [str, european])
+def test_a_fraction_after_many_integers_is_kept(save, spell):
+    assert rows_of(save(spell("a,b\n" + "1,2\n" * 400_000 + "1.5,2\n")))[-1, 0] == 1.5
+
+
+@pytest.mark.parametrize("text", ['a,b\n"-1,234.5",2.5\n', "a;b\n-1.234,5;2,5\n"])
+def test_thousands_marks_beside_a_decimal_mark(save, text):
+    assert rows_of(save(text)).tolist() == [[-1234.5, 2.5]]
+
+
+def test_unnamed_columns_are_chosen_by_position(save):
+    np.testing.assert_array_equal(rows_of(save(BODY), columns=["1", 0]), ROWS[:, [1, 0]])
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "ROWS.CSV", "rows.tsv.gz", "rows.txt"])

@@ -53,9 +53,12 @@ def select(
 ) -> tuple[Selection, Features]:
     """The chosen columns, or all of them. `inspect` describes one, or raises `Unusable`."""
     options.allow("a table", "columns")
+    # A command line can only spell the column 0 as "0".
+    spelled = {str(name): name for name in available} | {name: name for name in available}
     if isinstance(options.weights, str):
-        weight = options.weights
-    chosen = options.names("columns")
+        weight = spelled.get(options.weights, options.weights)
+    if (chosen := options.names("columns")) is not None:
+        chosen = [spelled.get(name, name) for name in chosen]
     names = [name for name in available if name != weight] if chosen is None else chosen
     counts = Counter(available)
     needed = names if weight is None else [*names, weight]

@@ -30,6 +30,11 @@ _HEAD_BYTES = 2**16
 _HEAD_LINES = 200
 _CHUNK_BYTES = 4 * 2**20
 _BLOCK_BYTES = 16 * 2**20
+# Thousands marks are beyond doubt only beside a decimal mark.
+_GROUPED = {
+    ".": re.compile(r"[-+−]?\d{1,3}([,'\xa0\u202f]\d{3})+\.\d+"),
+    ",": re.compile(r"[-+−]?\d{1,3}([.'\xa0\u202f]\d{3})+,\d+"),
+}
 _LINE_END = re.compile(rb"[\r\n]")
 
 
@@ -80,10 +85,11 @@ class _Lines(Stream):
 
     def pieces(self) -> Iterator[Piece]:
         for offset, text in self._chunks():
+            decimal = self.layout.decimal or ("," if re.search(rb"\d,\d", text) else ".")
             try:
-                parts = self._parse(text)
+                parts = self._parse(text, decimal)
             except pa.ArrowInvalid:
-                parts = self._parse_slowly(text, offset)
+                parts = self._parse_slowly(text, decimal, offset)
             weights = parts.pop()[:, 0] if self.weighted else None
             yield from cut(parts, weights, FLOAT64)
 
@@ -124,7 +130,7 @@ class _Lines(Stream):
             n_quotes, end = n_quotes - text.count(b'"', previous, end), previous
         return end
 
-    def _parse(self, text: bytes) -> list[Any]:
+    def _parse(self, text: bytes, decimal: str) -> list[Any]:
         layout = self.layout
         if layout.delimiter == " " and (b"  " in text or b"\t" in text or b" \n" in text):
             text = b"\n".join(b" ".join(line.split()) for line in text.splitlines())
@@ -141,7 +147,7 @@ class _Lines(Stream):
                 column_types=dict.fromkeys(wanted, pa.float64()),
                 include_columns=wanted,
                 null_values=sorted(MISSING),
-                decimal_point=layout.decimal,
+                decimal_point=decimal,
             ),
         )
         may_be_empty = len(layout.names) > 1 and all(column.null_count for column in table.columns)
@@ -152,7 +158,7 @@ class _Lines(Stream):
                 rest = empty.sub(b"", text)
                 if rest[found.start() :].strip():
                     self._warn_of_empty_rows()
-                return self._parse(rest + b"\n")
+                return self._parse(rest + b"\n", decimal)
         return [table.column(str(i)).to_numpy()[:, None] for i in self.fields]
 
     def _warn_of_empty_rows(self) -> None:
@@ -162,7 +168,7 @@ class _Lines(Stream):
             stacklevel=2,
         )
 
-    def _parse_slowly(self, text: bytes, offset: int) -> list[Any]:
+    def _parse_slowly(self, text: bytes, decimal: str, offset: int) -> list[Any]:
         """Lines that Arrow refused: they are untidy, or hold a fault that needs a line number."""
         layout = self.layout
         width = len(layout.names)
@@ -182,13 +188,13 @@ class _Lines(Stream):
                     f"delimiters {layout.delimiter!r}: {cells[:6]}. Correct or remove that line, "
                     "or pass bimodal.sources.CSV(path, delimiter=...)."
                 )
-            row = [_number(cells[i], layout.decimal) for i in self.fields]
+            row = [_number(cells[i], decimal) for i in self.fields]
             if None in row:
                 field = self.fields[row.index(None)]
                 raise ValueError(
                     f"{self._place(offset, line)} holds {cells[field]!r:.60} in column "
                     f"{layout.names[field]!r}, which is not a number with the decimal mark "
-                    f"{layout.decimal!r} and no thousands marks. Correct it, leave the column out "
+                    f"{decimal!r}. Correct it, leave the column out "
                     "with columns, or pass bimodal.sources.CSV(path, decimal=...)."
                 )
             rows.append(row)
@@ -208,6 +214,8 @@ class _Lines(Stream):
 def _number(cell: str, decimal: str) -> float | None:
     if cell in MISSING:
         return np.nan
+    if _GROUPED[decimal].fullmatch(cell):
+        cell = re.sub(rf"[^-−\d{decimal}]", "", cell)
     if "_" in cell or (decimal == "," and "." in cell):
         return None
     try:

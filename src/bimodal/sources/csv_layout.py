@@ -33,7 +33,7 @@ _SNIFF_LINES = 100
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
-    decimal: str
+    decimal: str | None  # None if the first rows hold only whole numbers
     names: tuple[Any, ...]  # of every field; positions if there is no header
     spare: frozenset[int]  # fields that are no columns: row numbers, or after a last delimiter
     text: dict[int, str]  # fields that hold no numbers, with what they hold
@@ -179,26 +179,27 @@ class _Table:
         rows = self.rows
         first = next((i for i, row in enumerate(rows) if self._is_data(row)), min(1, len(rows) - 1))
         names = [i for i in range(first) if self._is_names(rows[i]) or not self.numeric]
-        if settings.header is False:
-            return None, 0 if settings.skip is not None or not first else self._after(first - 1)
-        if settings.header and settings.skip is not None:
-            return rows[0].cells, self._after(0)
-        if names:
+        if settings.skip is not None and settings.header is not None:
+            return (rows[0].cells, self._after(0)) if settings.header else (None, 0)
+        if names and settings.header is not False:
             return self._named(names)
-        mixed = [
-            i
-            for i in range(first)
-            if len(rows[i].cells) == self.width and self._count(rows[i], _is_number)
-        ]
+        mixed = [i for i in range(first) if self._may_be_data(rows[i])]
         if settings.header:
             at = mixed[-1] if mixed else first
             return rows[at].cells, self._after(at)
-        if mixed:
-            problem = "has words among its numbers, so it may be a header or a damaged row"
-            raise self._fail(rows[mixed[-1]], problem, "header=True or False")
-        if self._is_numbered_header(first, settings):
-            return rows[first].cells, self._after(first)
-        return None, self._after(first - 1) if first else 0
+        if settings.header is None:
+            if mixed and any(map(_is_word, rows[mixed[-1]].cells)):
+                problem = "has words among its numbers, so it may be a header or a damaged row"
+                raise self._fail(rows[mixed[-1]], problem, "header=True or False")
+            if not mixed and self._is_numbered_header(first, settings):
+                return rows[first].cells, self._after(first)
+        at = mixed[0] if mixed else first
+        return None, rows[at].first_line if at else 0
+
+    def _may_be_data(self, row: _Row) -> bool:
+        """Whether it is too like a row to pass for a title."""
+        fits = len(row.cells) == self.width or not any(map(_is_word, row.cells))
+        return fits and self._count(row, _is_number) > 0
 
     def _after(self, position: int) -> int:
         """The line below a row."""
@@ -212,14 +213,16 @@ class _Table:
             top -= 1
         # Of several rows of words, the fullest names the columns; the others group or explain them.
         run = range(top, last + 1)
-        at = last if self.width == 1 else max(run, key=lambda i: len({*rows[i].cells} - {""}))
-        if at != last:
+        at = max(run, key=lambda i: len({*rows[i].cells} - {""}))
+        for i in range(at + 1, last + 1):
+            if self.width == 1 and re.search(r"^#|\d", rows[i].cells[0]):
+                return rows[i - 1].cells, self._after(i - 1)  # a damaged number, not a name
             warnings.warn(
-                f"Line {self.skip + rows[last].first_line + 1} of {self.name}, "
-                f"{rows[last].cells[:6]}, has no numbers and was read as part of the header.",
+                f"Line {self.skip + rows[i].first_line + 1} of {self.name}, "
+                f"{rows[i].cells[:6]}, has no numbers and was read as part of the header.",
                 stacklevel=2,
             )
-        return rows[at].cells, self._after(last)
+        return rows[last if self.width == 1 else at].cells, self._after(last)
 
     def _is_numbered_header(self, first: int, settings: CSV) -> bool:
         """Whether a first row of numbers is in fact the columns' names, such as 0, 1, 2."""
@@ -288,10 +291,10 @@ def _spare_fields(name: str, names: Sequence[Any], data: Sequence[list[str]]) ->
     return frozenset(spare)
 
 
-def _find_decimal(name: str, cells: Sequence[str], delimiter: str) -> str:
+def _find_decimal(name: str, cells: Sequence[str], delimiter: str) -> str | None:
     commas = [cell for cell in cells if "," in cell and _DECIMAL_COMMA.fullmatch(cell)]
     if not commas:
-        return "."
+        return "." if delimiter != ";" or any("." in cell for cell in cells) else None
     # Spreadsheets write semicolons where the comma is the decimal mark.
     if not all(map(_THOUSANDS.fullmatch, commas)):
         return ","
