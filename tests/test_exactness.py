@@ -80,11 +80,14 @@ def test_a_fit_of_more_rows_than_the_pool_holds_is_exact(seed):
     check(make_problem(seed, range(25_000, 40_000), [1, 2, 6, 9]), effort=0.01)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize(("cosine", "standardize"), [(True, False), (False, True), (True, True)])
 def test_a_standardised_or_cosine_fit_is_exact(seed, cosine, standardize):
-    problem = make_problem(seed, [500, 20_000], [8, 13], spaces=True)
-    check(problem, effort=0.01, cosine=cosine, standardize=standardize)
+    X, rows, weights, k = make_problem(seed, [500, 20_000], [8, 13], spaces=True)
+    if cosine and standardize and weights is not None:
+        # A row that holds all of the weight is the mean, and its direction is rounding noise.
+        weights = weights.clip(max=1e6 * np.median(weights[weights > 0]))
+    check((X, rows, weights, k), effort=0.01, cosine=cosine, standardize=standardize)
 
 
 @pytest.fixture(params=[1, 30], ids=["pooled whole", "sampled"])
@@ -116,9 +119,18 @@ def test_clusters_are_found_at_the_ends_of_a_float_range(copies, dtype, scale):
     np.testing.assert_array_equal(labels, np.tile(GROUPS, copies))
 
 
-def test_an_inertia_beyond_float64_is_an_error(copies):
-    with pytest.raises(OverflowError, match="inertia is beyond float64"):
-        bimodal.fit(np.tile(BLOBS * 1e300, (copies, 1)), 3)
+@pytest.mark.parametrize("sentinel", [1e200, np.finfo(np.float64).min])
+def test_a_value_whose_square_is_beyond_float64_is_an_error_naming_its_place(copies, sentinel):
+    rows = np.tile(BLOBS, (copies, 1))
+    rows[777, 1] = sentinel
+    with pytest.raises(ValueError, match=r"Row 777, column 1 .*NaN"):
+        bimodal.fit(rows, 4)
+
+
+def test_standardising_takes_features_at_opposite_ends_of_float64(copies):
+    rows = np.tile(BLOBS * [1e-200, 1e140], (copies, 1))
+    model = bimodal.fit(rows, 3, standardize=True, random_state=0)
+    np.testing.assert_array_equal(model.predict(rows), np.tile(GROUPS, copies))
 
 
 def test_clusters_are_found_where_their_squares_underflow(copies):

@@ -107,10 +107,10 @@ class TestNumerics:
         rows = BLOBS * 1e-9
         assert_blobs(fit(X := hold(rows)), rows, X, BLOBS_INERTIA * 1e-18)
 
-    @pytest.mark.parametrize("n_blocks", [1])
-    def test_sums_go_on_where_float32_stops_counting(self, n_blocks):
+    @pytest.mark.parametrize("n_blocks", [1, 20])
+    def test_sums_go_on_where_float32_stops_counting(self, hold, n_blocks):
         rows = np.tile(np.float32([3, 1]), 10_000_000)[:, None]
-        model = fit(rows if n_blocks == 1 else da.from_array(rows, chunks=10**6), 1)
+        model = fit(hold(rows, len(rows) // n_blocks), 1)
         assert model.centers.tolist() == [[2.0]]
         assert (model.inertia, model.counts.tolist(), model.exact) == (2e7, [20_000_000], True)
 

@@ -3,10 +3,13 @@
 import dataclasses
 import pickle
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from brute_force import assert_labels, brute_force
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -177,6 +180,23 @@ def test_a_model_cannot_be_changed_behind_its_figures(model):
 def test_clusters_of_equal_weight_are_numbered_by_their_coordinates():
     rows = [[1, 0, 5], [0, 7, 1], [0, 7, 0], [0, 2, 9]]
     assert bimodal.fit(rows, 4).centers.tolist() == sorted(rows)
+
+
+def test_centres_can_be_had_with_the_features_labels_also_after_saving(tmp_path):
+    bands = {"band": [665.0, 842.0]}
+    image = xr.DataArray(BLOBS.reshape(60, 100, 2), bands, ("y", "x", "band"))
+    bimodal.fit(image, 3, feature_dim="band").save(tmp_path / "model")
+    model = bimodal.load(tmp_path / "model")
+    np.testing.assert_array_equal(model.labeled_centers().sel(band=842), model.centers[:, 1])
+    np.testing.assert_array_equal(model.predict(image.T), GROUPS.reshape(60, 100).T)
+    table = bimodal.fit(pd.DataFrame(BLOBS, columns=["u", "v"]), 3).labeled_centers().to_pandas()
+    assert (table.columns.tolist(), table.index.name) == (["u", "v"], "cluster")
+
+
+def test_a_lazy_graph_holds_the_centres_once(model):
+    graph = dask.optimize(model.predict(da.zeros((6000, 2), chunks=(1000, 2))))[0].dask
+    marker = model.centers.tobytes()
+    assert sum(marker in cloudpickle.dumps(task) for task in dict(graph).values()) == 1
 
 
 def test_repr_is_one_line_that_flags_what_is_unusual(model):

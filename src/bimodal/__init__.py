@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bimodal.algorithms import SOSK, BigMeans, BiModalClust, Lloyd
     from bimodal.api import fit
+    from bimodal.estimator import KMeans as KMeans  # not in __all__: scikit-learn is optional
     from bimodal.model import Evaluation, Model, load
 
 # Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
@@ -15,6 +16,7 @@ _HOMES = {
     "Lloyd": "algorithms",
     "SOSK": "algorithms",
     "Evaluation": "model",
+    "KMeans": "estimator",
     "Model": "model",
     "fit": "api",
     "load": "model",

@@ -128,6 +128,14 @@ class Model:
 
         return ModelPlots(self)
 
+    def labeled_centers(self) -> Any:
+        """The centres as an xarray object, with a `cluster` dimension and the features' labels.
+
+        A model of a `DataArray` or `Dataset` gives one of those, with its feature coordinates.
+        Any other gives a (cluster, feature) `DataArray`, whose `to_pandas()` is a table.
+        """
+        return self.features.label(self.centers.copy())
+
     def predict(self, X: Any, *, return_distances: bool = False, **options: Any) -> Any:
         """Label each row with its nearest centre, or with -1 if it has a missing value.
 
@@ -317,13 +325,15 @@ def make_model(
 
 def _number_clusters(centers: Doubles, tally: Tally) -> Counts:
     sizes = (-tally.weights, -tally.counts * (tally.weights == 0))
-    # Sorting by every feature is slow for wide rows, and the first nearly always decides.
-    for n_features in (1, centers.shape[1]):
-        keys = np.vstack([*sizes, centers.T[:n_features]])
+    # Sorting by every feature is slow for wide rows, so skip those that cannot break a tie.
+    features = np.flatnonzero(centers.min(axis=0) < centers.max(axis=0))
+    n_used = 1
+    while True:
+        keys = np.vstack([*sizes, centers[:, features[:n_used]].T])
         order = np.lexsort(keys[::-1])
-        if (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0).all():
-            break
-    return order
+        if n_used >= len(features) or (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0).all():
+            return order
+        n_used *= 8
 
 
 def _report(tally: Tally, space: Space) -> Evaluation:

@@ -1,0 +1,286 @@
+"""A scikit-learn estimator, for code written for scikit-learn's or dask-ml's `KMeans`."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from bimodal import options
+from bimodal.algorithms import Lloyd
+from bimodal.api import fit
+from bimodal.events import PassFinished
+from bimodal.model import Model
+from bimodal.sources.kinds import is_instance, require
+
+require("bimodal.KMeans", "sklearn", "sklearn")
+
+from sklearn.base import (  # noqa: E402
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.utils.validation import check_is_fitted, check_random_state  # noqa: E402
+
+_SEEDINGS = ("k-means++", "k-means||", "random")
+_LLOYD_NAMES = ("lloyd", "elkan", "full")  # three ways to compute the same iterations
+_USUAL_TOL, _USUAL_N_INIT = 1e-4, 10  # the default search does better than these
+# dask-ml's arguments that have no counterpart: the values that ask for nothing, and what to do.
+_WITHOUT_EFFECT = {
+    "oversampling_factor": ((2,), "Raise effort to search longer."),
+    "init_max_iter": ((None,), "Use max_passes to cap reading."),
+    "precompute_distances": (("auto", False), "No matrix of distances is ever held."),
+    "n_jobs": ((None, -1), "Threads follow the Dask client, or Dask's num_workers setting."),
+}
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    """k-means as a scikit-learn estimator, on anything that `bimodal.fit` takes.
+
+    It runs on the current Dask client if there is one. Lazy input gives lazy `labels_`,
+    `predict` and `transform`. Rows with a missing value are skipped and labelled -1.
+
+    Parameters
+    ----------
+    n_clusters
+        The number of clusters.
+    init
+        With `"k-means++"`, `"k-means||"` or `"random"`, the search seeds itself. With centres, a
+        `Model` or a function `init(X, n_clusters, random_state)`, plain Lloyd runs from those
+        centres, and clusters keep their order.
+    n_init
+        The number of runs of plain Lloyd, of which the best is kept. The default search does
+        better than 10 runs, so only a larger number changes it, by raising `effort` in proportion.
+    max_iter
+        The most iterations over all rows.
+    tol
+        Plain Lloyd stops once an iteration gains less than this share of the inertia. Below its
+        default, the search is followed by plain Lloyd to that tolerance.
+    verbose
+        Whether to show progress.
+    random_state
+        A seed, or a NumPy `RandomState` or `Generator` to draw one from.
+    copy_x
+        Either way, `X` is neither copied whole nor changed.
+    algorithm
+        `"auto"` for the default search; `"lloyd"`, `"elkan"` or `"full"` for plain Lloyd from
+        k-means++; or any other `algorithm` of `bimodal.fit`.
+    effort, time_limit, max_passes, strategy, n_lanes, metric, standardize
+        As for `bimodal.fit`.
+    feature_dim, columns, variables, storage_options
+        As for `bimodal.fit`.
+    oversampling_factor, init_max_iter, precompute_distances, n_jobs
+        dask-ml's arguments. They have no effect here, and a warning says so if one is set.
+
+    Attributes
+    ----------
+    cluster_centers_ : numpy.ndarray
+        The centres, in float64.
+    labels_
+        Each fitted row's cluster.
+    inertia_ : float
+        The weighted sum of squared distances from the rows to their nearest centres.
+    n_iter_ : int
+        The number of iterations over all rows, at least 1 and at most `max_iter`.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : numpy.ndarray
+        Their names, if the input had any.
+    model_ : Model
+        The fitted model.
+
+    Examples
+    --------
+    >>> KMeans(n_clusters=2, random_state=0).fit([[0], [1], [2], [9]]).labels_
+    array([0, 0, 0, 1], dtype=int32)
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        init: Any = "k-means++",
+        *,
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = _USUAL_TOL,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: Any = "auto",
+        effort: float = 1.0,
+        time_limit: float | None = None,
+        max_passes: float | None = None,
+        strategy: str = "auto",
+        n_lanes: int | None = None,
+        metric: str = "euclidean",
+        standardize: bool = False,
+        feature_dim: Any = None,
+        columns: Any = None,
+        variables: Any = None,
+        storage_options: Any = None,
+        oversampling_factor: float = 2,
+        init_max_iter: int | None = None,
+        precompute_distances: Any = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.effort = effort
+        self.time_limit = time_limit
+        self.max_passes = max_passes
+        self.strategy = strategy
+        self.n_lanes = n_lanes
+        self.metric = metric
+        self.standardize = standardize
+        self.feature_dim = feature_dim
+        self.columns = columns
+        self.variables = variables
+        self.storage_options = storage_options
+        self.oversampling_factor = oversampling_factor
+        self.init_max_iter = init_max_iter
+        self.precompute_distances = precompute_distances
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X`. `y` is ignored."""
+        for name, (quiet, advice) in _WITHOUT_EFFECT.items():
+            if (value := getattr(self, name)) not in quiet:
+                warnings.warn(f"{name}={value!r} has no effect. {advice}", stacklevel=2)
+        model = self._fit_model(X, _by_position(sample_weight))
+        self.model_, self.inertia_ = model, model.inertia
+        self.cluster_centers_ = model.centers.copy()
+        n_passes = sum(isinstance(event, PassFinished) for event in model.history)
+        self.n_iter_ = min(max(n_passes - 1, 1), self.max_iter)  # the first measures the start
+        self.n_features_in_ = model.n_features
+        if model.feature_names is not None:
+            self.feature_names_in_ = np.array(model.feature_names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        self.labels_ = self.predict(X)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Label each row with its nearest centre."""
+        return _as_array(self._model_for(X).predict(X, storage_options=self.storage_options))
+
+    def transform(self, X: Any) -> Any:
+        """Give each row's distance to every centre."""
+        return _as_array(self._model_for(X).transform(X, storage_options=self.storage_options))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of the centres on `X`, so that higher is better."""
+        model, weights = self._model_for(X), _by_position(sample_weight)
+        found = model.evaluate(X, sample_weight=weights, storage_options=self.storage_options)
+        return -found.inertia
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _fit_model(self, X: Any, sample_weight: Any) -> Model:
+        k = options.whole_number("n_clusters", self.n_clusters, 1)
+        n_init = 1 if self.n_init == "auto" else options.whole_number("n_init", self.n_init, 1)
+        max_iter = options.whole_number("max_iter", self.max_iter, 1)
+        tol = 0.0 if self.tol == 0 else options.positive_number("tol", self.tol)
+        lloyd = Lloyd(max_iterations=max_iter, tolerance=tol)
+        # As in scikit-learn, `numpy.random.seed` decides a fit that has no seed of its own.
+        seed = options.choose_seed(
+            check_random_state(None) if self.random_state is None else self.random_state
+        )
+        passed = (
+            *("effort", "time_limit", "max_passes", "strategy", "n_lanes", "metric"),
+            *("standardize", "feature_dim", "columns", "variables", "storage_options"),
+        )
+        given = {name: getattr(self, name) for name in passed}
+        given |= {"sample_weight": sample_weight, "progress": bool(self.verbose) or None}
+        plain = isinstance(self.algorithm, str) and self.algorithm in _LLOYD_NAMES
+
+        def run(number: int, **changes: Any) -> Model:
+            return fit(X, k, random_state=seed + number, **given | changes)
+
+        def run_from_init(number: int) -> Model:
+            init = self.init
+            if callable(init):
+                init = init(X, k, random_state=np.random.RandomState((seed + number) % 2**32))
+            algorithm = lloyd if plain or self.algorithm == "auto" else self.algorithm
+            return _in_order_of(run(number, algorithm=algorithm, init=init), init)
+
+        if not isinstance(self.init, str):
+            return _best(map(run_from_init, range(n_init if callable(self.init) else 1)))
+        options.one_of("init", self.init, _SEEDINGS)
+        if plain or self.algorithm != "auto":
+            if self.init == "random":
+                message = f"init='random' has no effect: {self.algorithm} seeds itself."
+                warnings.warn(message, stacklevel=3)
+            algorithm = lloyd if plain else self.algorithm
+            return _best(run(number, algorithm=algorithm) for number in range(n_init))
+        effort = options.positive_number("effort", self.effort) * max(1, n_init / _USUAL_N_INIT)
+        # The first read builds the pool, and each later one is an iteration.
+        cap = np.inf if self.max_passes is None else self.max_passes
+        model = run(0, effort=effort, max_passes=min(cap, max_iter + 1))
+        if tol < _USUAL_TOL and self.max_passes is None and self.time_limit is None:
+            return run(0, algorithm=lloyd, init=model, strategy="auto", n_lanes=None)
+        return model
+
+    def _model_for(self, X: Any) -> Model:
+        """The model, with `cluster_centers_` as they are now: users reorder and replace them."""
+        check_is_fitted(self)
+        model = self.model_
+        if isinstance(X, np.ndarray) and X.ndim == 2 and X.shape[1] != model.n_features:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{model.n_features} features as input."
+            )
+        if np.array_equal(self.cluster_centers_, model.centers):
+            return model
+        centers = options.starting_centers(
+            self.cluster_centers_, len(self.cluster_centers_), model.n_features, False
+        )
+        assert centers is not None
+        positions = np.asarray(model.space.enter(centers), np.float64)
+        return dataclasses.replace(model, centers=centers, positions=positions)
+
+
+def _best(models: Iterable[Model]) -> Model:
+    return min(models, key=lambda model: model.inertia)
+
+
+def _in_order_of(model: Model, init: Any) -> Model:
+    """Number each cluster as the starting centre that it is matched with, nearest first."""
+    from scipy.optimize import linear_sum_assignment
+
+    start = init.centers if isinstance(init, Model) else np.asarray(init, np.float64)
+    order = linear_sum_assignment(np.nan_to_num(model.transform(start)) ** 2)[1]
+    names = ("centers", "positions", "counts", "weights", "inertias")
+    return dataclasses.replace(model, **{name: getattr(model, name)[order] for name in names})
+
+
+def _by_position(weights: Any) -> Any:
+    """scikit-learn pairs weights with rows by position, whatever their index."""
+    return weights.to_numpy() if is_instance(weights, "pandas", "Series") else weights
+
+
+def _as_array(result: Any) -> Any:
+    """Results for tables come as arrays, as they do from scikit-learn and dask-ml."""
+    if is_instance(result, "dask.dataframe", "Series", "DataFrame"):
+        return result.to_dask_array()
+    if is_instance(result, "pandas", "Series", "DataFrame"):
+        return result.to_numpy(copy=True)
+    return result
