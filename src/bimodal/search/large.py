@@ -16,21 +16,10 @@ from bimodal.search.samples import read_only
 
 _FAN = 32  # parts into which a cell is split, on average, as the centres grow
 _ROWS_PER_COARSE_CELL = 100
-P = dict(
-    m=32,
-    its=2,
-    sib=1,
-    p=0.33,
-    noise=0.5,
-    shrink=0.7,
-    sweep=1.0,
-    gsib=0,
-    top=3,
-    small=1e-3,
-    anneal=0.0,
-    last=2,
-    mode=0,
-)  # noqa
+_MOST_NEIGHBORS = 32
+_FIRST_SHARE, _LAST_SHARE = 1 / 3, 1 / 20  # of the centres, that a shake moves
+_NOISE = 0.5  # in the logarithm of a cell's claim to be split
+_CYCLE = 24  # shakes after which their size starts anew
 
 
 def search_cells(
@@ -47,13 +36,13 @@ def search_cells(
     if isinstance(rows, np.ndarray):
         rows, weights = read_only(rows), read_only(weights)
     search = _Search(rows, weights, descent.spherical, np.random.default_rng(stream))
-    room = k + math.ceil(P["p"] * k)
+    room = k + math.ceil(_FIRST_SHARE * k)
     cells = search.grow(k, room) if start is None else search.assign(start, max(room, len(start)))
-    cells = search.settle(search.resize(cells, k), P["its"])
+    cells = search.settle(search.resize(cells, k))
     if start is not None and partner is not None:
         union = np.concatenate([start, partner])
-        child = search.settle(search.assign(union, len(union)), P["its"])
-        cells = _lowest(cells, search.settle(search.resize(child, k), 2 * P["its"]))
+        child = search.settle(search.assign(union, len(union)))
+        cells = _lowest(cells, search.settle(search.resize(child, k)))
     cells, n_accepted = search.improve(cells, k, shaking.n_shakes, descent.tolerance)
     cells = search.resize(cells, k)  # steps can empty a cell
     # With fewer than k distinct rows, the spare centres double the first.
@@ -102,7 +91,7 @@ class _Search(NamedTuple):
         picks = np.sort(self.random.choice(n_rows, size, replace=False))
         rows, weights = (cell_kernels.subset(column, picks) for column in (self.rows, self.weights))
         rough = self._replace(rows=rows, weights=weights)
-        coarse = rough.settle(rough.grow(fewer, fewer), P["top"])
+        coarse = rough.settle(rough.grow(fewer, fewer))
         return self.resize(self.assign(coarse.centers[np.flatnonzero(coarse.live)], room), k)
 
     def resize(self, cells: Cells, k: int) -> Cells:
@@ -115,13 +104,15 @@ class _Search(NamedTuple):
             extra = _allot(cells, k - count, 1 if n_failures else 4 * _FAN)
             if not extra.any():
                 break
-            cells = cells.split(extra, P["gsib"], self.random)
+            cells = cells.split(extra, 0, self.random)
             n_failures += cells.count <= count
         return cells
 
-    def settle(self, cells: Cells, n_steps: int, tolerance: float = 0.0) -> Cells:
-        """Let rows move among neighbours until a step gains no more than `tolerance`."""
-        m, boldness = min(P["m"], 4 * self.rows.shape[1]), 1.0
+    def settle(self, cells: Cells, n_steps: int = 0, tolerance: float = 0.0) -> Cells:
+        """Let rows move among neighbours for `n_steps`, or a few, or until they gain too little."""
+        # On narrow rows a step is cheaper, and carries a change less far.
+        n_steps = n_steps or (4 if self.rows.shape[1] <= 32 else 2)
+        m, boldness = min(_MOST_NEIGHBORS, 4 * self.rows.shape[1]), 1.0
         everywhere = cell_kernels.sweep_cost(cells.centers, cells.count) < 1.5 * m
         for step in range(n_steps):
             if step % 16 == 0 and not everywhere:
@@ -137,24 +128,28 @@ class _Search(NamedTuple):
         return cells
 
     def improve(self, cells: Cells, k: int, n_shakes: int, tolerance: float) -> tuple[Cells, int]:
-        """Shake, and for longer than asked while that gains much. Also says how often it helped."""
-        p, n_done, n_accepted = P["p"] * k, 0, 0
+        """Shake ever fewer centres, and for longer than asked while that gains much.
+
+        Also says how many shakes helped. Two more steps close the search for each one asked for.
+        """
         # Where a quarter of the cells hold most of the inertia, centres are badly shared out.
         inertias = np.sort(cells.partition.inertias)
         rewarding = inertias[-k // 4 :].sum() > inertias.sum() / 2
+        n_done = n_accepted = stage = 0
         while cells.inertia > 0 and (n_done < n_shakes or rewarding):
-            if n_done % 2 == 1:
+            if n_done % 2:
                 cells = self._sweep(cells, tolerance)
-            shaken = self._shake(cells, k, math.ceil(p))
-            gain, n_done = 1 - shaken.inertia / cells.inertia, n_done + 1
-            rewarding = gain > min(30 * tolerance, 0.1)
-            if gain > 0:
-                cells, n_accepted = shaken, n_accepted + 1
-            if gain < P["small"]:
-                p = p * P["shrink"] if p > 2 else P["p"] * k
+            cycle, step = divmod(stage, _CYCLE)
+            # Later cycles start from better centres, which only smaller shakes improve.
+            last = max(_LAST_SHARE / (1 + cycle), 1 / k)
+            share = _FIRST_SHARE * (last / _FIRST_SHARE) ** (step / max(min(n_shakes, _CYCLE), 4))
+            shaken = self._shake(cells, k, math.ceil(share * k))
+            gain = 1 - shaken.inertia / cells.inertia
+            rewarding = gain > min(max(30 * tolerance, 0.01), 0.1)
+            n_done, n_accepted, stage = n_done + 1, n_accepted + (gain > 0), stage + (not rewarding)
+            cells = _lowest(cells, shaken)
         if n_shakes:
-            cells = self._sweep(cells, tolerance)
-            cells = self.settle(cells, P["last"] * n_shakes, tolerance / 20)
+            cells = self.settle(self._sweep(cells, tolerance), 2 * n_shakes, tolerance / 20)
         return cells, n_accepted
 
     def _sweep(self, cells: Cells, tolerance: float) -> Cells:
@@ -163,21 +158,21 @@ class _Search(NamedTuple):
         if self.rows.shape[1] <= 4 or cost < 0.75:  # the neighbours are all that matter
             return cells
         stride = min(len(self.rows) // 512, max(32, round(cost))) | 1
-        if cells.sweep_gain(stride) > P["sweep"] * cost * tolerance / 4 * cells.inertia:
+        if cells.sweep_gain(stride) > cost * tolerance / 4 * cells.inertia:
             return _lowest(cells, cells.sweep())
         return cells
 
     def _shake(self, cells: Cells, k: int, p: int) -> Cells:
         """Split the p loosest cells, let rows settle, merge the p cheapest pairs, settle again."""
         inertias = np.where(cells.sizes > 1, cells.partition.inertias, 0.0)
-        claims = inertias * self.random.lognormal(0, P["noise"], len(inertias))
+        claims = inertias * self.random.lognormal(0, _NOISE, len(inertias))
         loosest = (-claims).argsort(kind="stable")[: min(k + p, len(claims)) - cells.count]
         extra = np.zeros(len(claims), np.int64)
         extra[loosest] = claims[loosest] > 0
         if not extra.any():
             return cells
-        cells = self.settle(cells.split(extra, P["sib"], self.random), P["its"])
-        return self.settle(self.resize(cells, k), P["its"])
+        cells = self.settle(cells.split(extra, 1, self.random))
+        return self.settle(self.resize(cells, k))
 
 
 def _lowest(*options: Cells) -> Cells:

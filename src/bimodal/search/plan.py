@@ -34,9 +34,9 @@ class Plan(NamedTuple):
         return self.rounds[0].by_cells
 
 
-def suits_cells(k: int, n_features: int) -> bool:
+def suits_cells(k: int) -> bool:
     """Whether to move many centres at once, each row seeing only its centre's neighbours."""
-    return k > 64
+    return k > 80
 
 
 def pool_capacity(n_features: int, itemsize: int) -> int:
@@ -45,7 +45,7 @@ def pool_capacity(n_features: int, itemsize: int) -> int:
 
 
 def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> int:
-    if suits_cells(k, n_features):
+    if suits_cells(k):
         most = _CELLS_POOL_BYTES / (n_features * itemsize)
         wanted = min(max(256 * k, 100_000) * effort**0.25, most)
         return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
@@ -85,16 +85,18 @@ P = dict(
 )
 
 
-def _plan_cells(k: int, effort: float) -> Plan:
-    leg = Leg(0, int(6 * effort**0.7 + 0.4), tolerance=5e-4 / effort**0.7, by_cells=True)
+def _plan_cells(k: int, n_features: int, effort: float) -> Plan:
+    # Narrow rows, and fewer centres, make a shake cheaper and leave more to gain from another.
+    at_default = min(max(80 * (k * n_features) ** -0.25, 4), 20)
+    leg = Leg(0, int(at_default * effort**0.7 + 0.4), tolerance=5e-4 / effort**0.7, by_cells=True)
     # A pass costs as much as many steps of the search, in memory too.
     return Plan(k, (), 0, 0, (leg,), 2e-3 / effort, 2e-3 / effort)
 
 
 def make_plan(n_rows: int, n_features: int, k: int, effort: float) -> Plan:
     """The search for a pool of this shape."""
-    if suits_cells(k, n_features):
-        return _plan_cells(k, effort)
+    if suits_cells(k):
+        return _plan_cells(k, n_features, effort)
     rank = 8 * int((P["rank"] * k + 22) / 8)
     rank = rank if 3 * rank <= n_features and n_rows > 8 * rank else 0
     width = rank or n_features
