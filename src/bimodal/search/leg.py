@@ -11,7 +11,7 @@ from bimodal.kernels.shaking import Shaking
 from bimodal.search.ground import Ground
 from bimodal.search.large import search_cells
 from bimodal.search.local import Found, search_sample
-from bimodal.search.plan import Leg, P
+from bimodal.search.plan import Leg
 
 _MOMENTUM = 0.9
 
@@ -36,11 +36,12 @@ def run_leg(
     """Descend from `start` or from k-means++, recombine with `partner`, then shake."""
     stream, level = make_stream(*seed, "leg"), ground.levels[leg.level]
     spherical, sparsity = ground.space.spherical, k / len(level.sample.rows)
-    leeway = P["lee"] * sparsity if sparsity > P["sp"] and not spherical else 0.0
-    descent = Descent(300, leg.tolerance, P["mom"], spherical, leeway)
+    # Hartigan's moves gain in proportion to a row's share of its cluster.
+    leeway = 0.1 * sparsity if sparsity > 0.005 and not spherical else 0.0
+    descent = Descent(300, leg.tolerance, _MOMENTUM, spherical, leeway)
     centers = None if start is None else ground.enter(start, level)
     other = None if partner is None or not leg.n_crosses else ground.enter(partner, level)
-    shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses, P["pm"], P["af"])
+    shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses)
     search = search_cells if leg.by_cells else search
     found = search(level.sample, centers, k, shaking, descent, stream, other)
     return Incumbent(

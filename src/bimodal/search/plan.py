@@ -7,6 +7,7 @@ from typing import NamedTuple
 _POOL_BYTES = 2**26
 _CELLS_POOL_BYTES = 2**28
 _LEAST_ROWS_PER_CENTER = 24
+_EFFORT_FOR_LANES = 0.3  # below this, waking a second thread costs more than it brings
 
 
 class Leg(NamedTuple):
@@ -50,39 +51,8 @@ def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> i
         wanted = min(max(256 * k, 100_000) * effort**0.25, most)
         return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
     wanted = (40_000 + 2000 * k) * effort**0.5
-    return int(
-        max(
-            min(wanted, pool_capacity(n_features, itemsize)),
-            _LEAST_ROWS_PER_CENTER * k,
-            2048,
-        )
-    )
-
-
-P = dict(
-    pm=4,
-    af=0.5,
-    r0=1,
-    f0=2,
-    lee=0.1,
-    sp=0.005,
-    mom=0.9,
-    c0=300,
-    c1=25,
-    fine=5,
-    sh=8,
-    t0=2e-4,
-    t1=1e-4,
-    tf=4e-5,
-    x0=3,
-    x1=2,
-    f1=12,
-    lanes=4,
-    fin=2,
-    dw=0.5,
-    rank=1.0,
-    probe=1500,
-)
+    fitting = min(int(wanted), pool_capacity(n_features, itemsize))
+    return max(fitting, _LEAST_ROWS_PER_CENTER * k, 2048)
 
 
 def _plan_cells(k: int, n_features: int, effort: float) -> Plan:
@@ -97,27 +67,37 @@ def make_plan(n_rows: int, n_features: int, k: int, effort: float) -> Plan:
     """The search for a pool of this shape."""
     if suits_cells(k):
         return _plan_cells(k, n_features, effort)
-    rank = 8 * int((P["rank"] * k + 22) / 8)
+    rank = 8 * ((k + 22) // 8)  # k centres span fewer than k features; the rest is room to move
     rank = rank if 3 * rank <= n_features and n_rows > 8 * rank else 0
-    width = rank or n_features
-    coarse = max(int((P["c0"] + P["c1"] * k) * effort**0.2), 8 * k)
-    sizes = (coarse, int(P["fine"] * coarse)) if effort >= 0.3 else (coarse,)
+    coarse = max(int((200 + 40 * k) * effort**0.2), 8 * k)
+    sizes = (coarse, 4 * coarse) if effort >= _EFFORT_FOR_LANES else (coarse,)
     summaries = tuple(size for size in sizes if 2 * size <= n_rows)
-    top = len(summaries) + bool(rank)
-    n_shakes = (
-        int(P["sh"] * min(k + 2, 50) * effort**0.85 * min(1.0, (6 / width) ** P["dw"]))
-        if k > 1
-        else 0
-    )
-    n_lanes = 1 if effort < 0.3 or k == 1 else P["lanes"] if effort < 5 else 8
-    share = n_shakes // n_lanes
-    tolerance = P["tf"] / effort
-    rounds = [Leg(0, share // P["f0"] if n_lanes > 1 else share, 0, P["t0"], n_lanes)]
-    if n_lanes > 1:
-        rounds += [Leg(0, share // 4 // P["r0"], P["x0"], P["t0"], n_lanes)] * P["r0"]
-        rounds.append(Leg(min(1, top), share // P["f1"], P["x1"], P["t1"], n_lanes))
-    if rank and (n_lanes == 1 or len(summaries) > 1):
-        rounds.append(Leg(top - 1, 0, 0, tolerance, min(n_lanes, 2)))
-    rounds.append(Leg(top, 0, 0, tolerance, min(n_lanes, P["fin"])))
-    n_probed = max(int(P["probe"] * effort**0.3), 8 * rank)
-    return Plan(k, summaries, rank, n_probed, tuple(rounds), 5 * tolerance, 2e-3 / effort)
+    shapes = [(size, rank or n_features) for size in summaries]
+    shapes += [(n_rows, width) for width in (rank, n_features) if width]
+    n_probed = max(int(1500 * effort**0.3), 8 * rank)
+    rounds = _plan_rounds(shapes, coarse, k, effort)
+    return Plan(k, summaries, rank, n_probed, rounds, 5 * rounds[-1].tolerance, 2e-3 / effort)
+
+
+def _plan_rounds(shapes: list[tuple[int, int]], coarse: int, k: int, effort: float) -> tuple[Leg, ...]:
+    """Most shakes go to the coarsest level, and each finer one gets those that it can afford."""
+    n_lanes = 1 if effort < _EFFORT_FOR_LANES or k == 1 else 4 if effort < 5 else 8
+    # Wide rows make a shake dear, and few rows make it cheap.
+    cheapness = min(6 / shapes[0][1], 1) ** 0.5 * min(max(coarse / shapes[0][0], 1), 6) ** 0.5
+    share = int(9 * (k + 2) * effort**0.85 * cheapness / n_lanes) if k > 1 else 0
+    top, tolerance = len(shapes) - 1, 4e-5 / effort**0.6
+    if n_lanes == 1:
+        rounds = [Leg(0, share, 0, 3e-4)]
+    else:
+        n_meetings = 1 if effort < 5 else 3
+        rounds = [Leg(0, share // 2, 0, 3e-4, n_lanes)]
+        rounds += [Leg(0, share // (4 * n_meetings), 3, 2e-4, n_lanes)] * n_meetings
+        costs = [rows * (width + 4) for rows, width in shapes]
+        for level in range(min(1, top), top + 1):
+            n_shakes = int(share * costs[0] / costs[level] / (2 if level == 1 else 5))
+            if level <= 1 or n_shakes >= 4:
+                rounds.append(Leg(level, n_shakes, 2, min(1e-4, 3 * tolerance), n_lanes))
+    # A projection is the cheaper place for the last descent's first steps.
+    projected = shapes[top - 1][1] < shapes[top][1]
+    closing = [top - 1, top] if projected and rounds[-1].level < top - 1 else [top]
+    return (*rounds, *(Leg(level, 0, 0, tolerance, min(n_lanes, 2)) for level in closing))
