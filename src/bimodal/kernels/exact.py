@@ -64,7 +64,7 @@ def settle(rows: Floats, row: int, centers: Doubles) -> tuple[int, float, float]
     An exact tie goes to the centre with the smaller coordinates, so that numbering the centres
     anew moves no row.
     """
-    label = 0
+    label = np.int64(0)
     for feature in range(rows.shape[1]):
         if abs(rows[row, feature]) > LARGEST:
             return INFINITE, 0.0, np.inf

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -22,9 +24,11 @@ _OPTIONS = {
 }
 
 
-def _stamp(function: Callable[..., Any]) -> int:
-    """A checksum of the kernel files that the function's module draws on, and of this one."""
-    files, spaces = {__file__}, [function.__globals__]
+@functools.cache
+def _stamp(module: str) -> int:
+    """A checksum of the kernel files that a module draws on."""
+    files = {__file__, str(Path(__file__).with_name("arrays.py"))}
+    spaces = [vars(sys.modules[module])]
     while spaces:
         space = spaces.pop()
         if space["__file__"] in files:
@@ -41,7 +45,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     """numba checks only a function's own file, and writes its index without a lock."""
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return (*super()._index_key(signature, codegen), _stamp(self._py_func))
+        return (*super()._index_key(signature, codegen), _stamp(self._py_func.__module__))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import its whole compiler, which takes a second that loading can spare.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         from filelock import FileLock

@@ -51,7 +51,7 @@ def add_centers(
         mass = add_product(mass, load(distances, first), load(weights, first))
     for center in range(n_placed, centers.shape[0]):
         for candidate in range(3 if greedy and center > 0 else 1):
-            left, lane, row = uniform(stream) * total(mass), 0, 0
+            left, lane, row = uniform(stream) * total(mass), np.int64(0), np.int64(0)
             while lane < LANES - 1 and left >= lane_of(mass, lane):
                 left -= lane_of(mass, lane)
                 lane += 1
@@ -62,7 +62,7 @@ def add_centers(
                     if left < 0:
                         break
             copy_row(sample.rows, row, candidates, candidate)
-        chosen = 0
+        chosen = np.int64(0)
         if greedy and center > 0:
             to_a = to_b = to_c = splat(panels, 0)
             for panel in range(panels.shape[0]):

@@ -53,17 +53,6 @@ def _copy_rows(source: Floats, target: Floats, count: int) -> None:
         copy_row(source, row, target, row)
 
 
-@subroutine
-def drop_and_reseed(sample: Sample, k: int, p: int, scratch: Scratch, stream: Stream) -> None:
-    """Re-seed `p` random centres of `scratch.centers[:k]`, which end up last."""
-    centers = scratch.centers
-    for n_left in range(k, k - p, -1):
-        copy_row(centers, n_left - 1, centers, int(uniform(stream) * n_left))
-    if p < k:
-        reassign(sample, centers[: k - p], scratch.trial)
-    add_centers(sample, centers[:k], k - p, scratch.trial.distances, scratch.candidates, stream)
-
-
 @kernel
 def improve(
     sample: Sample,
@@ -89,23 +78,23 @@ def improve(
     first = -1 - shaking.n_crosses
     for shake in range(first, shaking.n_shakes):
         _copy(kept, trial)
-        count, n_iterations = n_given, 1
+        # Centres below `placed` stay, and k-means++ adds more until there are `count`.
+        placed, count, n_iterations = n_given, max(n_given, k), 1
         if shake > first:
             _copy_rows(centers, work, k)
         if first < shake < 0:
-            count = k + partner.shape[0]
+            placed = count = k + partner.shape[0]
             _copy_rows(partner, work[k:], partner.shape[0])
+        elif shake >= 0 and uniform(stream) < shaking.add_first:
+            placed, count, n_iterations = k, k + p, 3
         elif shake >= 0:
-            count, n_iterations = k, 3
-            if uniform(stream) < shaking.add_first:
-                count = k + p
-                add_centers(sample, work[:count], k, trial.distances, scratch.candidates, stream)
-            else:
-                drop_and_reseed(sample, k, min(p, k), scratch, stream)
-        elif count < k:
-            if count > 0:
-                reassign(sample, work[:count], trial)
-            add_centers(sample, work[:k], count, trial.distances, scratch.candidates, stream)
+            placed, count = max(k - p, 0), k
+            for n_left in range(k, placed, -1):
+                copy_row(work, n_left - 1, work, int(uniform(stream) * n_left))
+        if placed < count:
+            if 0 < placed < k:
+                reassign(sample, work[:placed], trial)
+            add_centers(sample, work[:count], placed, trial.distances, scratch.candidates, stream)
         if count > k:
             descend(
                 sample,

@@ -72,17 +72,17 @@ def split_groups(
             room.weights[place], partition.labels[place] = 0, -1
         for place in range(count):
             row = order[np.uint64(start + place)]
-            copy_row(rows, row, room.rows, place)
+            copy_row(rows, np.int64(row), room.rows, place)
             room.weights[place] = weights[np.uint64(row)]
         for cell in range(seeds.shape[0]):
             for column in range(width + 2):
                 partition.sums[cell, column] = 0.0
         members = Sample(room.rows[:count], room.panels[:n_panels], room.weights, room.norms)
         pack_sample(members, spare[1])
-        add_centers(members, seeds, 0, partition.distances, spare[:1], stream)
+        add_centers(members, seeds, np.int64(0), partition.distances, spare[:1], stream)
         about_seeds = reassign(members, seeds, partition)
         inertia += max(
-            about_seeds - move_centers(partition.sums, seeds, partition.means, 0.0, False), 0.0
+            about_seeds - move_centers(partition.sums, seeds, partition.means, 0.0, np.bool_(False)), 0.0
         )
         for cell in range(seeds.shape[0]):
             masses[np.uint64(first + cell)] = partition.sums[cell, width]
