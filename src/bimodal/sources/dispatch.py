@@ -111,7 +111,9 @@ def _reader(X: Any, options: Options) -> Reader:
 
         return open_arrow(X, options)
     refuse_sparse(X)
-    array = X if np.ma.isMaskedArray(X) else np.asarray(X)
+    array = np.asanyarray(X)  # a netCDF4 variable gives a masked array
+    if not np.ma.isMaskedArray(array):
+        array = np.asarray(array)
     if array.ndim == 0 and array.dtype == object:
         raise TypeError(
             f"X is a {type(X).__name__}. Pass a NumPy, Dask, Zarr or xarray array, a pandas, "

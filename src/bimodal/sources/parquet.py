@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from bimodal.sources.rows import FLOAT32, FLOAT64, Stream, piece_rows
 from bimodal.sources.source import Source
 from bimodal.threads import thread_map
 
+_PARTITION = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 _BUFFER_BYTES = 2**18  # for each column; without it, a row group is read whole
 
 
@@ -80,8 +82,9 @@ class ParquetReader:
         if len(set(columns[0])) < len(columns[0]):
             available = columns[0]  # so that the repeated name is reported
         self.selection, self.features = select(available, self._inspect, options)
-        folders = {key for file in files for key in re.findall(r"/([^/=]+)=[^/]*(?=/)", file.path)}
-        if (keys := sorted(folders - set(available))) and options.get("columns") is None:
+        folders = {pair for file in files for pair in _PARTITION.findall(file.path)}
+        varying = {key for key, n in Counter(key for key, _ in folders).items() if n > 1}
+        if (keys := sorted(varying - set(available))) and options.get("columns") is None:
             warnings.warn(
                 f"The partition column {listed(keys)}, held in folder names, is not a feature. "
                 "Choose the features with columns to confirm this.",

@@ -21,7 +21,7 @@ def open_zarr(node: Any, options: Options) -> Reader:
         return _open_group(node, options)
     working_dtype(node.dtype)
     dims = _dimension_names(node)
-    if dims and (node.ndim != 2 or "feature_dim" in options.given):
+    if dims and (node.ndim != 2 or options.get("feature_dim") is not None):
         from bimodal.sources.labelled import open_xarray
 
         return open_xarray(_decoded(node, dims, node.chunks), options)

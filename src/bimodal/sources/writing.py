@@ -7,6 +7,7 @@ import os
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import dask
@@ -38,7 +39,9 @@ def write(
     work = f"{path[: -len(name)]}.{name}.{uuid.uuid4().hex[:12]}.partial"
     fs.makedirs(work, exist_ok=True)
     try:
-        (_write_zarr if suffix == "zarr" else _write_parquet)(labels, fs, work)
+        # Labels that are already here need no trip to a cluster.
+        with nullcontext() if dask.is_dask_collection(labels) else dask.config.set(scheduler="threads"):
+            (_write_zarr if suffix == "zarr" else _write_parquet)(labels, fs, work)
         _check_target(fs, path, overwrite)
         _publish(fs, work, path)
     finally:
@@ -191,7 +194,7 @@ def _write_parquet(labels: Any, fs: Any, work: str) -> None:
     elif is_instance(labels, "dask.dataframe", "Series", "DataFrame"):
         blocks, index = labels.to_delayed(), True
     elif is_instance(labels, "pandas", "Series", "DataFrame"):
-        blocks, index = [labels], True
+        blocks, index = [labels], None  # a plain range needs no column
     else:
         array = _as_array(labels)
         if array.ndim > 2:
@@ -223,7 +226,7 @@ def _write_parquet(labels: Any, fs: Any, work: str) -> None:
                 held = []
 
 
-def _save_part(block: Any, index: bool, fs: Any, path: str) -> int:
+def _save_part(block: Any, index: bool | None, fs: Any, path: str) -> int:
     import pandas as pd
     import pyarrow as pa
     import pyarrow.parquet as pq
