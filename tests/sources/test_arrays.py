@@ -26,7 +26,7 @@ from source_helpers import (
 
 from bimodal.search.piece import BadRow
 from bimodal.sources import Features, Output, blocks, map_rows, open_source
-from bimodal.sources.rows import PIECE_BYTES, slabs
+from bimodal.sources.rows import PIECE_BYTES, as_rows, slabs
 
 D = da.from_array(B, chunks=(1000, 2))
 MASKED = np.ma.masked_equal(np.nan_to_num(HOLES, nan=-9999), -9999)
@@ -251,3 +251,17 @@ def test_slabs_cover_every_cell_once_in_order(shape, max_rows):
     runs = [cells[slab].ravel().tolist() for slab in slabs(shape, max_rows)]
     assert [cell for run in runs for cell in run] == cells.ravel().tolist()
     assert all(0 < len(run) <= max_rows for run in runs)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    st.lists(st.integers(1, 9), min_size=1, max_size=3) | st.just([1] * 12),
+    st.sampled_from([(3,), (3000,), (50, 60)]),
+    st.sampled_from(["f4", ">f4", "i2"]),
+    st.sampled_from("CF"),
+)
+def test_parts_of_any_layout_join_into_the_same_rows(widths, row_shape, dtype, order):
+    rng = np.random.default_rng(0)
+    parts = [rng.integers(999, size=(*row_shape, n)).astype(dtype, order) for n in widths]
+    expected = np.concatenate(parts, axis=-1).reshape(-1, sum(widths))
+    np.testing.assert_array_equal(as_rows(parts, np.dtype("f4")), expected)

@@ -90,7 +90,7 @@ def test_a_failure_leaves_what_was_there(path):
     failing = LAZY.map_blocks(lambda block: block + 1 // (len(block) - 1) * 0, meta=LABELS[:0])
     with pytest.raises(ZeroDivisionError):
         write_labels(failing, path)
-    assert not path.exists()
+    assert not list(path.parent.iterdir())
     write_labels(LABELS, path)
     with pytest.raises(ZeroDivisionError):
         write_labels(failing, path, overwrite=True)

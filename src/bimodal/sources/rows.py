@@ -18,6 +18,7 @@ from bimodal.search.piece import Piece
 
 PIECE_BYTES = 4 * 2**20
 _MIN_PIECE_ROWS = 1024
+_FEW = 8  # features
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # Attributes that say how stored values differ from the real ones, by the CF conventions.
 ENCODING = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"}
@@ -95,15 +96,39 @@ def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.asarray(first.reshape(-1, first.shape[-1]))
     n_features = sum(part.shape[-1] for part in parts)
     rows = np.empty((*first.shape[:-1], n_features), dtype)
+    if len(parts) == n_features > _FEW and all(_is_plain(part, dtype) for part in parts):
+        # Joining columns and transposing once is three times as fast as scattering each.
+        parts = [
+            np.moveaxis(np.concatenate(parts, axis=None).reshape(-1, *first.shape[:-1]), 0, -1)
+        ]
     start = 0
     for part in parts:
         working_dtype(part.dtype)  # a computed block need not have the declared dtype
         target = rows[..., start : start + part.shape[-1]]
-        target[...] = part
+        _copy(part, target)
         if type(part) is not np.ndarray and np.ma.is_masked(part):
             np.copyto(target, np.nan, where=part.mask)
         start += part.shape[-1]
     return rows.reshape(-1, n_features)
+
+
+def _is_plain(part: Any, dtype: np.dtype[Any]) -> bool:
+    return type(part) is np.ndarray and part.dtype == dtype
+
+
+def _copy(part: Any, target: NDArray[Any]) -> None:
+    """``target[...] = part``, without an inner loop along short rows, which is thrice as slow."""
+    width = part.shape[-1]
+    short = 1 < width <= _FEW and part.size > 4096
+    by_row = part.strides[-1] == part.itemsize
+    if short and by_row and _is_plain(part, target.dtype):
+        whole = np.dtype((np.void, width * part.itemsize))
+        target.view(whole)[...] = part.view(whole)
+    elif short and not by_row and target.flags.c_contiguous:
+        for feature in range(width):
+            target[..., feature] = part[..., feature]
+    else:
+        target[...] = part
 
 
 def as_weights(weights: Any) -> NDArray[np.float64]:

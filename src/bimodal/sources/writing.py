@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import uuid
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask import threaded
+from dask.base import get_scheduler
 from fsspec.implementations.local import LocalFileSystem
 
 from bimodal.sources.blocks import block_shape
 from bimodal.sources.files import ZARR_METADATA, base_name, is_zarr, resolve
 from bimodal.sources.grid import is_known
 from bimodal.sources.kinds import is_instance, require
+from bimodal.threads import thread_count
 
 _ROW_GROUP_ROWS = 2**20
+Compute = Callable[..., Any]
 
 
 def write(
@@ -39,13 +45,16 @@ def write(
     work = f"{path[: -len(name)]}.{name}.{uuid.uuid4().hex[:12]}.partial"
     fs.makedirs(work, exist_ok=True)
     try:
-        # Labels that are already here need no trip to a cluster.
-        with nullcontext() if dask.is_dask_collection(labels) else dask.config.set(scheduler="threads"):
-            (_write_zarr if suffix == "zarr" else _write_parquet)(labels, fs, work)
+        # Leaving the pool waits for its tasks, which would otherwise write on after a failure.
+        with ThreadPoolExecutor(thread_count()) as pool:
+            is_lazy = dask.is_dask_collection(labels)
+            here = not is_lazy or get_scheduler(collections=[labels]) is threaded.get
+            compute = functools.partial(dask.compute, scheduler=pool if here else None)
+            (_write_zarr if suffix == "zarr" else _write_parquet)(labels, fs, work, compute)
         _check_target(fs, path, overwrite)
         _publish(fs, work, path)
     finally:
-        if fs.exists(work):
+        with suppress(OSError):  # a leftover must not hide the outcome
             fs.rm(work, recursive=True)
 
 
@@ -100,7 +109,7 @@ def _as_array(labels: Any) -> Any:
     return labels if isinstance(labels, da.Array) else da.from_array(np.asarray(labels), name=False)
 
 
-def _write_zarr(labels: Any, fs: Any, work: str) -> None:
+def _write_zarr(labels: Any, fs: Any, work: str, compute: Compute) -> None:
     import zarr
 
     path = f"{work}/new"
@@ -108,7 +117,7 @@ def _write_zarr(labels: Any, fs: Any, work: str) -> None:
     is_labelled = is_instance(labels, "xarray", "DataArray")
     array = _as_array(labels.data if is_labelled else labels)
     if not is_known(array.chunks):
-        array = _counted(array, fs, work)
+        array = _counted(array, fs, work, compute)
     # Equal chunks, so that one task alone writes each.
     largest = [max(lengths) for lengths in array.chunks]
     if math.prod(largest) * array.itemsize > 2**26:
@@ -132,7 +141,11 @@ def _write_zarr(labels: Any, fs: Any, work: str) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
             encoding = {name: {"fill_value": fill}}
-            dataset.to_zarr(store, zarr_format=3, encoding=encoding, write_empty_chunks=True)
+            compute(
+                dataset.to_zarr(
+                    store, zarr_format=3, encoding=encoding, write_empty_chunks=True, compute=False
+                )
+            )
         target: Any = zarr.open_group(store, mode="r")[str(name)]
     else:
         target = zarr.create_array(
@@ -143,7 +156,7 @@ def _write_zarr(labels: Any, fs: Any, work: str) -> None:
             fill_value=fill,
             config={"write_empty_chunks": True},
         )
-        da.store(array, target, lock=False)
+        compute(da.store(array, target, lock=False, compute=False))
     fs.invalidate_cache()
     if array.size and target.nchunks_initialized != target.nchunks:
         raise _not_shared()
@@ -156,11 +169,11 @@ def _not_shared() -> OSError:
     )
 
 
-def _counted(array: Any, fs: Any, work: str) -> Any:
+def _counted(array: Any, fs: Any, work: str, compute: Compute) -> Any:
     """An array of unknown length, set aside block by block so that it is computed only once."""
     blocks = array.rechunk(dict.fromkeys(range(1, array.ndim), -1)).to_delayed().ravel()
     paths = [f"{work}/{i}.npy" for i in range(len(blocks))]
-    shapes = dask.compute(
+    shapes = compute(
         *(dask.delayed(_save)(block, fs, path) for block, path in zip(blocks, paths, strict=True))
     )
     return da.concatenate(
@@ -182,7 +195,7 @@ def _load(fs: Any, path: str) -> Any:
         return np.load(stream)
 
 
-def _write_parquet(labels: Any, fs: Any, work: str) -> None:
+def _write_parquet(labels: Any, fs: Any, work: str, compute: Compute) -> None:
     """Workers write a part for each block, and the parts are joined into one file in order."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -208,7 +221,7 @@ def _write_parquet(labels: Any, fs: Any, work: str) -> None:
         dask.delayed(_save_part)(block, index, fs, path)
         for block, path in zip(blocks, paths, strict=True)
     ]
-    lengths = dask.compute(*parts)
+    lengths = compute(*parts)
     fs.invalidate_cache()
     if not all(map(fs.exists, paths)):
         raise _not_shared()
