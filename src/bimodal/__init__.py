@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bimodal.algorithms import SOSK, BigMeans, BiModalClust, Lloyd
     from bimodal.api import fit
+    from bimodal.display.watching import dashboard_link
     from bimodal.estimator import KMeans as KMeans  # not in __all__: scikit-learn is optional
     from bimodal.model import Evaluation, Model, load
+    from bimodal.sweeping import Sweep, sweep
 
 # Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
 _HOMES = {
@@ -18,7 +20,10 @@ _HOMES = {
     "Evaluation": "model",
     "KMeans": "estimator",
     "Model": "model",
+    "Sweep": "sweeping",
+    "dashboard_link": "display.watching",
     "fit": "api",
+    "sweep": "sweeping",
     "load": "model",
 }
 _MODULES = (
@@ -26,7 +31,19 @@ _MODULES = (
     "metrics",
 )
 
-__all__ = ["SOSK", "BiModalClust", "BigMeans", "Evaluation", "Lloyd", "Model", "fit", "load"]
+__all__ = [
+    "SOSK",
+    "BiModalClust",
+    "BigMeans",
+    "Evaluation",
+    "Lloyd",
+    "Model",
+    "Sweep",
+    "dashboard_link",
+    "fit",
+    "load",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> Any:

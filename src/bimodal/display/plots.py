@@ -76,7 +76,7 @@ class ModelPlots:
         model, ax = self._model, ax or _new_axes()
         values, label, as_lines = model.centers, "value", len(model.centers) <= _MAX_LINES
         if scaled is None:
-            scaled = not as_lines or (model.space.shift is not None and model.space.unit == 1)
+            scaled = not as_lines or model.standardize
         if scaled:
             values = values - values.mean(axis=0)
             values /= np.abs(values).max(axis=0).clip(1e-300)  # so that squares stay finite
@@ -132,7 +132,7 @@ class ModelPlots:
             raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
         source = open_source(X, fitted=model.features, **options)
         with open_executor(client, source) as executor:
-            centers = model.space.enter(model.centers).astype(np.float64)
+            centers = model.positions
             rows, labels, _ = take_glimpse(executor, source, centers, model.space, max_rows)
         k, points = len(centers), np.concatenate([model.centers, rows], dtype=np.float64)
         if columns is not None:

@@ -44,6 +44,8 @@ class Status:
     seconds: float = 0.0
     plan: events.Planned | None = None
     phase: events.PhaseStarted | None = None
+    step: events.SweepStep | None = None  # while a sweep searches
+    began: float = 0.0  # the phase, or the first of a sweep's searches
     done: int = 0  # blocks or legs of this phase
     reads: list[float] = field(default_factory=list)  # the share of the blocks that each has read
     inertia: float | None = None
@@ -70,7 +72,12 @@ class Status:
             case events.PhaseStarted():
                 self.phase, self.done = event, 0
                 if event.phase != "search":
+                    self.step = None
                     self.reads.append(0.0)
+                if not (self.step and self.step.done):
+                    self.began = event.seconds
+            case events.SweepStep():
+                self.step, self.done = event, 0
             case events.BlocksRead():
                 self.done = event.done
                 self.reads[-1:] = [event.done / max(event.total, 1)]
@@ -81,7 +88,7 @@ class Status:
                     self.lanes.setdefault(event.lane, Trace()).add(event.seconds, event.inertia)
             case events.NewIncumbent():
                 self.inertia, self.exact = event.inertia, False
-                self.sizes = getattr(event, "shares", ()) or self.sizes
+                self.sizes = event.shares or self.sizes
                 self.incumbent.add(event.seconds, event.inertia)
             case events.PassFinished():
                 self.inertia, self.exact, self.sizes = event.inertia, event.exact, event.counts
@@ -97,7 +104,9 @@ class Status:
         if self.phase is None:
             return 0.0
         by_work = self.done / self.phase.total if self.phase.total else 0.0
-        began, limit = self.phase.seconds, getattr(self.phase, "time_limit", None)
+        if self.step is not None:
+            return (self.step.done + by_work) / self.step.total
+        began, limit = self.began, self.phase.time_limit
         by_clock = (now - began) / max(limit - began, 1e-9) if limit else 0.0
         return min(max(by_work, by_clock), 1.0)
 
@@ -106,7 +115,7 @@ class Status:
         fraction = self.fraction(now)
         if self.phase is None or self.outcome or fraction == 0:
             return None
-        return max(now - self.phase.seconds, 0.0) * (1 - fraction) / fraction
+        return max(now - self.began, 0.0) * (1 - fraction) / fraction
 
     @property
     def doing(self) -> str:
@@ -115,7 +124,9 @@ class Status:
     def details(self, now: float) -> str:
         """Such as "12/80 blocks, inertia ~1234, 3.0 s, 17.0 s left". A tilde marks an estimate."""
         parts = []
-        if self.phase is not None and self.outcome is None:
+        if self.step is not None and self.outcome is None:
+            parts.append(f"k={self.step.k} ({self.step.done + 1}/{self.step.total})")
+        elif self.phase is not None and self.outcome is None:
             count = f"{self.done:,}/{self.phase.total:,}" if self.phase.total else f"{self.done:,}"
             parts.append(f"{count} {'legs' if self.phase.phase == 'search' else 'blocks'}")
         if self.inertia is not None:

@@ -1,0 +1,186 @@
+"""The default algorithm for many values of k, which share every read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from bimodal.events import Planned, SweepStep
+from bimodal.kernels.arrays import Doubles
+from bimodal.parallel.coordinator import (
+    estimated,
+    needs_pass,
+    polish_centers,
+    rescuer,
+    search_pool,
+)
+from bimodal.parallel.measuring import Candidate, announce, lowest, measure, refine
+from bimodal.parallel.reading import Pooled, read_pool
+from bimodal.parallel.run import Outcome, Run, Stop
+from bimodal.parallel.stopping import best_so_far
+from bimodal.parallel.strategies import Strategy, choose_strategy
+from bimodal.search.ground import prepare_ground
+from bimodal.search.nearest import Finder
+from bimodal.search.plan import Plan, make_plan
+from bimodal.search.polish import Measured
+
+# Measures several sets of centres at once, or gives None if the limits allow no more.
+Remeasure = Callable[[list[Doubles]], list[Measured] | None]
+
+
+def sweep_default(run: Run, ks: Sequence[int]) -> tuple[dict[int, Outcome], bool]:
+    """An outcome for each k, in rising order, and whether a callback stopped the sweep.
+
+    Reads the source as often as one fit does. The run's own k is the largest. A stopped sweep has
+    only the values of k that it reached.
+    """
+    sweep = _Sweep(run, ks)
+    with suppress(Stop):
+        sweep.complete()
+        return sweep.outcomes, False
+    if not sweep.outcomes:
+        run.settings = run.settings._replace(k=ks[0])
+        found = best_so_far(run)
+        assert found is not None, "a sweep stops only once it has rows"
+        return {ks[0]: found}, True
+    return sweep.outcomes, True
+
+
+class _Sweep:
+    def __init__(self, run: Run, ks: Sequence[int]) -> None:
+        self._run, self._ks = run, ks
+        self._n_reads = 1
+        self.outcomes: dict[int, Outcome] = {}
+
+    def complete(self) -> None:
+        run = self._run
+        pooled = read_pool(run)
+        shape = pooled.census.n_kept, run.source.n_features
+        plans = {k: make_plan(*shape, k, run.settings.effort) for k in self._ks}
+        estimates = self._search(pooled, plans)
+        if needs_pass(run, pooled):
+            self._refine(pooled, plans, estimates)
+            return
+
+        def on_pool(solutions: list[Doubles]) -> list[Measured]:
+            tolerance = plans[self._ks[-1]].tolerance
+            return [polish_centers(run, pooled.handle, each, tolerance) for each in solutions]
+
+        keep_falling(estimates, on_pool)
+        self.outcomes = {k: estimated(run, pooled, found) for k, found in estimates.items()}
+
+    def _search(self, pooled: Pooled, plans: dict[int, Plan]) -> dict[int, Measured]:
+        """Go up the values of k and back down, each time starting from the centres of the last.
+
+        Merging centres finds optima that adding them misses. With many centres the optima differ
+        too little for that to pay.
+        """
+        run, metric, seed = self._run, self._run.settings.metric, self._run.settings.seed
+        # Each kind of search has one ground, made for its largest k.
+        largest = {plan.by_cells: plan for plan in plans.values()}
+        grounds = {
+            kind: run.executor.submit("ground", prepare_ground, pooled.handle, metric, plan, seed)
+            for kind, plan in largest.items()
+        }
+        run.emit(Planned(run.seconds, "auto", *_strategy(plans[self._ks[-1]])[:3]))
+        up = list(pairwise([None, *self._ks]))
+        route = up + [(k, less) for less, k in reversed(up) if less and not plans[less].by_cells]
+        estimates: dict[int, Measured] = {}
+        for done, (neighbor, k) in enumerate(route):
+            assert k is not None
+            run.emit(SweepStep(run.seconds, k, done, len(route)))
+            kind = plans[k].by_cells
+            plan = _on_ground_of(largest[kind], plans[k])
+            start = None if neighbor is None else estimates[neighbor].centers
+            found = search_pool(run, pooled, plan, _strategy(plan), start, done, grounds[kind])
+            estimates[k] = lowest(estimates.get(k, found), found)
+            self.outcomes[k] = estimated(run, pooled, estimates[k])
+        return estimates
+
+    def _refine(
+        self, pooled: Pooled, plans: dict[int, Plan], estimates: dict[int, Measured]
+    ) -> None:
+        """Measure every k in one read, and again those for which another read pays."""
+        run, steps = self._run, {}
+        results: dict[int, Measured] = {}
+        for k, plan in plans.items():
+            steps[k] = refine(run, estimates[k], plan, rescuer(run, pooled, plan, _strategy(plan)))
+        waiting = {k: next(step) for k, step in steps.items()}
+        while waiting and (found := self._measure(pooled, list(waiting.values()))):
+            results |= dict(zip(waiting, found, strict=True))
+            self._record(results)
+            for k in list(waiting):
+                try:
+                    waiting[k] = steps[k].send(results[k])
+                except StopIteration as end:
+                    results[k] = end.value
+                    del waiting[k]
+        keep_falling(results, lambda new: self._measure(pooled, [Candidate(c) for c in new]))
+        self._record(results)
+        announce(run, results[self._ks[-1]])
+
+    def _record(self, results: dict[int, Measured]) -> None:
+        self.outcomes = {k: Outcome(measured, True) for k, measured in results.items()}
+
+    def _measure(self, pooled: Pooled, candidates: list[Candidate]) -> list[Measured] | None:
+        self._n_reads += 1
+        if self._n_reads > (self._run.settings.max_passes or np.inf):
+            return None
+        return measure(self._run, candidates, pooled.space)
+
+
+def _strategy(plan: Plan) -> Strategy:
+    return choose_strategy("auto", None, plan.rounds[0].n_lanes)
+
+
+def _on_ground_of(largest: Plan, own: Plan) -> Plan:
+    """The rounds that suit the largest k's ground, with as many shakes as this k's own fit."""
+    wanted, planned = (
+        sum(leg.n_shakes * leg.n_lanes for leg in plan.rounds) for plan in (own, largest)
+    )
+    rounds = [
+        leg._replace(n_shakes=-(-leg.n_shakes * wanted // (planned or 1))) for leg in largest.rounds
+    ]
+    return largest._replace(k=own.k, rounds=tuple(rounds))
+
+
+def keep_falling(results: dict[int, Measured], remeasure: Remeasure) -> None:
+    """Replace any result whose inertia is above that of the k before, in place.
+
+    The centres of the k before, with any others added, cannot do worse. Each round settles at
+    least the first such result.
+    """
+    for _ in results:
+        rising = [
+            (before, k)
+            for before, k in pairwise(results)
+            if results[k].tally.inertia > results[before].tally.inertia
+        ]
+        if not rising:
+            return
+        found = remeasure([_grown(results[b].centers, results[k].centers) for b, k in rising])
+        for place, (before, k) in enumerate(rising):
+            results[k] = lowest(*(found or [])[place : place + 1], _padded(results[before], k))
+
+
+def _grown(few: Doubles, many: Doubles) -> Doubles:
+    """`few`, made up to the number of `many` with those of them that are farthest away."""
+    gaps = Finder(few).label(many).distances
+    return np.concatenate([few, many[np.argsort(gaps, kind="stable")[len(few) :]]])
+
+
+def _padded(measured: Measured, k: int) -> Measured:
+    """With spare centres that repeat the first. They take no rows, so no read is needed."""
+    centers, tally, space = measured
+    n_spare = k - len(centers)
+    columns: dict[str, Any] = {
+        name: np.concatenate([column, np.zeros((n_spare, *column.shape[1:]), column.dtype)])
+        for name, column in tally._asdict().items()
+        if isinstance(column, np.ndarray)
+    }
+    centers = np.concatenate([centers, centers[:1].repeat(n_spare, axis=0)])
+    return Measured(centers, tally._replace(**columns), space)
