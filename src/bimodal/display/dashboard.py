@@ -48,7 +48,7 @@ class Fits(SchedulerPlugin):
     def __init__(self) -> None:
         self.statuses: dict[str, Status] = {}  # the one heard from last comes last
         self.n_messages = 0
-        self.served = False
+        self.prefix: str | None = None  # of the dashboard's paths, once the page is served
         self._shown: str | None = None
 
     async def start(self, scheduler: Scheduler) -> None:
@@ -93,7 +93,7 @@ class Fits(SchedulerPlugin):
         web.add_application(ours)
         ours.initialize(IOLoop.current())
         ours.start()
-        self.served = True
+        self.prefix = ours.prefix
         # Dask lists the pages of its first application only, and has no public way to add one.
         dashboards[0]._applications[ROUTE] = ours._applications[ROUTE]
         template_variables(scheduler)["plots"].append({"url": ROUTE[1:], "name": "Bimodal"})
@@ -102,16 +102,18 @@ class Fits(SchedulerPlugin):
 def page_link(client: Client | None) -> str:
     client = client or Client.current()
     client.register_plugin(Fits())
-    if not client.run_on_scheduler(_is_served):
+    if (prefix := client.run_on_scheduler(_prefix)) is None:
         raise RuntimeError(
             "This cluster serves no dashboard. Install bokeh where its scheduler runs "
             '(pip install "bimodal[dashboard]") and start it with the dashboard on.'
         )
-    return str(client.dashboard_link).removesuffix("/status") + ROUTE
+    # Dask's own link has the prefix only if the user's configuration puts it there.
+    root = client.dashboard_link.removesuffix("/status").removesuffix(prefix)
+    return f"{root}{prefix}{ROUTE}"
 
 
-def _is_served(dask_scheduler: Any) -> bool:
-    return bool(dask_scheduler.plugins[Fits.name].served)
+def _prefix(dask_scheduler: Any) -> Any:
+    return dask_scheduler.plugins[Fits.name].prefix
 
 
 def dask_setup(scheduler: Scheduler) -> Any:
