@@ -6,8 +6,8 @@ python benchmarks/large_k.py scale
 """
 
 import argparse
-import resource
 import tempfile
+from pathlib import Path
 
 import faiss
 import numpy as np
@@ -136,7 +136,8 @@ def scale():
 
 
 def _peak_kilobytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # getrusage would count the parent's peak too.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 if __name__ == "__main__":

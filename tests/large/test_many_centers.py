@@ -12,7 +12,9 @@ from brute_force import assert_exact, assert_planted
 from planted import counting_reads, normal
 
 import bimodal
+from bimodal.search.cells import Cells
 from bimodal.search.plan import suits_cells
+from bimodal.search.samples import read_only
 
 K = 100
 
@@ -61,6 +63,13 @@ def test_wide_blobs_are_found(spread):
     assert_planted(bimodal.fit(rows, 256, random_state=0), rows, groups)
 
 
+def test_strays_from_far_clusters_hold_up_no_centre():
+    rows, groups = blobs(50, 64, 20, 5.0)
+    labels = np.where(np.arange(len(rows)) < 30, 50, groups).astype(np.int32)
+    cells = Cells.of(read_only(rows), read_only(np.ones_like(rows[:, 0])), labels, 51, False)
+    np.testing.assert_array_equal(cells.release_strays().partition.grouping.labels, groups)
+
+
 def test_no_matrix_of_rows_or_centres_by_centres_is_held():
     rows, _ = grid(90, 100, 3)
     bimodal.fit(rows[:6000], 2048, effort=0.01)  # compiles
@@ -78,7 +87,7 @@ def test_ten_far_rows_get_their_centre_in_few_reads(effort):
     lazy, reads = counting_reads(rows, 50_000)
     model = bimodal.fit(lazy, K, effort=effort, random_state=0, client=False)
     assert model.exact
-    assert 10 in model.counts or model.counts[model.centers[:, 0] > 900].sum() == 10
+    assert model.counts[model.centers[:, 0] > 900].sum() == 10
     assert len(reads) <= 3 * 6
 
 

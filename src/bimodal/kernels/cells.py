@@ -13,7 +13,6 @@ from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.panels import pack, squared_norms
 from bimodal.kernels.vector import (
     LANES,
-    prefetch,
     add_product,
     divide,
     first_lane,
@@ -21,6 +20,7 @@ from bimodal.kernels.vector import (
     larger,
     load,
     multiply,
+    prefetch,
     score_four,
     smaller,
     splat,
@@ -208,7 +208,7 @@ def _gather(
     origin: Doubles,
     sums: Doubles,
 ) -> tuple[float, float]:
-    """Add the members not labelled `skip` to `sums`, about `origin`; give their weight and inertia."""
+    """Sum the members not labelled `skip` about `origin`, and return their weight and inertia."""
     mass = inertia = 0.0
     for place in range(members.shape[0]):
         row = np.uint32(members[place])

@@ -75,7 +75,7 @@ class Scratch(NamedTuple):
 
 @subroutine
 def _round(panel: Floats, limits: tuple[float, float, float], words: Words, lanes: Floats) -> None:
-    """Round a panel to bytes, and note each lane's step, squared norm and squared rounding error."""
+    """Round a panel to bytes, and note each lane's step, squared norm and squared error."""
     n_words, zero = words.shape[0], splat(panel, 0)
     norm, peak, widest = zero, splat(panel, 1e-24), zero
     for span in range(0, n_words, SPAN):
@@ -271,7 +271,7 @@ def screen_others(
     scratch: Scratch,
     others: Labels,
 ) -> None:
-    """The centre that scores least for each row, its own aside. The row's term is its squared norm."""
+    """Each row's best centre other than its own. A row's term is its squared norm."""
     panel, words, lanes, scores, least, _ = scratch
     for start in range(0, rows.shape[0], LANES):
         tile = rows[start : start + LANES]

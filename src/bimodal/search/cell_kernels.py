@@ -1,7 +1,7 @@
 """All that the search by cells asks of a processor. A GPU supplies the same functions.
 
-Arrays with an entry for each row, and tables of centres, live where the rows do. Arrays with a number or a
-short list for each cell are NumPy's. No result depends on how the work is shared among threads.
+Arrays with an entry for each row, and tables of centres, live where the rows do. Arrays with a
+number or a short list for each cell are NumPy's. No result depends on the number of threads.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ def sweep_cost(centers: Floats, k: int) -> float:
     return k / 3 if suits_bytes(k, centers.shape[1]) else k
 
 
-def subset(rows: Floats, picks: Counts) -> Floats:
+def subset(rows: Floats, picks: NDArray[np.integer[Any]]) -> Floats:
     return read_only(rows[picks])
 
 

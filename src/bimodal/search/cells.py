@@ -62,7 +62,7 @@ class Cells:
         return Cells(partition, self.spherical, centers, stiffness, float(inertia), stale)
 
     def neighbors(self, m: int) -> tuple[Labels, Doubles]:
-        """Each cell's m nearest others, with -1 for none, and the squared distances between means."""
+        """Each cell's m nearest others, with -1 for none, and their squared distances."""
         numbers = np.flatnonzero(self.live).astype(np.int32)
         found, gaps = cell_kernels.neighbors(self.centers[numbers], m + 1)
         nearest, distances = (
@@ -95,7 +95,7 @@ class Cells:
         return stride * cell_kernels.sweep(self.partition, self.centers, self._give(1.0), stride)[1]
 
     def split(self, extra: Counts, n_steps: int, random: np.random.Generator) -> Cells:
-        """Divide each cell into `extra` more, with steps that keep rows among the parts of a cell."""
+        """Divide each cell into `extra` more, with steps that keep rows among its parts."""
         means = self.partition.means
         parents = np.flatnonzero(extra)
         counts = extra[parents] + 1
@@ -140,8 +140,35 @@ class Cells:
         numbers[gone] = kept
         return self.relabel(np.asarray(numbers, like=self.centers)[self.partition.grouping.labels])
 
+    def release_strays(self) -> Cells:
+        """Send home the rows of any cell whose centre does not seem to be the nearest to any.
+
+        Rows see only their cell's neighbours, so strays from far clusters can hold up a centre.
+        """
+        rows, _, (labels, order, starts), *_ = self.partition
+        doubted = numbers = np.flatnonzero(self.live)
+        centers, sizes = self.centers[numbers], self.sizes
+
+        def homes(picks: Labels) -> Counts:
+            found = cell_kernels.label(cell_kernels.subset(rows, picks), centers)
+            return numbers[cell_kernels.to_host(found)]
+
+        for n_probes in 1, 4:
+            places = starts[doubted, None] + sizes[doubted, None] * np.arange(n_probes) // n_probes
+            found = homes(order[places.ravel()]).reshape(-1, n_probes)
+            if not len(doubted := doubted[(found != doubted[:, None]).all(axis=1)]):
+                return self
+        picks, labels = order[ranges(starts[doubted], sizes[doubted])], labels.copy()
+        labels[picks] = np.asarray(homes(picks), np.int32, like=labels)
+        return self.relabel(labels)
+
     def _give(self, boldness: float) -> Doubles:
         return np.where(self.live, boldness / self.stiffness.clip(1e-35), 0.0)
+
+
+def ranges(starts: Counts, sizes: Counts) -> Counts:
+    """The ranges with these starts and sizes, end to end."""
+    return np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
 
 
 def match(pairs: Counts, n_cells: int) -> Counts:

@@ -10,7 +10,7 @@ import numpy as np
 from bimodal.kernels.arrays import Counts, Descent, Floats, Sample, Stream
 from bimodal.kernels.shaking import Shaking
 from bimodal.search import cell_kernels
-from bimodal.search.cells import Cells
+from bimodal.search.cells import Cells, ranges
 from bimodal.search.local import Found
 from bimodal.search.samples import read_only
 
@@ -19,6 +19,7 @@ _ROWS_PER_COARSE_CELL = 100
 _MOST_NEIGHBORS = 32
 _FIRST_SHARE, _LAST_SHARE = 1 / 3, 1 / 20  # of the centres, that a shake moves
 _NOISE = 0.5  # in the logarithm of a cell's claim to be split
+_MOST_REFILLS = 8
 _CYCLE = 24  # shakes after which their size starts anew
 
 
@@ -44,7 +45,7 @@ def search_cells(
         child = search.settle(search.assign(union, len(union)))
         cells = _lowest(cells, search.settle(search.resize(child, k)))
     cells, n_accepted = search.improve(cells, k, shaking.n_shakes, descent.tolerance)
-    cells = search.resize(cells, k)  # steps can empty a cell
+    cells = search.finish(cells, k)
     # With fewer than k distinct rows, the spare centres double the first.
     live = np.flatnonzero(cells.live)
     centers = cell_kernels.to_host(
@@ -152,6 +153,15 @@ class _Search(NamedTuple):
             cells = self.settle(self._sweep(cells, tolerance), 2 * n_shakes, tolerance / 20)
         return cells, n_accepted
 
+    def finish(self, cells: Cells, k: int) -> Cells:
+        """Make up for cells that emptied, or that would be empty once rows see every centre."""
+        for _ in range(_MOST_REFILLS):
+            cells = self.resize(cells, k)
+            if (released := cells.release_strays()).count == cells.count:
+                return released
+            cells = released
+        return self.resize(cells, k)
+
     def _sweep(self, cells: Cells, tolerance: float) -> Cells:
         """Offer every cell to every row, if that looks to gain enough for its cost."""
         cost = cell_kernels.sweep_cost(cells.centers, cells.count) / 64  # in steps
@@ -184,6 +194,6 @@ def _allot(cells: Cells, n_more: int, most: int) -> Counts:
     inertias, sizes = cells.partition.inertias, cells.sizes
     limits = np.where(inertias > 0, (sizes - 1).clip(0, min(most, n_more)), 0)
     owners = np.repeat(np.arange(len(sizes)), limits)
-    already = np.arange(len(owners)) - (limits.cumsum() - limits)[owners] + 1
+    already = ranges(np.ones_like(limits), limits)
     claims = (-inertias[owners] / already).argsort(kind="stable")[:n_more]
     return np.bincount(owners[claims], minlength=len(sizes))

@@ -59,7 +59,8 @@ class Finder:
         k, width = self.centers.shape
         in_bytes = suits_bytes(k, width)
         screens: list[Screen] = []
-        if k >= (2048 if in_bytes else 512) and n_rows >= 2048:
+        # Bundles take a while to make. A piece of megabytes suggests that more will follow.
+        if k >= (2048 if in_bytes else 512) and n_rows >= min(2048, 2**18 // width):
             screens.append(self._prune)
         if in_bytes and n_rows >= 64:
             screens.append(self._screen_in_bytes)
@@ -84,28 +85,20 @@ class Finder:
 
     def _screen_in_bytes(self, rows: Floats, frame: Frame, found: Nearest) -> None:
         table, coarseness = self._bytes
-        patience, scratch = len(self.centers) // 24, screen_scratch(table)
+        # One distance in float64 costs about as much as eight in the plain kernel.
+        given = (table, coarseness, min(len(self.centers) // 8, 256), screen_scratch(table))
         for part in slice(2 * LANES), slice(2 * LANES, None):
             columns = (column[part] for column in found)
-            screen_rows(
-                rows[part],
-                self.centers,
-                *frame,
-                table,
-                coarseness,
-                min(patience, 96),
-                scratch,
-                *columns,
-            )
+            screen_rows(rows[part], self.centers, *frame, *given, *columns)
             if (found.labels[: 2 * LANES] == UNSURE).mean() > 0.5:
                 break  # the clusters are too tight for bytes
 
     def _prune(self, rows: Floats, frame: Frame, found: Nearest) -> None:
         bundles, middles = self._bundles
         k, width = self.centers.shape
-        # Rows of one panel share their scan, so a row by itself must need far less than brute force.
         budget = k // (6 if suits_bytes(k, width) else 2)
         scratch = bundle_scratch(bundles, 2, rows.dtype)
+        # The rows of a panel share their scan, so one by itself must need less.
         probes = np.linspace(0, len(rows) - 1, 4).astype(np.int32)
         prune_rows(rows, probes.repeat(LANES), *frame, bundles, budget // 2, scratch, *found)
         if (found.labels[probes] >= 0).sum() >= 2:
