@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bimodal.display.watching import dashboard_link
     from bimodal.estimator import KMeans as KMeans  # not in __all__: scikit-learn is optional
     from bimodal.model import Evaluation, Model, load
+    from bimodal.sources import CSV, write_labels
     from bimodal.sweeping import Sweep, sweep
 
 # Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
@@ -17,14 +18,16 @@ _HOMES = {
     "BiModalClust": "algorithms",
     "Lloyd": "algorithms",
     "SOSK": "algorithms",
+    "CSV": "sources",
     "Evaluation": "model",
     "KMeans": "estimator",
     "Model": "model",
     "Sweep": "sweeping",
     "dashboard_link": "display.watching",
     "fit": "api",
-    "sweep": "sweeping",
     "load": "model",
+    "sweep": "sweeping",
+    "write_labels": "sources",
 }
 _MODULES = (
     "events",
@@ -32,6 +35,7 @@ _MODULES = (
 )
 
 __all__ = [
+    "CSV",
     "SOSK",
     "BiModalClust",
     "BigMeans",
@@ -43,6 +47,7 @@ __all__ = [
     "fit",
     "load",
     "sweep",
+    "write_labels",
 ]
 
 

@@ -15,13 +15,13 @@ def make_block(n_rows, seconds, seed, block_id=None):
     return np.random.default_rng([seed, block_id[0]]).random((n_rows, 2))
 
 
-def uniform_blocks(n_blocks=20, n_rows=5000, seconds=0.0, seed=0):
+def uniform_blocks(n_blocks=20, n_rows=15_000, seconds=0.0, seed=0):
     READS.clear()
     chunks = ((n_rows,) * n_blocks, (2,))
     return da.map_blocks(make_block, n_rows, seconds, seed, chunks=chunks, meta=np.empty((0, 0)))
 
 
-def uniform_rows(n_blocks=20, n_rows=5000, seed=0):
+def uniform_rows(n_blocks=20, n_rows=15_000, seed=0):
     return np.concatenate(
         [np.random.default_rng([seed, block]).random((n_rows, 2)) for block in range(n_blocks)]
     )

@@ -58,7 +58,7 @@ def test_a_fit_broken_at_any_event_resumes_to_the_same_bits(path):
 @pytest.mark.usefixtures("_save_always")
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_read_resumes_where_it_was_on_threads_or_a_cluster(path, client, shared):
-    X = uniform_blocks(40, 2500)
+    X = uniform_blocks(40, 500)
     X = X - X.mean(0) if shared else X
     for first, second in ((client, False), (False, client)):
         with pytest.raises(Crash):
@@ -134,7 +134,7 @@ def test_another_fit_is_refused_with_the_difference_named(path, X, options, diff
     assert path.read_bytes() == saved
 
 
-@pytest.mark.parametrize("n_rows", [100, 5000], ids=["the pool is the data", "a pool"])
+@pytest.mark.parametrize("n_rows", [100, 15_000], ids=["the pool is the data", "a pool"])
 @pytest.mark.parametrize("change", ["one value", "one weight"])
 def test_changed_contents_are_caught(path, n_rows, change):
     rows, weights = uniform_rows(20, n_rows), np.ones(20 * n_rows)

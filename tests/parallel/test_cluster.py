@@ -41,7 +41,7 @@ def test_the_bits_are_the_same_wherever_a_fit_runs(expected, own, client, proces
 
 
 def test_arrays_in_memory_give_the_same_bits_on_a_cluster(process_client):
-    rows, weights = uniform_rows(), np.arange(100_000) % 7
+    rows, weights = uniform_rows(), np.arange(300_000) % 7
     here, there = (fit(rows, sample_weight=weights, client=c) for c in (False, process_client))
     assert bits(here) == bits(there)
 
@@ -80,7 +80,7 @@ def test_a_persisted_array_is_not_computed_again(expected, client):
 
 
 def test_a_persisted_array_cannot_be_fitted_elsewhere(client, own):
-    X = client.persist(uniform_blocks(2))
+    X = client.persist(da.ones((20, 2)))
     for elsewhere in (False, own):
         with pytest.raises(ValueError, match="persisted on"):
             fit(X, client=elsewhere)
@@ -88,13 +88,13 @@ def test_a_persisted_array_cannot_be_fitted_elsewhere(client, own):
 
 def test_thousands_of_tiny_chunks_make_few_tasks(own):
     before = own.cluster.scheduler.n_tasks
-    model = fit(uniform_blocks(3000, 30), client=own)
+    model = fit(uniform_blocks(2000, 100), client=own)
     assert own.cluster.scheduler.n_tasks - before < 250
-    assert list(READS.values()) == [2] * 3000
-    assert (model.exact, model.counts.sum()) == (True, 90_000)
+    assert list(READS.values()) == [2] * 2000
+    assert (model.exact, model.counts.sum()) == (True, 200_000)
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, lambda rows: da.from_array(rows, (10_000, 2))])
+@pytest.mark.parametrize("wrap", [np.asarray, lambda rows: da.from_array(rows, (50_000, 2))])
 def test_rows_in_memory_are_sent_once(own, wrap, monkeypatch):
     sent, get = [], own.get
 
@@ -104,7 +104,7 @@ def test_rows_in_memory_are_sent_once(own, wrap, monkeypatch):
 
     monkeypatch.setattr(own, "get", spy)
     fit(wrap(uniform_rows()), client=own)
-    assert sum(len(value) for value in sent if isinstance(value, np.ndarray)) == 100_000
+    assert sum(len(value) for value in sent if isinstance(value, np.ndarray)) == 300_000
 
 
 def test_legs_are_spread_over_the_workers(client):
@@ -165,7 +165,7 @@ def test_nothing_stays_on_the_cluster(own, ending, eventually):
 
 def test_a_failing_block_is_named(any_client):
     X = uniform_blocks()
-    with pytest.raises(OSError, match=r"the disk is gone\n.*block 3 \(rows 15,000 to 19,999\)"):
+    with pytest.raises(OSError, match=r"the disk is gone\n.*block 3 \(rows 45,000 to 59,999\)"):
         fit(X.map_blocks(fail_on_block_three, meta=X._meta), client=any_client)
 
 
@@ -204,10 +204,6 @@ def separate(tmp_path_factory):
         cluster.close()
 
 
-def results_held(dask_worker):
-    return os.getpid(), sum(dask_worker.state.tasks[key].nbytes for key in dask_worker.data)
-
-
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 @pytest.mark.parametrize(
     ("moment", "in_memory"), [("read", False), ("search", False), ("search", True), ("pass", False)]
@@ -220,7 +216,10 @@ def test_losing_a_worker_and_gaining_one_changes_nothing(separate, moment, in_me
     def kill_the_fullest_worker(event):
         reading = isinstance(event, BlocksRead) and (event.phase, event.done) == (moment, 5)
         if not killed and (reading or (moment == "search" and isinstance(event, LegFinished))):
-            pid, _ = max(client.run(results_held).values(), key=lambda held: held[1])
+            held = client.run_on_scheduler(
+                lambda dask_scheduler: {w.pid: w.nbytes for w in dask_scheduler.workers.values()}
+            )
+            pid = max(held, key=held.get)
             assert pid in [worker.pid for worker in cluster.workers]
             os.kill(pid, signal.SIGKILL)
             killed.append(pid)

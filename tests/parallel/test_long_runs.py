@@ -49,7 +49,7 @@ def test_a_callback_stops_the_fit(any_client, kind):
     model = fit(X, client=any_client, callback=lambda event: isinstance(event, kind))
     assert model.history[-1].stopped == "callback"
     assert model.exact == (kind is PassFinished)
-    assert model.counts.sum() == 100_000
+    assert model.counts.sum() == 300_000
     assert model.inertia == pytest.approx(inertia_of(model, uniform_rows()), rel=0.1)
     n_reads = sum(READS.values())
     assert n_reads == 20 if kind is LegFinished else n_reads == 40 if model.exact else n_reads < 20
@@ -63,7 +63,7 @@ def test_an_error_in_the_callback_is_raised():
 def test_a_share_of_the_blocks_gives_estimates_for_all():
     model = fit(uniform_blocks(), max_passes=0.25)
     assert list(READS.values()) == [1] * 5
-    assert (model.exact, model.counts.sum()) == (False, 100_000)
+    assert (model.exact, model.counts.sum()) == (False, 300_000)
     assert model.inertia == pytest.approx(inertia_of(model, uniform_rows()), rel=0.03)
 
 
@@ -105,7 +105,7 @@ def test_timed_lanes_take_in_new_workers(start_client):
         return False
 
     with start_client(n_workers=1, threads_per_worker=6) as client:
-        model = fit(uniform_rows(1), client=client, time_limit=120, callback=grow)
+        model = fit(uniform_rows(1, 5000), client=client, time_limit=120, callback=grow)
     assert model.history[-1].stopped == "callback"
 
 
@@ -123,7 +123,9 @@ def test_timed_lanes_do_not_wait_for_a_slow_leg(any_client, monkeypatch):
 
     monkeypatch.setattr(coordinator, "run_leg", stall_the_fifth)
     try:
-        model = fit(uniform_rows(1), client=any_client, time_limit=120, callback=after_a_dozen_more)
+        model = fit(
+            uniform_rows(1, 5000), client=any_client, time_limit=120, callback=after_a_dozen_more
+        )
     finally:
         release.set()
     assert model.history[-1].stopped == "callback"

@@ -15,7 +15,7 @@ import bimodal
         ({"k": 2.5}, "k must be a whole number, not 2.5"),
         ({"k": True}, "k must be a whole number"),
         ({"k": 10**8}, "k must be at most 4,194,304"),
-        ({"k": 200_000}, "k=200000 needs at least 200000 rows, but there are 100000"),
+        ({"k": 400_000}, "k=400000 needs at least 400000 rows, but there are 300000"),
         ({"effort": 0}, "effort must be positive"),
         ({"effort": np.nan}, "effort must be positive"),
         ({"effort": "high"}, "effort must be a number, not 'high'"),
@@ -44,12 +44,12 @@ def test_a_bad_option_is_refused_before_anything_is_read(options, message):
 
 @pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, lambda _: None])
 def test_the_seed_that_was_used_repeats_the_fit(make):
-    rows = uniform_rows(1)
+    rows = uniform_rows(1, 5000)
     model = bimodal.fit(rows, 10, random_state=make(0))
     assert bits(bimodal.fit(rows, 10, random_state=model.random_state)) == bits(model)
 
 
-@pytest.mark.parametrize("X", [uniform_rows(1), uniform_blocks()], ids=["small", "pooled"])
+@pytest.mark.parametrize("X", [uniform_rows(1, 5000), uniform_blocks()], ids=["small", "pooled"])
 def test_a_fit_is_never_worse_than_its_start(X):
     good = bimodal.fit(X, 30, effort=10, random_state=0)
     for seed in range(3):
@@ -60,7 +60,7 @@ def test_a_fit_is_never_worse_than_its_start(X):
 
 def test_an_inertia_beyond_float64_is_an_error():
     with pytest.raises(OverflowError, match="Divide the data"):
-        bimodal.fit(uniform_rows(1) * 1e200, 3)
+        bimodal.fit(uniform_rows(1, 5000) * 1e200, 3)
 
 
 def test_a_small_fit_loads_no_heavy_package():

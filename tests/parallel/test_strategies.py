@@ -9,7 +9,7 @@ from bimodal.parallel import coordinator
 from bimodal.search import inner
 
 STRATEGIES = ["sequential", "inner", "competitive", "collective", "hybrid"]
-ROWS = uniform_rows(2)
+ROWS = uniform_rows(2, 5000)
 
 
 def fit(strategy, **options):

@@ -182,7 +182,8 @@ class ClusterExecutor:
     def map(
         self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
     ) -> list[Any]:
-        return self.gather([self.submit(name, fn, *args) for args in calls])
+        small = small and len(calls) == 1  # which then runs where its arguments are
+        return self.gather([self.submit(name, fn, *args, small=small) for args in calls])
 
     def _send_rows(self, graph: Graph, fold: Fold) -> list[list[TaskRef]]:
         """Send the caller's own rows once a fit, and refer to each batch's.

@@ -101,14 +101,16 @@ def search_pool(
     start: Doubles | None,
     attempt: int = 0,
     ground: Handle = None,
+    lone_start: bool = False,
 ) -> Measured:
-    """The lanes' best centres, measured on the pool."""
+    """The lanes' best centres, measured on the pool. A `lone_start` is only one lane's."""
     settings, pool = run.settings, pooled.handle
     ground = ground or run.executor.submit(
         "ground", prepare_ground, pool, settings.metric, plan, settings.seed, small=True
     )
     first = None if start is None else Incumbent(start, math.inf)
     lanes = Lanes(run, strategy, _leg, (ground, plan.k, strategy.name == "inner"), first, attempt)
+    lanes.lone_start = lone_start
     rounds = adapt_rounds(plan.rounds, strategy)
     if run.deadline is None:
         sizes = (*plan.summaries, pooled.census.n_kept)
@@ -153,18 +155,22 @@ def search(
     stages, closing = rounds[:n_stages], rounds[n_stages:]
     # A trial run of the ending gives a model to fall back on, and shows how long it takes.
     lanes.run_until(stages, time.time())
-    began = time.time()
-    trial = finish(lanes.close(closing).centers)
-    ending = time.time() - began
-    run.outcome = run.outcome or estimated(run, pooled, trial)
-    deadline = run.deadline - ending
-    if needs_pass(run, pooled):
-        seconds = timing.expect_pass_seconds(run, pooled.handle, trial)
-        deadline -= seconds if timing.has_time_for(run, run.read_seconds) else 0
-    if time.time() >= deadline or run.settings.k == 1:
-        return trial
-    lanes.run_until(stages, deadline)
-    return lowest(finish(lanes.close(closing).centers), trial)
+    best, reserve = None, None
+    while True:
+        began = time.time()
+        found = finish(lanes.close(closing).centers)
+        best, ending = lowest(found, best or found), time.time() - began
+        if reserve is None:
+            run.outcome = run.outcome or estimated(run, pooled, best)
+            reserve = 0.0
+            if needs_pass(run, pooled) and timing.has_time_for(run, run.read_seconds):
+                reserve = timing.expect_pass_seconds(run, pooled.handle, best)
+        else:  # an ending from good centres is quicker, which may have left time for more
+            stages = stages[-1:]
+        deadline = run.deadline - reserve - ending
+        if deadline - time.time() < ending / 2 or run.settings.k == 1 or not best.tally.inertia:
+            return best
+        lanes.run_until(stages, deadline)
 
 
 def _leg(

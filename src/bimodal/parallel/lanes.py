@@ -17,6 +17,7 @@ from bimodal.search.plan import Leg
 
 # A leg against the clock: long beside a task's overhead, short beside a person's patience.
 _LEG_SECONDS, _LEAST_LEGS = 0.25, 8
+_SECONDS_PER_TASK = 0.01  # so that legs on a large cluster end no faster than they can be sent
 _GROWTH = 8  # the most that a leg's shakes grow from the one that was timed
 _POLL_SECONDS = 0.5  # how often to look for new workers
 
@@ -59,6 +60,7 @@ class Lanes:
         self._n_saved: int = saved[0]  # rounds that a broken run had finished
         self.ranked: list[Lane] = saved[1]  # from the best
         self.small = False  # whether a round is over before another thread could be woken for it
+        self.lone_start = False  # whether lanes after the first seed afresh, despite `start`
         self._n_rounds = 0
         self._n_legs: Counter[int] = Counter()
         self._announced: tuple[int, float] = (1, math.inf)
@@ -76,7 +78,8 @@ class Lanes:
         own, partner = pair_lanes(self.strategy.name, leg, rank, len(ranked), number, late)
         seed = (self._run.settings.seed, self._attempt, stream, number)
         if own >= len(ranked):
-            return None, (*self.args, leg, self._start, None, seed)
+            start = None if rank and self.lone_start else self._start
+            return None, (*self.args, leg, start, None, seed)
         other = None if partner is None else ranked[partner % len(ranked)].found
         return ranked[own].number, (*self.args, leg, ranked[own].found, other, seed)
 
@@ -149,7 +152,8 @@ class Lanes:
             stage = stages[int(share * len(stages))]
             ranks = {lane.number: rank for rank, lane in enumerate(self.ranked)}
             idle = set(range(n_lanes)).difference(lane for lane, _, _ in running.values())
-            seconds = min(_LEG_SECONDS, span * n_threads / (_LEAST_LEGS * n_lanes), deadline - now)
+            longest = max(_LEG_SECONDS, n_threads * _SECONDS_PER_TASK)
+            seconds = min(longest, span * n_threads / (_LEAST_LEGS * n_lanes), deadline - now)
             for lane in sorted(idle, key=self._n_legs.__getitem__):
                 if len(running) >= n_threads:
                     break

@@ -11,6 +11,7 @@ from bimodal.events import PassFinished
 from bimodal.kernels.arrays import Doubles
 from bimodal.parallel import timing
 from bimodal.parallel.run import Outcome, Run
+from bimodal.parallel.tree import choose_fan_in
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import BadRow, Piece
 from bimodal.search.plan import Plan
@@ -38,7 +39,10 @@ def measure(run: Run, candidates: Sequence[Candidate], space: Space) -> list[Mea
     """Read the source once for all the candidates. None if the time ran out."""
     args = ([(Finder(centers), far) for centers, far in candidates], space)
     deadline = timing.end_of_pass(run)
-    read = run.read("pass", "measure", _tally_each, _merge_each, args, deadline=deadline)
+    fan_in = choose_fan_in(sum(candidate.centers.nbytes for candidate in candidates))
+    read = run.read(
+        "pass", "measure", _tally_each, _merge_each, args, deadline=deadline, fan_in=fan_in
+    )
     if not read.complete:
         return None
     (tallies,) = run.executor.gather([read.handle])

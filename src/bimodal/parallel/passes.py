@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bimodal.parallel.executor import Executor, Handle
-from bimodal.parallel.tree import BadRowInBatch, Cut, Fold, Frontier, Tree, Work, uncut
+from bimodal.parallel.tree import MOST_FAN_IN, BadRowInBatch, Cut, Fold, Frontier, Tree, Work, uncut
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.source import Source
 
@@ -34,7 +34,7 @@ class Reading:
         order: Sequence[int] | None = None,
         *,
         small: bool = False,
-        fan_in: int = 16,
+        fan_in: int = MOST_FAN_IN,
         deadline: float | None = None,
         done: Mapping[int, Any] | None = None,
     ) -> None:

@@ -11,10 +11,19 @@ import numpy as np
 from bimodal.parallel import timing
 from bimodal.parallel.executor import Handle
 from bimodal.parallel.run import Run
+from bimodal.parallel.tree import choose_fan_in
 from bimodal.search.drawing import Drawing, draw_batch, merge_drawn
 from bimodal.search.plan import choose_pool_size
 from bimodal.search.polish import Measured
-from bimodal.search.pool import Census, Pool, Sampling, merge_pools, pool_space, sample_batch
+from bimodal.search.pool import (
+    LEAST_RATE,
+    Census,
+    Pool,
+    Sampling,
+    merge_pools,
+    pool_space,
+    sample_batch,
+)
 from bimodal.search.space import Metric, Space
 from bimodal.sources.source import Source
 
@@ -57,6 +66,10 @@ def read_pool(
     size = size or choose_pool_size(settings.k, source.n_features, source.itemsize, settings.effort)
     sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed)
     small = source.in_memory and n_rows is not None and n_rows <= size
+    if n_rows is None or n_rows * LEAST_RATE > size:  # the batches keep many pools' worth in all
+        options.setdefault(
+            "fan_in", choose_fan_in(size * (source.n_features + 2) * source.itemsize)
+        )
     options.setdefault("deadline", timing.end_of_first_read(run))
     read = run.read(
         "read",

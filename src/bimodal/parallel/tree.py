@@ -11,6 +11,8 @@ from bimodal.parallel.blas import one_blas_thread
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.source import Batch, Source
 
+MOST_FAN_IN, _MERGE_BYTES = 16, 2**26
+
 
 class Tree:
     """Nodes 0 to n_leaves - 1 are the leaves. Merges follow, level by level, up to the root."""
@@ -35,6 +37,11 @@ class Tree:
         while first in self.children:
             first, last = self.children[first][0], self.children[last][-1]
         return range(first, last + 1)
+
+
+def choose_fan_in(result_bytes: float) -> int:
+    """How many results of this size a merge may hold at once."""
+    return int(min(max(_MERGE_BYTES // max(result_bytes, 1), 2), MOST_FAN_IN))
 
 
 class Cut(NamedTuple):

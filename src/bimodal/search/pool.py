@@ -22,7 +22,7 @@ from bimodal.search.space import (
 )
 
 # A piece keeps at least this much, since all of the weight or all of the variety may lie in it.
-_LEAST_RATE, _LEAST_ROWS = 1 / 64, 256
+LEAST_RATE, _LEAST_ROWS = 1 / 64, 256
 _SLACK = 2  # a draw that keeps over half of the rows costs more than it saves
 
 
@@ -93,7 +93,7 @@ def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Poo
         n_seen += n_read
         # Without lengths, suppose that every batch is half as long as this one has been so far.
         n_rows = sampling.n_rows or n_seen * max(sampling.n_batches / 2, 1)
-        rate = max(sampling.size / max(n_rows, 1), _LEAST_RATE)
+        rate = max(sampling.size / max(n_rows, 1), LEAST_RATE)
         quota = max(round(rate * n_read), _LEAST_ROWS)
         if pool.census.n_usable > _SLACK * quota:
             pool = _thin(pool, quota, metric, stream)
