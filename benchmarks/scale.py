@@ -45,7 +45,8 @@ def measure(client, function, *args, **options):
     return result, (
         f"{seconds:6.2f} s; CPU {here:6.2f} s client and scheduler, {there:6.2f} s workers; "
         f"{scheduler.n_tasks - n_tasks:,} tasks; {moved / 1e6:.1f} MB between workers; peak "
-        f"{peak_megabytes():.0f} MB here, {max(client.run(peak_megabytes).values()):.0f} MB a worker"
+        f"{peak_megabytes():.0f} MB here, "
+        f"{max(client.run(peak_megabytes).values()):.0f} MB a worker"
     )
 
 

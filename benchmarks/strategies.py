@@ -36,7 +36,9 @@ def compare(options):
                     )
                     longest = max(longest, time.perf_counter() - began)
                     found = inertia(rows, model.centers)
-                    errors[strategy].append(100 * found / data.lowest_published(name, options.k) - 100)
+                    errors[strategy].append(
+                        100 * found / data.lowest_published(name, options.k) - 100
+                    )
         means = " | ".join(f"{np.mean(errors[strategy]):.3f}" for strategy in STRATEGIES)
         print(f"| {algorithm} | {means} | {longest / options.seconds - 1:.0%} |")
 
