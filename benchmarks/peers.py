@@ -12,7 +12,9 @@ def inertia(rows, centers):
 
     step = max(1, 2**22 // max(len(centers), rows.shape[1]))
     return sum(
-        cdist(np.asarray(rows[start : start + step], np.float64), centers, "sqeuclidean").min(1).sum()
+        cdist(np.asarray(rows[start : start + step], np.float64), centers, "sqeuclidean")
+        .min(1)
+        .sum()
         for start in range(0, len(rows), step)
     )
 

@@ -140,6 +140,13 @@ def label_rows(
             store(labels, first, label)
             store(distances, first, multiply(multiply(widen(best), unit), unit))
             store(margins, first, multiply(widen(margin), unit))
+            # Far from the origin, a label can be sure while rounding swallows the distance.
+            blurred = lanes_not_less(multiply(slack, splat(panels, 16)), root(best)) & ~unsure
+            while blurred:
+                row = first + first_lane(blurred)
+                blurred &= blurred - 1
+                if row < n_rows:
+                    distances[row] = squared_distance(rows, row, centers, np.int64(labels[row]))
             while unsure:
                 row = first + first_lane(unsure)
                 unsure &= unsure - 1

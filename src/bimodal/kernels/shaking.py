@@ -23,7 +23,9 @@ class Shaking(NamedTuple):
     n_shakes: int
     n_crosses: int = 0  # recombinations with the partner, before the shakes
     p_max: int = 4
-    add_first: float = 0.65  # the share of shakes that add and then merge; the rest drop and re-seed
+    add_first: float = (
+        0.65  # the share of shakes that add and then merge; the rest drop and re-seed
+    )
 
 
 class Scratch(NamedTuple):

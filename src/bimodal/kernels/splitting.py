@@ -82,7 +82,9 @@ def split_groups(
         add_centers(members, seeds, np.int64(0), partition.distances, spare[:1], stream)
         about_seeds = reassign(members, seeds, partition)
         inertia += max(
-            about_seeds - move_centers(partition.sums, seeds, partition.means, 0.0, np.bool_(False)), 0.0
+            about_seeds
+            - move_centers(partition.sums, seeds, partition.means, 0.0, np.bool_(False)),
+            0.0,
         )
         for cell in range(seeds.shape[0]):
             masses[np.uint64(first + cell)] = partition.sums[cell, width]

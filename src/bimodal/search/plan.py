@@ -7,6 +7,7 @@ from typing import NamedTuple
 _POOL_BYTES = 2**26
 _CELLS_POOL_BYTES = 2**28
 _LEAST_ROWS_PER_CENTER = 24
+_TINY = 20_000  # rows x features x centres at which a leg costs less than starting it
 _EFFORT_FOR_LANES = 0.3  # below this, waking a second thread costs more than it brings
 
 
@@ -79,9 +80,13 @@ def make_plan(n_rows: int, n_features: int, k: int, effort: float) -> Plan:
     return Plan(k, summaries, rank, n_probed, rounds, 5 * rounds[-1].tolerance, 2e-3 / effort)
 
 
-def _plan_rounds(shapes: list[tuple[int, int]], coarse: int, k: int, effort: float) -> tuple[Leg, ...]:
+def _plan_rounds(
+    shapes: list[tuple[int, int]], coarse: int, k: int, effort: float
+) -> tuple[Leg, ...]:
     """Most shakes go to the coarsest level, and each finer one gets those that it can afford."""
     n_lanes = 1 if effort < _EFFORT_FOR_LANES or k == 1 else 4 if effort < 5 else 8
+    if shapes[-1][0] * (shapes[-1][1] + 4) * k < _TINY and effort < 5:
+        n_lanes = min(n_lanes, 2)
     # Wide rows make a shake dear, and few rows make it cheap.
     cheapness = min(6 / shapes[0][1], 1) ** 0.5 * min(max(coarse / shapes[0][0], 1), 6) ** 0.5
     share = int(9 * (k + 2) * effort**0.85 * cheapness / n_lanes) if k > 1 else 0

@@ -11,6 +11,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, Sample, Stream
 from bimodal.kernels.random import make_stream
@@ -39,7 +40,7 @@ def summarize(level: Level, size: int, stream: Stream) -> Level:
     """About `size` cells: rows are grouped around rough centres, and each group is split."""
     rows = level.sample.rows
     (n_rows, width), weights = rows.shape, level.sample.weights[: len(rows)]
-    finder = Finder(rough_centers(rows, weights, math.isqrt(size), stream))
+    finder = Finder(rough_centers(rows, weights, math.isqrt(size), stream, rows.dtype))
     n_groups = len(finder.centers)
     spans = row_ranges(n_rows, 5 + n_groups * (width + 4) / 30)
     labels = np.empty(n_rows, np.int32)
@@ -66,17 +67,17 @@ def summarize(level: Level, size: int, stream: Stream) -> Level:
     return Level(make_sample(cells[used], masses[used]), level.residual + residual, level.basis)
 
 
-def rough_centers(rows: Floats, weights: Floats | None, k: int, stream: Stream) -> Doubles:
+def rough_centers(
+    rows: Floats, weights: Floats | None, k: int, stream: Stream, dtype: DTypeLike = np.float32
+) -> Doubles:
     """Up to k centres from a few rows: k-means++ and one move to the means."""
     picks = (_spread(max(12 * k, 256)) * len(rows)).astype(np.intp)
     probe = rows.take(picks, axis=0)
     probe[probe != probe] = 0
     origin = middle(probe).astype(np.float64)
-    narrow, scale = centered([probe], origin, np.float32)
-    given = (
-        np.ones(len(picks), np.float32) if weights is None else weights[picks].astype(np.float32)
-    )
-    cells, masses = np.zeros((k, rows.shape[1]), np.float32), np.zeros(k)
+    narrow, scale = centered([probe], origin, dtype)
+    given = np.ones(len(picks), dtype) if weights is None else weights[picks].astype(dtype)
+    cells, masses = np.zeros((k, rows.shape[1]), dtype), np.zeros(k)
     order, starts = np.arange(len(picks), dtype=np.int32), np.array([0, len(picks)])
     _split(narrow, given, order, starts, np.array([0, k]), stream, cells, masses)
     return origin + cells[masses > 0].astype(np.float64) / scale
