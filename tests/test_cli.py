@@ -120,6 +120,14 @@ def test_several_files_are_one_source_and_a_model_can_be_the_start():
     assert found["counts"] == [3000, 2000, 1000]
 
 
+def test_sweep_lists_each_k_and_saves_the_suggested_model():
+    found = report("sweep blobs.npy -k 1-4,6 --seed 0 -o best")
+    assert [row["k"] for row in found["table"]] == [1, 2, 3, 4, 6]
+    assert found["table"][2]["inertia"] == pytest.approx(BLOBS_INERTIA)
+    assert found["suggested_k"] == bimodal.load("best").k == 3
+    assert found["reason"] in run("sweep blobs.npy -k 1-4,6 --seed 0").stdout
+
+
 def test_a_running_cluster_does_the_work(process_client):
     def n_tasks():
         return process_client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
@@ -155,6 +163,7 @@ def test_show_prints_a_short_table_with_names_as_text():
         ("fit blobs.npy -k 3 --set p_max=2", 2, "needs an --algorithm"),
         ("fit blobs.npy -k 3 --algorithm lloyd --set p_max=2", 2, "no setting 'p_max'"),
         ("fit blobs.npy -k 3 --storage-option secret", 2, "NAME=VALUE"),
+        ("sweep blobs.npy -k 9-2", 2, "not a list such as"),
         ("show blobs.npy", 1, "not a bimodal model"),
         ("show nothing", 1, "No such file"),
         ("predict blobs.bimodal blobs.npy -o labels.txt", 1, ".zarr or .parquet"),

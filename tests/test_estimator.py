@@ -9,6 +9,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import sklearn.cluster
 from brute_force import assert_exact
@@ -170,6 +171,18 @@ def test_tables_give_arrays_and_feature_names():
     with pytest.raises(ValueError, match="lacks 'y'"):
         found.predict(FRAME.rename(columns={"y": "z"}))
     assert not hasattr(found.fit(BLOBS), "feature_names_in_")
+
+
+def test_arrow_tables_give_arrays_too():
+    found = KMeans(3, random_state=0).fit(table := pa.table(FRAME))
+    np.testing.assert_array_equal(found.labels_, GROUPS.astype("i4"), strict=True)
+    np.testing.assert_array_equal(found.transform(table), found.transform(BLOBS), strict=True)
+
+
+def test_a_series_of_weights_is_paired_with_rows_by_position():
+    weights = pd.Series(np.full(6000, 2.0), index=np.arange(6000) + 7)
+    found = KMeans(3, random_state=0).fit(FRAME, sample_weight=weights)
+    assert found.inertia_ == pytest.approx(2 * BLOBS_INERTIA)
 
 
 def test_it_works_in_pipelines_and_grid_search():

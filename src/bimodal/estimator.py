@@ -283,4 +283,8 @@ def _as_array(result: Any) -> Any:
         return result.to_dask_array()
     if is_instance(result, "pandas", "Series", "DataFrame"):
         return result.to_numpy(copy=True)
+    if is_instance(result, "pyarrow", "FixedSizeListArray"):
+        return np.array(result.flatten()).reshape(-1, result.type.list_size)
+    if is_instance(result, "pyarrow", "Array"):
+        return np.array(result)
     return result

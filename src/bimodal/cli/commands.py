@@ -145,6 +145,34 @@ def show(model: str, as_json: bool, **given: Any) -> None:
     _print_model(_load(model, given), as_json)
 
 
+@main.command()
+@click.option(
+    "-k", "ks", metavar="LIST", required=True, callback=flags.parse_ks, help="Such as 2-20 or 4,8."
+)
+@click.option("-o", "--output", metavar="MODEL", help="Save the model of the suggested k here.")
+@flags.overwrite
+@flags.searching
+@flags.reading
+def sweep(
+    data: Sequence[str],
+    ks: list[int],
+    output: str | None,
+    overwrite: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Fit several values of k on the same reads of DATA, and suggest one."""
+    _check_output(output, overwrite, data, given)
+    with _connect(given.pop("scheduler")) as client:
+        X, options = flags.arguments(data, given)
+        found = bimodal.sweep(X, ks, client=client, **options)
+    if output:
+        _save(found.best, output, given)
+    table = [row._asdict() for row in found.table]
+    report = {"suggested_k": found.suggested_k, "reason": found.reason, "table": table}
+    click.echo(reports.to_json(report | {"exact": found.best.exact}) if as_json else str(found))
+
+
 @contextmanager
 def _connect(scheduler: str | None) -> Iterator[Any]:
     """The cluster's client, which is also Dask's default inside the block, or False."""

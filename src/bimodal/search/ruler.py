@@ -54,10 +54,10 @@ class Ruler:
             self._targets[dtype] = _lay_out(self.centers, dtype)
         if (targets := self._targets[dtype]) is None:
             return self.measure_all(np.dtype(np.float64), rows)
-        out = np.empty((len(rows) + 3 + LANES, len(self.centers)), dtype)
-        tile, halves = np.zeros((TILE, rows.shape[1]), dtype), np.zeros(TILE, dtype)
+        out = np.empty((len(rows) + LANES, len(self.centers)), dtype)
+        tile, scores = np.zeros((TILE, rows.shape[1]), dtype), np.empty((TILE, LANES), dtype)
         rows = read_only(rows.astype(dtype, copy=False))
-        all_distances(rows, self.centers, targets, tile, halves, out)
+        all_distances(rows, self.centers, targets, tile, np.zeros(TILE, dtype), scores, out)
         return (self._reported(out[: len(rows)]),)
 
     def _reported(self, distances: Any) -> Any:
