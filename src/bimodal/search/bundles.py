@@ -15,6 +15,9 @@ from bimodal.kernels.splitting import group_rows
 from bimodal.kernels.vector import LANES
 from bimodal.search.samples import aligned, make_sample
 
+_LOOSE = 2  # times the median radius
+_MOST_REPAIRS = 6
+
 
 def group(labels: Labels, n_groups: int) -> Grouping:
     order, starts = np.empty(len(labels), np.int32), np.zeros(n_groups + 2, np.int64)
@@ -24,24 +27,49 @@ def group(labels: Labels, n_groups: int) -> Grouping:
 
 def make_bundles(centers: Floats, divide: bool = True) -> Bundles:
     """Some √k bundles, so that the middles cost about as much as the few scanned. Or only one."""
+    middles, labels = centers[:1], np.zeros(len(centers), np.int32)
+    radii = np.full(1, np.inf, centers.dtype)
+    if divide:
+        middles, labels, reach = _divide(centers)
+        used, labels = np.unique(labels, return_inverse=True)
+        middles, labels, radii = middles[used], labels.astype(np.int32), _largest(reach, labels)
+        radii = radii * (1 + (centers.shape[1] + 16) * 2.0**-23) + 1e-17  # allows for rounding
+    _, order, starts = group(labels, len(middles))
+    members, middles = (np.pad(table, ((0, 3), (0, 0))) for table in (centers[order], middles))
+    return Bundles(members, order, starts, middles, radii)
+
+
+def _divide(centers: Floats) -> tuple[Floats, Labels, Floats]:
+    """Middles, each centre's nearest middle, and its distance from it."""
     # A Finder with many centres is built from Finders with fewer.
     from bimodal.search.nearest import Finder
     from bimodal.search.summary import Level, summarize
 
-    (k, width), dtype = centers.shape, centers.dtype
-    middles, labels, radii = centers[:1], np.zeros(k, np.int32), np.full(1, np.inf, dtype)
-    if divide:
-        level = Level(make_sample(centers, 1.0), 0.0)
-        count = min(k // 16, 8 * math.isqrt(k))
-        middles = summarize(level, count, make_stream("bundles")).sample.rows
-        used, labels = np.unique(Finder(middles).label(centers).labels, return_inverse=True)
-        middles, labels, radii = middles[used], labels.astype(np.int32), np.zeros(len(used), dtype)
-        gaps = centers - middles[labels]
-        np.maximum.at(radii, labels, np.sqrt(np.einsum("ij,ij->i", gaps, gaps)))
-        radii = radii * (1 + (width + 16) * 2.0**-23) + 1e-17  # allows for rounding
-    _, order, starts = group(labels, len(middles))
-    members, middles = (np.pad(table, ((0, 3), (0, 0))) for table in (centers[order], middles))
-    return Bundles(members, order, starts, middles, radii)
+    k, stream = len(centers), make_stream("bundles")
+    level = Level(make_sample(centers, 1.0), 0.0)
+    middles = summarize(level, min(k // 16, 8 * math.isqrt(k)), stream).sample.rows
+    labels, reach, unsure = np.empty(k, np.int32), np.empty_like(centers[:, 0]), np.arange(k)
+    for attempt in range(_MOST_REPAIRS + 1):
+        members = centers[unsure]
+        labels[unsure] = Finder(middles).label(members).labels
+        gaps = members - middles[labels[unsure]]
+        reach[unsure] = np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
+        # Every row must scan a bundle that straddles two clusters. Its farthest centre starts
+        # another, unless the rows are so narrow that even a loose bundle is far from most.
+        radii = _largest(reach, labels)
+        unsure = np.flatnonzero(reach > _LOOSE * np.median(radii[radii > 0] if radii.any() else 0))
+        if attempt == _MOST_REPAIRS or not len(unsure) or centers.shape[1] <= 8:
+            break
+        farthest = unsure[reach[unsure] == radii[labels[unsure]]]
+        once = np.unique(labels[farthest], return_index=True)[1]
+        middles = np.concatenate([middles, centers[farthest[once]]])
+    return middles, labels, reach
+
+
+def _largest(values: Floats, labels: Labels) -> Floats:
+    largest = np.zeros(labels.max() + 1, values.dtype)
+    np.maximum.at(largest, labels, values)
+    return largest
 
 
 def bundle_scratch(bundles: Bundles, m: int, row_type: DTypeLike) -> Scratch:
