@@ -33,7 +33,8 @@ _SMALL_WORK = 3e5
 def fit_default(run: Run) -> Outcome:
     """Reads the source twice, or a third time if that is known to pay."""
     settings, pooled = run.settings, read_pool(run)
-    plan = make_plan(pooled.census.n_kept, run.source.n_features, settings.k, settings.effort)
+    census, width = pooled.census, run.source.n_features
+    plan = make_plan(census.n_kept, width, settings.k, settings.effort, census.n_usable)
     strategy = choose_strategy(settings.strategy, settings.n_lanes, plan.rounds[0].n_lanes)
     run.emit(Planned(run.seconds, "auto", *strategy[:3]))
     start = settings.start_in(pooled.space)

@@ -64,8 +64,8 @@ def _plan_cells(k: int, n_features: int, effort: float) -> Plan:
     return Plan(k, (), 0, 0, (leg,), 2e-3 / effort, 2e-3 / effort)
 
 
-def make_plan(n_rows: int, n_features: int, k: int, effort: float) -> Plan:
-    """The search for a pool of this shape."""
+def make_plan(n_rows: int, n_features: int, k: int, effort: float, n_read: int = 0) -> Plan:
+    """The search for a pool of this shape, drawn from `n_read` rows."""
     if suits_cells(k):
         return _plan_cells(k, n_features, effort)
     rank = 8 * ((k + 22) // 8)  # k centres span fewer than k features; the rest is room to move
@@ -76,12 +76,14 @@ def make_plan(n_rows: int, n_features: int, k: int, effort: float) -> Plan:
     shapes = [(size, rank or n_features) for size in summaries]
     shapes += [(n_rows, width) for width in (rank, n_features) if width]
     n_probed = max(int(1500 * effort**0.3), 8 * rank)
-    rounds = _plan_rounds(shapes, coarse, k, effort)
+    # Beside a long read, more shakes cost next to nothing.
+    boost = min(max(n_read * n_features / 1e8, 1), 4)
+    rounds = _plan_rounds(shapes, coarse, k, effort, boost)
     return Plan(k, summaries, rank, n_probed, rounds, 5 * rounds[-1].tolerance, 2e-3 / effort)
 
 
 def _plan_rounds(
-    shapes: list[tuple[int, int]], coarse: int, k: int, effort: float
+    shapes: list[tuple[int, int]], coarse: int, k: int, effort: float, boost: float
 ) -> tuple[Leg, ...]:
     """Most shakes go to the coarsest level, and each finer one gets those that it can afford."""
     n_lanes = 1 if effort < _EFFORT_FOR_LANES or k == 1 else 4 if effort < 5 else 8
@@ -89,7 +91,7 @@ def _plan_rounds(
         n_lanes = min(n_lanes, 2)
     # Wide rows make a shake dear, and few rows make it cheap.
     cheapness = min(6 / shapes[0][1], 1) ** 0.5 * min(max(coarse / shapes[0][0], 1), 6) ** 0.5
-    share = int(9 * (k + 2) * effort**0.85 * cheapness / n_lanes) if k > 1 else 0
+    share = int(9 * (k + 2) * effort**0.85 * boost * cheapness / n_lanes) if k > 1 else 0
     top, tolerance = len(shapes) - 1, 4e-5 / effort**0.6
     if n_lanes == 1:
         rounds = [Leg(0, share, 0, 3e-4)]
