@@ -56,6 +56,15 @@ def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> i
     return max(fitting, _LEAST_ROWS_PER_CENTER * k, 2048)
 
 
+def choose_slack(k: int) -> float:
+    """How many times its size a pool may grow before it is drawn from again.
+
+    A draw that keeps over half of the rows costs more time than it saves. The pool for many centres
+    is too large to spare the memory.
+    """
+    return 1.1 if suits_cells(k) else 2
+
+
 def _plan_cells(k: int, n_features: int, effort: float) -> Plan:
     # Narrow rows, and fewer centres, make a shake cheaper and leave more to gain from another.
     at_default = min(max(80 * (k * n_features) ** -0.25, 4), 20)

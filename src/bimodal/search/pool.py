@@ -23,7 +23,6 @@ from bimodal.search.space import (
 
 # A piece keeps at least this much, since all of the weight or all of the variety may lie in it.
 LEAST_RATE, _LEAST_ROWS = 1 / 64, 256
-_SLACK = 2  # a draw that keeps over half of the rows costs more than it saves
 
 
 class Census(NamedTuple):
@@ -57,6 +56,7 @@ class Sampling(NamedTuple):
     n_batches: int
     metric: Metric
     seed: int
+    slack: float = 2  # up to this many times `size` rows are kept whole
 
 
 def survey(pieces: Iterable[Piece], metric: Metric) -> Iterator[Pool]:
@@ -95,11 +95,11 @@ def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Poo
         n_rows = sampling.n_rows or n_seen * max(sampling.n_batches / 2, 1)
         rate = max(sampling.size / max(n_rows, 1), LEAST_RATE)
         quota = max(round(rate * n_read), _LEAST_ROWS)
-        if pool.census.n_usable > _SLACK * quota:
+        if pool.census.n_usable > sampling.slack * quota:
             pool = _thin(pool, quota, metric, stream)
         pools.append(pool)
         n_held += pool.census.n_kept
-        if n_held > 1.5 * _SLACK * sampling.size:
+        if n_held > 1.5 * sampling.slack * sampling.size:
             pools = [_merge(pools, sampling, stream)]
             n_held = pools[0].census.n_kept
     return _merge(pools, sampling, stream)
@@ -116,7 +116,7 @@ def pool_space(pool: Pool, metric: Metric) -> Space:
 def _merge(pools: Sequence[Pool], sampling: Sampling, stream: Stream) -> Pool:
     merged, parts = add_up(pools), [part for pool in pools for part in pool.parts]
     crumbs = sum(part.rows.nbytes for part in parts) < len(parts) * 2**16
-    too_many = merged.census.n_kept > _SLACK * sampling.size
+    too_many = merged.census.n_kept > sampling.slack * sampling.size
     if len(parts) > 1 and (crumbs or too_many or not merged.census.complete):
         parts = [join(parts)]
     merged = merged._replace(parts=parts)
