@@ -30,6 +30,7 @@ def offer_rows(
     rows: Floats,
     weights: Doubles,
     by_weight: bool,
+    floor: float,
     n_held: int,
     keys: Doubles,
     slots: Labels,
@@ -40,29 +41,28 @@ def offer_rows(
     """Offer rows to a weighted jump reservoir (A-ExpJ), and return how many it then holds.
 
     `keys[i]` is log(u) / w for the row in `held_rows[slots[i]]`; once full, they form a heap with
-    the smallest first. Unless `by_weight`, w is 1 for all rows. Rows of weight 0 never enter, and
-    empty `weights` mean ones. Jumps have no memory, so each call may start a new one.
+    the smallest first. No key below `floor` enters. Unless `by_weight`, w is 1 for every row that
+    has weight. Empty `weights` mean ones. Jumps have no memory, so each call starts a new one.
     """
     size, jump = keys.shape[0], -1.0
     for row in range(rows.shape[0]):
         weight = weights[row] if weights.size else 1.0
-        if weight == 0:
+        pull = weight if by_weight or weight == 0 else 1.0
+        if jump < 0:
+            floor = max(floor, keys[0]) if n_held == size else floor
+            jump = abs(math.log(1 - uniform(stream)) / floor)
+        jump -= pull
+        if not jump < 0:
             continue
-        pull = weight if by_weight else 1.0
-        if n_held < size:
-            slot, n_held = n_held, n_held + 1
-            keys[slot], slots[slot] = math.log(1 - uniform(stream)) / pull, slot
-            if n_held == size:
-                for place in range(size // 2 - 1, -1, -1):
-                    _sink(keys, slots, place, keys[place])
-        else:
-            if jump < 0:
-                jump = math.log(1 - uniform(stream)) / keys[0]
-            jump -= pull
-            if not jump < 0:
-                continue
+        key = math.log1p(uniform(stream) * math.expm1(pull * floor)) / pull
+        if n_held == size:
             slot = slots[0]
-            _sink(keys, slots, 0, math.log1p(uniform(stream) * math.expm1(pull * keys[0])) / pull)
+            _sink(keys, slots, 0, key)
+        else:
+            slot, n_held = n_held, n_held + 1
+            keys[slot], slots[slot] = key, slot
+            for place in range(size // 2 - 1 if n_held == size else -1, -1, -1):
+                _sink(keys, slots, place, keys[place])
         copy_row(rows, row, held_rows, slot)
         held_weights[slot] = weight
     return n_held

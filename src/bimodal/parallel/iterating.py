@@ -36,7 +36,7 @@ def fit_by_passes(run: Run, algorithm: Lloyd | SOSK) -> Outcome:
     """Reads the source once to seed, and once for each iteration unless the pool is all rows."""
     settings = run.settings
     sosk = algorithm if isinstance(algorithm, SOSK) and settings.init is None else None
-    pooled = read_pool(run) if sosk is None else _read_samples(run, sosk)
+    pooled = read_pool(run, _rows_to_hold(run)) if sosk is None else _read_samples(run, sosk)
     run.emit(Planned(run.seconds, algorithm.name, "inner", 1, "each pass is shared out by blocks"))
     if (centers := settings.start_in(pooled.space)) is None:
         centers = run.recall("seeding")
@@ -73,13 +73,17 @@ def _sample_size(run: Run, sosk: SOSK, n_rows: int | None) -> int:
     return sosk.sample_size or wanted
 
 
-def _read_samples(run: Run, sosk: SOSK) -> Pooled:
-    source = run.source
-    sizes = [_sample_size(run, sosk, source.n_rows)] * sosk.n_samples
+def _rows_to_hold(run: Run) -> int:
+    """All rows, if they fit in the pool and reading them again would cost something. Else none."""
+    source, n_rows = run.source, run.source.n_rows or 0
     free = source.in_memory and run.settings.max_passes is None
-    if not free and (source.n_rows or 0) <= pool_capacity(source.n_features, source.itemsize):
-        sizes[0] = max(sizes[0], source.n_rows or 0)  # rows that fit are kept, and never read again
-    return read_reservoirs(run, tuple(sizes), by_weight=True)
+    return 0 if free or n_rows > pool_capacity(source.n_features, source.itemsize) else n_rows
+
+
+def _read_samples(run: Run, sosk: SOSK) -> Pooled:
+    size = _sample_size(run, sosk, run.source.n_rows)
+    sizes = (max(size, _rows_to_hold(run)), *[size] * (sosk.n_samples - 1))
+    return read_reservoirs(run, sizes, by_weight=True)
 
 
 def _seed(run: Run, pooled: Pooled, sosk: SOSK | None) -> Doubles:

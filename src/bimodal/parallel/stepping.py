@@ -159,14 +159,12 @@ def _run_stretches(
     n_pools = int(
         min(span / max(run.read_seconds / _READING_SHARE, _LEAST_STRETCH), n_refreshes + 1)
     )
-    for number in range(1, n_pools):
-        if strategy.name == "hybrid":  # its halves are those of the whole search
-            lanes.strategy = strategy._replace(name="competitive")
-        if strategy.name == "hybrid" and 2 * number > n_pools + 1:
-            lanes.strategy = strategy._replace(name="collective")
-        run.emit(PhaseStarted(run.seconds, "search", None, run.settings.time_limit))
-        lanes.run_until([leg], began + span * number / n_pools)
-        if timing.has_time_for(run, 4 * run.read_seconds):
-            refresh(number)
-    if strategy.name == "hybrid" and n_pools > 1:
-        lanes.strategy = strategy._replace(name="collective")
+    for number in range(1, n_pools + 1):
+        if strategy.name == "hybrid" and n_pools > 1:  # its halves are those of the whole search
+            late = 2 * number > n_pools + 1
+            lanes.strategy = strategy._replace(name="collective" if late else "competitive")
+        if number < n_pools:
+            run.emit(PhaseStarted(run.seconds, "search", None, run.settings.time_limit))
+            lanes.run_until([leg], began + span * number / n_pools)
+            if timing.has_time_for(run, 4 * run.read_seconds):
+                refresh(number)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 import numpy as np
 
 from bimodal.kernels.arrays import Doubles, Floats
@@ -13,6 +15,9 @@ from bimodal.search.pool import Pool
 from bimodal.search.samples import read_only
 from bimodal.search.space import Space
 
+_N_COUNTED, _N_TIMED = 64, 2048
+_MOST_COMPUTED = 0.25  # one distance at a time costs at least four times as much as in vectors
+
 
 class NormFinder(Finder):
     """Gives a `Finder`'s labels, row by row, and skips the centres that the bound rules out."""
@@ -23,7 +28,7 @@ class NormFinder(Finder):
     def label_and_count(self, rows: Floats) -> tuple[Nearest, int]:
         """Also returns how many distances that took."""
         norms = np.linalg.norm(self.centers, axis=1)
-        order, origin = np.argsort(norms), np.zeros_like(self.centers[:1])
+        order, origin = np.argsort(norms, kind="stable"), np.zeros_like(self.centers[:1])
         labels, distances = np.empty(len(rows), np.int32), np.empty(len(rows))
         count = label_by_norm(
             read_only(rows), self.centers[order], norms[order], origin, labels, distances
@@ -33,6 +38,27 @@ class NormFinder(Finder):
         labels = np.append(order, -1).astype(np.int32)[labels]  # -1 stays -1
         return Nearest(labels, distances, np.zeros(len(rows))), count
 
+    def pays(self, rows: Floats) -> bool:
+        """Whether it labels these rows sooner. Labels are the same, so the clock can decide."""
+        few = rows[:_N_COUNTED]
+        if self.label_and_count(few)[1] > _MOST_COMPUTED * len(few) * len(self.centers):
+            return False
+        return _seconds(self, rows) < _seconds(Finder(self.centers), rows)
+
 
 def bound_pays(pool: Pool, centers: Doubles, space: Space) -> bool:
-    return False
+    """Try both ways on a few of the pool's rows, if a pass is long enough for it to matter."""
+    if pool.census.n_usable < 16 * _N_TIMED:
+        return False
+    rows = pool.parts[0].rows
+    probe = rows[np.random.default_rng(0).integers(len(rows), size=_N_TIMED)]
+    return NormFinder(centers).pays(space.enter(probe))
+
+
+def _seconds(finder: Finder, rows: Floats) -> float:
+    """The quickest of three runs, since the first may compile or build tables."""
+    marks = [time.perf_counter()]
+    for _ in range(3):
+        finder.label(rows)
+        marks.append(time.perf_counter())
+    return float(np.diff(marks).min())

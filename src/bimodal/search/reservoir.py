@@ -41,22 +41,25 @@ class Filling:
     def __init__(self, size: int, like: Floats, by_weight: bool, stream: Stream) -> None:
         self._keys, self._slots = np.empty(size), np.empty(size, np.int32)
         self._rows, self._weights = np.empty((size, like.shape[1]), like.dtype), np.empty(size)
-        self._by_weight, self._stream, self._count, self._weighted = by_weight, stream, 0, False
+        self._by_weight, self._stream = by_weight, stream
+        self._count, self._floor, self._weighted = 0, -math.inf, False
 
-    def offer(self, part: Part) -> None:
+    def offer(self, part: Part, rate: float = 1.0) -> None:
+        """A `rate` below 1 gives up all but that share of the rows of weight 1, past ones too."""
         self._weighted |= part.weights is not None
-        rows, weights = read_only(part.rows), weights_or_ones(part.weights)
-        held = (self._keys, self._slots, self._rows, self._weights)
-        self._count = offer_rows(rows, weights, self._by_weight, self._count, *held, self._stream)
+        self._floor = max(self._floor, math.log1p(-rate)) if rate < 1 else self._floor
+        given = (read_only(part.rows), weights_or_ones(part.weights), self._by_weight, self._floor)
+        held = (self._count, self._keys, self._slots, self._rows, self._weights)
+        self._count = offer_rows(*given, *held, self._stream)
 
     def finish(self) -> Reservoir:
-        count = self._count
+        count, size = self._count, len(self._keys)
         keys = np.empty(count)
         keys[self._slots[:count]] = self._keys[:count]
-        rows, weights, floor = self._rows, self._weights, float(self._keys[0])
-        if count < len(rows):  # a view would keep the spare room alive
-            rows, weights, floor = rows[:count].copy(), weights[:count].copy(), -math.inf
-        return Reservoir(rows, weights if self._weighted else None, keys, floor, self._by_weight)
+        floor = max(self._floor, float(self._keys[0])) if count == size else self._floor
+        weights = self._weights[:count] if self._weighted else None
+        held = Reservoir(self._rows[:count], weights, keys, floor, self._by_weight)
+        return keep_largest([held], size)
 
 
 def keep_largest(reservoirs: Sequence[Reservoir], size: int) -> Reservoir:
@@ -70,7 +73,8 @@ def keep_largest(reservoirs: Sequence[Reservoir], size: int) -> Reservoir:
         kept[largest] = True
     masks = np.split(kept, np.cumsum([len(reservoir.keys) for reservoir in reservoirs[:-1]]))
     pairs = zip(reservoirs, masks, strict=True)
-    rows = np.concatenate([reservoir.rows.compress(mask, axis=0) for reservoir, mask in pairs])
+    groups = [reservoir.rows.compress(mask, axis=0) for reservoir, mask in pairs]
+    rows = np.concatenate(groups) if len(groups) > 1 else groups[0]
     given = [reservoir.weights for reservoir in reservoirs if reservoir.weights is not None]
     weights = np.concatenate(given)[kept] if given else None
     return Reservoir(rows, weights, keys[kept], floor, reservoirs[0].by_weight)
