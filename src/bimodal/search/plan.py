@@ -78,10 +78,14 @@ def make_plan(n_rows: int, n_features: int, k: int, effort: float, n_read: int =
     if suits_cells(k):
         return _plan_cells(k, n_features, effort)
     rank = 8 * ((k + 22) // 8)  # k centres span fewer than k features; the rest is room to move
-    rank = rank if 3 * rank <= n_features and n_rows > 8 * rank else 0
     coarse = max(int((200 + 40 * k) * effort**0.2), 8 * k)
     sizes = (coarse, 4 * coarse) if effort >= _EFFORT_FOR_LANES else (coarse,)
-    summaries = tuple(size for size in sizes if 2 * size <= n_rows)
+    # Costs in sweeps of one centre over the pool; a fixed half millisecond comes on top.
+    search = (k + 3) * (10 + 5 * _count_shakes(k, n_features, effort)) if k > 1 else 0
+    fixed = 1.2e7 / (n_rows * (n_features + 4))
+    if 3 * rank > n_features or n_rows <= 8 * rank or search < 3 * rank + fixed:
+        rank = 0
+    summaries = tuple(size for size in sizes if 2 * size <= n_rows and search > 100 + fixed)
     shapes = [(size, rank or n_features) for size in summaries]
     shapes += [(n_rows, width) for width in (rank, n_features) if width]
     n_probed = max(int(1500 * effort**0.3), 8 * rank)
@@ -91,6 +95,11 @@ def make_plan(n_rows: int, n_features: int, k: int, effort: float, n_read: int =
     return Plan(k, summaries, rank, n_probed, rounds, 5 * rounds[-1].tolerance, 2e-3 / effort)
 
 
+def _count_shakes(k: int, n_features: int, effort: float) -> float:
+    """Fewer on wide rows, where each costs more."""
+    return float(9 * (k + 2) * effort**0.85 * min(6 / n_features, 1) ** 0.5) if k > 1 else 0.0
+
+
 def _plan_rounds(
     shapes: list[tuple[int, int]], coarse: int, k: int, effort: float, boost: float
 ) -> tuple[Leg, ...]:
@@ -98,9 +107,8 @@ def _plan_rounds(
     n_lanes = 1 if effort < _EFFORT_FOR_LANES or k == 1 else 4 if effort < 5 else 8
     if shapes[-1][0] * (shapes[-1][1] + 4) * k < _TINY and effort < 5:
         n_lanes = min(n_lanes, 2)
-    # Wide rows make a shake dear, and few rows make it cheap.
-    cheapness = min(6 / shapes[0][1], 1) ** 0.5 * min(max(coarse / shapes[0][0], 1), 6) ** 0.5
-    share = int(9 * (k + 2) * effort**0.85 * boost * cheapness / n_lanes) if k > 1 else 0
+    boost *= min(max(coarse / shapes[0][0], 1), 6) ** 0.5  # few rows make a shake cheap
+    share = int(boost * _count_shakes(k, shapes[0][1], effort) / n_lanes)
     top, tolerance = len(shapes) - 1, 4e-5 / effort**0.6
     if n_lanes == 1:
         rounds = [Leg(0, share, 0, 3e-4)]

@@ -53,7 +53,7 @@ def row_ranges(n_rows: int, cost: float) -> list[slice]:
 
 def middle(rows: Floats) -> Floats:
     """The median of each feature over a few rows: an origin that far rows do not drag away."""
-    few = np.sort(rows[:: len(rows) // 32 + 1], axis=0)
+    few = np.sort(rows[:: len(rows) // 15 + 1], axis=0)
     return few[len(few) // 2]  # type: ignore[no-any-return]
 
 
