@@ -177,6 +177,17 @@ def test_an_error_is_one_message_and_leaves_no_file(line, status, message):
     assert sorted(os.listdir()) == ["blobs.bimodal", "blobs.npy"]
 
 
+def test_an_error_that_names_an_argument_also_names_its_flag():
+    GRID[["x"]].expand_dims("time").to_netcdf("x.nc")
+    assert run("fit x.nc -k 2", 1).stderr.endswith("use --feature-dim.\n")
+    assert report("fit x.nc -k 2 --feature-dim ''")["counts"] == [4000, 2000]
+
+
+def test_a_model_path_that_is_a_folder_is_refused_before_the_fit():
+    os.mkdir("folder")
+    assert "is a folder" in run("fit blobs.npy -k 9000 -o folder --overwrite", 1).stderr
+
+
 def test_an_output_is_replaced_only_when_asked():
     assert "--overwrite" in run("fit blobs.npy -k 2 -o blobs.bimodal", 1).stderr
     assert bimodal.load("blobs.bimodal").k == 3

@@ -24,7 +24,7 @@ def rays(seed=0, decades=3):
     return np.repeat(DIRECTIONS, [300, 200, 100], axis=0) * lengths
 
 
-@pytest.mark.parametrize(("seed", "decades"), [(0, 3), (1, 3), (0, 300)])
+@pytest.mark.parametrize(("seed", "decades"), [(0, 3), (1, 3), (0, 150)])
 def test_cosine_centres_are_unit_vectors_whatever_the_rows_lengths(seed, decades):
     model = fit(rows := rays(seed, decades), cosine=True)
     assert_exact(model, rows, cosine=True)

@@ -40,6 +40,8 @@ class _Commands(click.Group):
             explained = isinstance(error, ValueError | TypeError | OSError | ImportError)
             message = str(error) if explained else f"{type(error).__name__}: {error}"
             notes = getattr(error, "__notes__", [])
+            command = self.commands.get(ctx.invoked_subcommand or "", self)
+            notes = [*notes, *flags.spell_as_flags(message, command)]
             raise click.ClickException(" ".join([message, *notes])) from error
 
 
@@ -87,7 +89,7 @@ def fit(
     data: Sequence[str], k: int, output: str | None, overwrite: bool, as_json: bool, **given: Any
 ) -> None:
     """Cluster the rows of DATA."""
-    _check_output(output, overwrite, data, given)
+    _check_model_output(output, overwrite, data, given)
     with _connect(given.pop("scheduler")) as client:
         X, options = flags.arguments(data, given)
         try:
@@ -162,7 +164,7 @@ def sweep(
     **given: Any,
 ) -> None:
     """Fit several values of k on the same reads of DATA, and suggest one."""
-    _check_output(output, overwrite, data, given)
+    _check_model_output(output, overwrite, data, given)
     with _connect(given.pop("scheduler")) as client:
         X, options = flags.arguments(data, given)
         found = bimodal.sweep(X, ks, client=client, **options)
@@ -218,6 +220,14 @@ def _check_output(output: str | None, overwrite: bool, inputs: Sequence[str], gi
         raise click.ClickException(f"{output} is an input. Choose another path for the output.")
     if not overwrite:
         raise click.ClickException(f"{output} exists. Pass --overwrite to replace it.")
+
+
+def _check_model_output(
+    output: str | None, overwrite: bool, inputs: Sequence[str], given: Flags
+) -> None:
+    _check_output(output, overwrite, inputs, given)
+    if output and os.path.isdir(output):
+        raise click.ClickException(f"{output} is a folder, but a model is one file.")
 
 
 def _expand(inputs: Sequence[str | None]) -> Iterator[str]:

@@ -25,6 +25,8 @@ def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], C
 
 def _names(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[str] | None:
     """One flag lists names with commas. Several flags give a name each, commas and all."""
+    if list(values) == [""]:
+        return []
     return values[0].split(",") if len(values) == 1 else list(values) or None
 
 
@@ -108,6 +110,13 @@ def arguments(data: Sequence[str], flags: Flags) -> tuple[Any, Flags]:
     if "settings" in given:
         given["algorithm"] = _algorithm(given.get("algorithm", "auto"), given.pop("settings"))
     return CSV(X, **dialect) if dialect else X, given
+
+
+def spell_as_flags(message: str, command: click.Command) -> list[str]:
+    """A note for a message that names the library's arguments, as in `columns=` or `n_lanes`."""
+    named = set(re.findall(r"\w+(?==)|\w+_\w+", message)) - {"k"}
+    found = [flag.opts[0] for flag in command.params if flag.name in named]
+    return [f"On the command line, use {', '.join(found)}."] if found else []
 
 
 def options_for(path: str, storage_options: Flags | None) -> Flags | None:
