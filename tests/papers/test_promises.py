@@ -134,7 +134,7 @@ def test_memory_does_not_grow_with_the_rows(algorithm):
         tracemalloc.stop()
         return size
 
-    bimodal.fit(BLOBS, 3, algorithm=algorithm)  # compiles
+    peak(3)  # compiles
     assert peak(48) < 1.25 * peak(16)
 
 
