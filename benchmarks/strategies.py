@@ -15,7 +15,7 @@ import bimodal
 from bimodal.events import BlocksRead, LegFinished
 
 STRATEGIES = ("sequential", "inner", "competitive", "collective", "hybrid")
-SETS = ("d15112", "pla85900", "pcb3038", "skin", "shuttle_norm", "eeg_norm")
+SETS = ("d15112", "pla85900", "skin", "shuttle", "shuttle_norm", "eeg_norm")
 
 
 def compare(options):

@@ -5,9 +5,18 @@ from contextlib import contextmanager
 
 import pytest
 
+# Shared clusters idle through most of the suite, and by default that takes a share of a core.
+_IDLE_QUIETLY = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+
 
 @contextmanager
 def _start_client(n_workers=2, threads_per_worker=1, processes=False, **options):
+    import dask
     from distributed import Client, LocalCluster
 
     options = {
@@ -15,6 +24,7 @@ def _start_client(n_workers=2, threads_per_worker=1, processes=False, **options)
         "scheduler_kwargs": {"dashboard": False},
     } | options
     with (
+        dask.config.set(_IDLE_QUIETLY),
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=threads_per_worker,

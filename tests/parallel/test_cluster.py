@@ -99,7 +99,7 @@ def test_rows_in_memory_are_sent_once(own, wrap, monkeypatch):
     sent, get = [], own.get
 
     def spy(graph, *args, **options):
-        sent.extend(getattr(node, "value", None) for node in graph.values())
+        sent.extend(getattr(node, "value", None) for node in graph.__dask_graph__().values())
         return get(graph, *args, **options)
 
     monkeypatch.setattr(own, "get", spy)

@@ -60,7 +60,7 @@ def test_a_fit_is_never_worse_than_its_start(X):
 
 def test_an_inertia_beyond_float64_is_an_error():
     with pytest.raises(OverflowError, match="Divide the data"):
-        bimodal.fit(uniform_rows(1, 5000) * 1e200, 3)
+        bimodal.fit(uniform_rows(1, 5000) * 1e150, 3, sample_weight=np.full(5000, 1e30))
 
 
 def test_a_small_fit_loads_no_heavy_package():

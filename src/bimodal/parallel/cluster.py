@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import queue
 import threading
@@ -11,9 +12,11 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
+from dask._expr import LLGExpr
 from dask.task_spec import DataNode, List, TaskRef
 from dask.utils import format_bytes
 from distributed import (
@@ -27,6 +30,7 @@ from distributed import (
     secede,
     span,
 )
+from distributed.protocol import pickle
 from distributed.utils import thread_state
 
 from bimodal.parallel.blas import one_blas_thread
@@ -37,6 +41,7 @@ from bimodal.sources.source import Batch, Source
 # A worker pauses at 0.8 of its limit and is killed at 0.95, and Python itself needs some.
 USABLE_MEMORY = 0.7
 POLL_SECONDS = 0.02
+SEALED_BYTES = 2**28  # readers may share a large object, of which each sealed one has a copy
 MESSAGES_OF_ROWS = 16  # each is copied whole on its way
 
 
@@ -87,6 +92,23 @@ def _as_argument(arg: Any) -> Any:
     return TaskRef(arg.key) if isinstance(arg, Future) else arg
 
 
+def _seal_readers(source: Source) -> Source:
+    """Pickle each reader once a fit. The scheduler then passes on bytes, where it would rebuild
+    and pickle again the tasks of every block, in every pass."""
+    batches, room = [], SEALED_BYTES
+    for batch in source.batches:
+        if room > 0:
+            sealed = pickle.dumps(batch.read)
+            room -= len(sealed)
+            batch = dataclasses.replace(batch, read=partial(_read_sealed, sealed))
+        batches.append(batch)
+    return dataclasses.replace(source, batches=batches)
+
+
+def _read_sealed(sealed: bytes, *inputs: Any) -> Any:
+    return pickle.loads(sealed)(*inputs)
+
+
 def check_batches_fit(batches: Sequence[Batch], workers: Sequence[dict[str, Any]]) -> None:
     """Refuse a block that would kill one worker after another."""
     largest = max(batches, key=lambda batch: batch.n_bytes or 0)
@@ -111,7 +133,7 @@ class ClusterExecutor:
         self._serial = itertools.count()
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._sent: dict[Any, Future[Any]] = {}
-        self._sources: list[Source] = []
+        self._sealed: dict[int, tuple[Source, Source]] = {}
         self._placed: dict[Future[Any], str] = {}
         self._news = threading.Event()
         self._workers: dict[str, Any] | None = None
@@ -130,6 +152,7 @@ class ClusterExecutor:
         for future in list(self._futures):
             future.release()
         self._sent.clear()
+        self._sealed.clear()
         self._placed.clear()
         self._exit.close()
 
@@ -196,7 +219,6 @@ class ClusterExecutor:
             if isinstance(node, DataNode) and isinstance(node.value, np.ndarray)
         }
         name = f"bimodal-rows-{self._token}{id(fold.source):016x}"
-        self._sources.append(fold.source)  # so that no other source gets its id
         references = []
         for leaf, batch in fold.batches.items():
             own = {(name, fold.order[leaf], i): array for i, array in enumerate(batch.arrays)}
@@ -205,21 +227,29 @@ class ClusterExecutor:
         unsent = [key for key in rows if key not in self._sent]
         step = -(-len(unsent) // MESSAGES_OF_ROWS) or 1
         for keys in (unsent[first : first + step] for first in range(0, len(unsent), step)):
-            futures = self.client.get({key: rows[key] for key in keys}, keys, sync=False)
+            futures = self._start({key: rows[key] for key in keys}, keys)
             self._sent.update(zip(keys, futures, strict=True))
-            self._futures.update(futures)
         return references
+
+    def _start(self, graph: Graph, keys: list[Any]) -> list[Future[Any]]:
+        # Given no name for a graph, Dask pickles and hashes all of it several times to make one.
+        named = LLGExpr(graph, _determ_token=self._new_token())
+        futures: list[Future[Any]] = self.client.get(named, keys, sync=False)
+        self._futures.update(futures)
+        return futures
 
     def _submit_fold(self, fold: Fold) -> dict[int, Future[Any]]:
         check_batches_fit(fold.source.batches, list(self._known_workers().values()))
+        if id(fold.source) not in self._sealed:  # the source is kept so that no other gets its id
+            self._sealed[id(fold.source)] = fold.source, _seal_readers(fold.source)
+        fold = dataclasses.replace(fold, source=self._sealed[id(fold.source)][1])
         graph = needed_tasks(fold)
         with span(f"bimodal {fold.name}"), _large_graphs_allowed():
             arrays = self._send_rows(graph, fold)
             work = [_as_argument(arg) for arg in fold.work]
             token = self._new_token()
             keys = add_tree(graph, fold, arrays, work, _task_was_cancelled, token)
-            futures = self.client.get(graph, list(keys.values()), sync=False)
-        self._futures.update(futures)
+            futures = self._start(graph, list(keys.values()))
         return dict(zip(keys, futures, strict=True))
 
     def run_fold(self, fold: Fold, frontier: Frontier) -> None:
