@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,9 @@ Doubles = NDArray[np.float64]
 Labels = NDArray[np.int32]
 Counts = NDArray[np.int64]
 Stream = NDArray[np.uint64]  # the one-element state of a random stream
+
+# Makes any integer or literal an int64, so that numba compiles a callee once for all of them.
+signed = cast(Callable[[Any], int], np.int64)
 
 
 class Sample(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels
+from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels, signed
 from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.panels import DOT_WIDTH, half_norms, nearest_two, pack, squared_norms
 from bimodal.kernels.vector import (
@@ -64,7 +64,7 @@ def settle(rows: Floats, row: int, centers: Doubles) -> tuple[int, float, float]
     An exact tie goes to the centre with the smaller coordinates, so that numbering the centres
     anew moves no row.
     """
-    label = np.int64(0)
+    label = signed(0)
     for feature in range(rows.shape[1]):
         if abs(rows[row, feature]) > LARGEST:
             return INFINITE, 0.0, np.inf
@@ -99,8 +99,8 @@ def label_rows(
 
     `narrow` is (centers - origin) * scale in float32; `halves` and `panels` are scratch.
     The outputs are
-    padded to whole panels. A distance is squared and good to a few digits; a margin is a lower bound on
-    how much farther the second nearest centre is.
+    padded to whole panels. A distance is squared and good to a few digits; a margin is a lower
+    bound on how much farther the second nearest centre is.
     """
     n_rows, n_features = rows.shape
     half_norms(narrow, halves)
@@ -146,7 +146,7 @@ def label_rows(
                 row = first + first_lane(blurred)
                 blurred &= blurred - 1
                 if row < n_rows:
-                    distances[row] = squared_distance(rows, row, centers, np.int64(labels[row]))
+                    distances[row] = squared_distance(rows, row, centers, signed(labels[row]))
             while unsure:
                 row = first + first_lane(unsure)
                 unsure &= unsure - 1
@@ -175,7 +175,7 @@ def tally_rows(
         if labels[row] < 0:
             distances[row] = 0.0
             continue
-        center = np.int64(np.uint32(labels[row]))  # tells the compiler that no index wraps around
+        center = signed(np.uint32(labels[row]))  # tells the compiler that no index wraps around
         weight = weights[row] if weights.size else 1.0
         running, factor = splat_four(0.0), splat_four(weight)
         for feature in range(0, whole, 4):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.kernels.arrays import Doubles, Floats, Partition, Sample
+from bimodal.kernels.arrays import Doubles, Floats, Partition, Sample, signed
 from bimodal.kernels.exact import squared_distance
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.lloyd import PATIENCE, add_row
@@ -69,7 +69,7 @@ def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
             if row >= rows.shape[0]:
                 break
             # Earlier moves have shifted the means, so work this one out afresh.
-            old, new = np.int64(partition.labels[row]), np.int64(lane_of(target, lane))
+            old, new = signed(partition.labels[row]), signed(lane_of(target, lane))
             weight, before, after = (
                 np.float64(sample.weights[row]),
                 sums[old, width],

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from bimodal.kernels.arrays import Descent, Doubles, Floats, Partition, Sample
+from bimodal.kernels.arrays import Descent, Doubles, Floats, Partition, Sample, signed
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.panels import DOT_WIDTH, half_norms, nearest_two
 from bimodal.kernels.vector import (
@@ -51,7 +51,7 @@ def add_row(sample: Sample, row: int, sign: float, sums: Doubles, center: int) -
 
 @subroutine
 def reassign(sample: Sample, centers: Floats, partition: Partition) -> float:
-    """Give each row to its nearest centre and return the inertia. Only rows that move are summed."""
+    """Give each row to its nearest centre, summing only those that move. Returns the inertia."""
     panels, labels, sums = sample.panels, partition.labels, partition.sums
     dot = panels.shape[1] >= DOT_WIDTH
     if dot:
@@ -77,9 +77,9 @@ def reassign(sample: Sample, centers: Floats, partition: Partition) -> float:
         while moved:
             lane = first_lane(moved)
             moved &= moved - 1
-            row, center = first + lane, np.int64(lane_of(label, lane))
+            row, center = first + lane, signed(lane_of(label, lane))
             if row < sample.rows.shape[0]:
-                before = np.int64(labels[np.uint64(row)])
+                before = signed(labels[np.uint64(row)])
                 if before >= 0:
                     add_row(sample, row, -1.0, sums, before)
                 add_row(sample, row, 1.0, sums, center)

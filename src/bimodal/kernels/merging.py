@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.kernels.arrays import Doubles, Floats, Stream
+from bimodal.kernels.arrays import Doubles, Floats, Stream, signed
 from bimodal.kernels.exact import squared_distance
 from bimodal.kernels.jit import subroutine
 from bimodal.kernels.random import uniform
@@ -44,7 +44,7 @@ def merge_clusters(
                         pairs[one, 0], pairs[one, 1] = cost, other
             if pairs[one, 0] < pairs[gone, 0]:
                 gone = one
-        kept, n_alive = np.int64(pairs[gone, 1]), n_alive - 1
+        kept, n_alive = signed(pairs[gone, 1]), n_alive - 1
         pairs[kept, 2] += pairs[gone, 2]
         share = pairs[gone, 2] / (pairs[kept, 2] + 1e-300)
         for feature in range(width):
@@ -55,7 +55,7 @@ def merge_clusters(
         # The last cluster fills the gap, and those after the gap may now pair with it.
         copy_row(centers, n_alive, centers, gone)
         pairs[gone, 2], pairs[gone, 1] = pairs[n_alive, 2], -1
-        partner = np.int64(pairs[n_alive, 1])
+        partner = signed(pairs[n_alive, 1])
         if (
             gone < partner < n_alive
             and pairs[n_alive, 0] < pairs[partner, 0]

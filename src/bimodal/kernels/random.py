@@ -28,4 +28,4 @@ def uniform(stream: Stream) -> float:
     stream[0] = bits
     bits = (bits ^ (bits >> _30)) * _FIRST
     bits = (bits ^ (bits >> _27)) * _SECOND
-    return np.int64((bits ^ (bits >> _31)) >> _11) * 2.0**-53  # type: ignore[no-any-return]
+    return np.int64((bits ^ (bits >> _31)) >> _11) * 2.0**-53

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.kernels.arrays import Floats, Sample, Stream
+from bimodal.kernels.arrays import Floats, Sample, Stream, signed
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.random import uniform
 from bimodal.kernels.vector import (
@@ -38,7 +38,7 @@ def add_centers(
 ) -> float:
     """Place `centers[n_placed:]` on rows drawn by weight times squared distance.
 
-    `distances` holds each row's squared distance to the centres placed so far, if there are any, and
+    `distances` holds each row's squared distance to the centres placed so far, if any, and
     is kept up to date. `candidates` is scratch: with three rows, each centre is the best of three
     draws; with fewer, the first. Returns the inertia.
     """
@@ -51,7 +51,7 @@ def add_centers(
         mass = add_product(mass, load(distances, first), load(weights, first))
     for center in range(n_placed, centers.shape[0]):
         for candidate in range(3 if greedy and center > 0 else 1):
-            left, lane, row = uniform(stream) * total(mass), np.int64(0), np.int64(0)
+            left, lane, row = uniform(stream) * total(mass), signed(0), signed(0)
             while lane < LANES - 1 and left >= lane_of(mass, lane):
                 left -= lane_of(mass, lane)
                 lane += 1
@@ -62,7 +62,7 @@ def add_centers(
                     if left < 0:
                         break
             copy_row(sample.rows, row, candidates, candidate)
-        chosen = np.int64(0)
+        chosen = signed(0)
         if greedy and center > 0:
             to_a = to_b = to_c = splat(panels, 0)
             for panel in range(panels.shape[0]):

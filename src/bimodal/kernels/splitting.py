@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, Partition, Sample, Stream
+from bimodal.kernels.arrays import (
+    Counts,
+    Doubles,
+    Floats,
+    Labels,
+    Partition,
+    Sample,
+    Stream,
+    signed,
+)
 from bimodal.kernels.jit import kernel
 from bimodal.kernels.lloyd import move_centers, reassign
 from bimodal.kernels.panels import pack_sample
@@ -72,18 +81,18 @@ def split_groups(
             room.weights[place], partition.labels[place] = 0, -1
         for place in range(count):
             row = order[np.uint64(start + place)]
-            copy_row(rows, np.int64(row), room.rows, place)
+            copy_row(rows, signed(row), room.rows, place)
             room.weights[place] = weights[np.uint64(row)]
         for cell in range(seeds.shape[0]):
             for column in range(width + 2):
                 partition.sums[cell, column] = 0.0
         members = Sample(room.rows[:count], room.panels[:n_panels], room.weights, room.norms)
         pack_sample(members, spare[1])
-        add_centers(members, seeds, np.int64(0), partition.distances, spare[:1], stream)
+        add_centers(members, seeds, signed(0), partition.distances, spare[:1], stream)
         about_seeds = reassign(members, seeds, partition)
         inertia += max(
             about_seeds
-            - move_centers(partition.sums, seeds, partition.means, 0.0, np.bool_(False)),
+            - move_centers(partition.sums, seeds, partition.means, 0.0, bool(signed(0))),
             0.0,
         )
         for cell in range(seeds.shape[0]):

@@ -85,7 +85,7 @@ class Code:
 
 
 def instruction(returns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Make `emit(code, *values)` callable from kernels; `returns` maps its types to its result's."""
+    """Make `emit(code, *values)` callable from kernels; `returns` gives its result's type."""
 
     def decorate(emit: Callable[..., Any]) -> Callable[..., Any]:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:

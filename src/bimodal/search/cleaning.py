@@ -11,7 +11,7 @@ from bimodal.search.samples import read_only
 
 
 def refuse_infinity(rows: Floats) -> None:
-    """Raise `BadRow` for the first value that is infinite or too large to square, if there is one."""
+    """Raise `BadRow` for the first value, if any, that is infinite or too large to square."""
     for row, column in np.argwhere(np.abs(rows) > np.float64(LARGEST))[:1]:
         raise BadRow(
             int(row),

@@ -76,12 +76,12 @@ def plain_ground(pool: Pool, metric: Metric, k: int, seed: int) -> Ground:
 def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream) -> Ground:
     blocks, masses = [], []
     for part in pool.parts:
-        rows, mass = part.rows, part.masses
-        if mass is not None and not mass.all():
-            rows, mass = rows[mass > 0], mass[mass > 0]
+        rows, own = part.rows, part.masses
+        if own is not None and not own.all():
+            rows, own = rows[own > 0], own[own > 0]
         if len(rows):
             blocks.append(rows)
-            masses.append(np.ones(len(rows), dtype) if mass is None else mass)
+            masses.append(np.ones(len(rows), dtype) if own is None else own)
     weights = np.concatenate(masses)
     mass = 2.0 ** math.frexp(weights.max())[1]
     weights = np.maximum(weights / mass, 1e-30).astype(dtype, copy=False)

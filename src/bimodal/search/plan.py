@@ -1,4 +1,4 @@
-"""How much work a fit does. Everything follows from shapes, k and effort, never from the machine."""
+"""How much work a fit does. It follows from shapes, k and effort, never from the machine."""
 
 from __future__ import annotations
 

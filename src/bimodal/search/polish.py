@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.kernels.arrays import Doubles
+from bimodal.kernels.arrays import Counts, Doubles
 from bimodal.search.importance import Part, join
 from bimodal.search.leg import Incumbent
 from bimodal.search.nearest import Finder
@@ -99,7 +99,8 @@ def shorten(estimate: Measured) -> Doubles:
 def on_sphere(centers: Doubles) -> Doubles:
     lengths = np.linalg.norm(centers, axis=1, keepdims=True)
     anywhere = np.full(centers.shape, centers.shape[1] ** -0.5)  # for rows that cancel out
-    return np.divide(centers, lengths, out=anywhere, where=lengths > 0)
+    np.divide(centers, lengths, out=anywhere, where=lengths > 0)
+    return anywhere
 
 
 def _tally(parts: list[Part], finder: Finder, space: Space) -> Tally:
@@ -129,7 +130,7 @@ def revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Doub
     return centers
 
 
-def _estimate_counts(pool: Pool, centers: Doubles, space: Space, tally: Tally) -> np.ndarray:
+def _estimate_counts(pool: Pool, centers: Doubles, space: Space, tally: Tally) -> Counts:
     shares = tally.weights
     if any(part.weights is not None for part in pool.parts):
         unweighted = [Part(part.rows, None, part.repeats) for part in pool.parts]
@@ -137,7 +138,8 @@ def _estimate_counts(pool: Pool, centers: Doubles, space: Space, tally: Tally) -
     return _whole_counts(shares, pool.census.n_usable)
 
 
-def _whole_counts(shares: Doubles, n_rows: int) -> np.ndarray:
+def _whole_counts(shares: Doubles, n_rows: int) -> Counts:
     # Rounding the running total keeps the sum right.
     ends = np.rint(shares.cumsum() * (n_rows / shares.sum())).astype(np.int64)
-    return np.diff(ends, prepend=0)
+    counts: Counts = np.diff(ends, prepend=0)
+    return counts

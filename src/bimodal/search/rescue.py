@@ -39,7 +39,7 @@ def add_worst(pool: Pool, worst: Worst) -> Pool:
     whole = join(pool.parts)
     found = Finder(worst.rows.astype(np.float64)).label(whole.rows).labels
     other = (whole.rows != worst.rows[found]).any(axis=1)
-    rest = Part(*(None if column is None else column[other] for column in whole))
+    rest = Part(whole.rows[other], *(None if c is None else c[other] for c in whole[1:]))
     weights = None if whole.weights is None else worst.weights
     joined = join([rest, Part(worst.rows, weights)])
     return pool._replace(parts=[joined], census=pool.census._replace(n_kept=len(joined.rows)))

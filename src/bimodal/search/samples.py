@@ -33,7 +33,7 @@ def aligned(
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """A view that cannot be written. numba compiles apart for each kind, so inputs take this one."""
+    """A view that cannot be written. numba compiles for each kind, so all inputs take this one."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -12,7 +12,6 @@ from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.kernels.scaling import add_moments, normalize, rescale
 from bimodal.search.samples import middle, read_only, weights_or_ones
 
-
 _TINY = 1e-90
 
 

@@ -80,7 +80,7 @@ def rough_centers(
     cells, masses = np.zeros((k, rows.shape[1]), dtype), np.zeros(k)
     order, starts = np.arange(len(picks), dtype=np.int32), np.array([0, len(picks)])
     _split(narrow, given, order, starts, np.array([0, k]), stream, cells, masses)
-    return origin + cells[masses > 0].astype(np.float64) / scale
+    return np.asarray(origin + cells[masses > 0].astype(np.float64) / scale)
 
 
 @functools.lru_cache(maxsize=16)
@@ -121,4 +121,5 @@ def _share_out(totals: Doubles, sizes: Counts, n_cells: int) -> Counts:
     if (full := need >= sizes).any():  # what a small group cannot use goes to the others
         left = max(n_cells - sizes[full].sum(), 0)
         need = np.where(full, sizes, need * (left / (need[~full].sum() or 1)))
-    return np.minimum((need + 1).astype(np.int64), sizes)
+    shares: Counts = np.minimum(need + 1, sizes).astype(np.int64)
+    return shares

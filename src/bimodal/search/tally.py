@@ -27,7 +27,7 @@ class Worst(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """Sums over rows, in the space's units. Offsets from the centres cannot cancel as raw sums do."""
+    """Sums over rows, in the space's units. Offsets from the centres do not cancel like sums."""
 
     offsets: Doubles  # (k, d): the weighted sum of (row - centre)
     weights: Doubles
@@ -139,6 +139,6 @@ def _worst_of(groups: list[Worst | None]) -> Worst | None:
     found = [group for group in groups if group is not None]
     if len(found) < 2:
         return found[0] if found else None
-    joined = Worst(*map(np.concatenate, zip(*found, strict=True)))
-    picks = _largest(joined.costs)
-    return Worst(*(column[picks] for column in joined))
+    rows, weights, costs = map(np.concatenate, zip(*found, strict=True))
+    picks = _largest(costs)
+    return Worst(rows[picks], weights[picks], costs[picks])
