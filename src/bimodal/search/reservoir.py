@@ -48,9 +48,18 @@ class Filling:
         """A `rate` below 1 gives up all but that share of the rows of weight 1, past ones too."""
         self._weighted |= part.weights is not None
         self._floor = max(self._floor, math.log1p(-rate)) if rate < 1 else self._floor
-        given = (read_only(part.rows), weights_or_ones(part.weights), self._by_weight, self._floor)
-        held = (self._count, self._keys, self._slots, self._rows, self._weights)
-        self._count = offer_rows(*given, *held, self._stream)
+        self._count = offer_rows(
+            read_only(part.rows),
+            weights_or_ones(part.weights),
+            self._by_weight,
+            self._floor,
+            self._count,
+            self._keys,
+            self._slots,
+            self._rows,
+            self._weights,
+            self._stream,
+        )
 
     def finish(self) -> Reservoir:
         count, size = self._count, len(self._keys)
