@@ -56,7 +56,8 @@ def write_image(rows, path):
 
 
 def write_text(rows, path):
-    as_frame(rows).to_csv(path, index=False, float_format="%.4f")
+    compression = {"method": "gzip", "compresslevel": 1} if path.suffix == ".gz" else None
+    as_frame(rows).to_csv(path, index=False, float_format="%.4f", compression=compression)
 
 
 WRITERS = {
@@ -95,8 +96,8 @@ SOURCES = {
     "csv": ("rows.csv", str, pd.read_csv),
     "csv-gzip": ("rows.csv.gz", str, pd.read_csv),
     # Tables in memory hold columns, so reading one means copying it into rows.
-    "pandas": ("columns.parquet", pd.read_parquet, lambda frame: np.ascontiguousarray(frame)),
-    "arrow": ("columns.parquet", pq.read_table, lambda table: table.to_pandas().to_numpy()),
+    "pandas": ("columns.parquet", pd.read_parquet, np.ascontiguousarray),
+    "arrow": ("columns.parquet", pq.read_table, lambda t: np.ascontiguousarray(t.to_pandas())),
 }
 IN_MEMORY = ("pandas", "arrow")
 

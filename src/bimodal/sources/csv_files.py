@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import functools
+import operator
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -25,11 +26,13 @@ from bimodal.sources.lazy import open_streams
 from bimodal.sources.reader import Options, Output, RowFunction
 from bimodal.sources.rows import FLOAT64, Stream, cut
 from bimodal.sources.source import Source
+from bimodal.threads import thread_map
 
 _HEAD_BYTES = 2**16
 _HEAD_LINES = 200
-_CHUNK_BYTES = 4 * 2**20
-_BLOCK_BYTES = 16 * 2**20
+_MAX_HEAD_BYTES = 8 * 2**20
+_CHUNK_BYTES = 2 * 2**20
+_BLOCK_BYTES = 8 * 2**20
 # Thousands marks are beyond doubt only beside a decimal mark.
 _GROUPED = {
     ".": re.compile(r"[-+−]?\d{1,3}([,'\xa0\u202f]\d{3})+\.\d+"),
@@ -54,7 +57,7 @@ def _count_lines(text: bytes) -> int:
 def _read_head(file: File) -> tuple[bytes, bool]:
     head = b""
     with _opened(file) as stream:
-        while len(head) < _BLOCK_BYTES and _count_lines(head) < _HEAD_LINES:
+        while len(head) < _MAX_HEAD_BYTES and _count_lines(head) < _HEAD_LINES:
             more = stream.read(wanted := len(head) + _HEAD_BYTES)
             head += more
             if len(more) < wanted:
@@ -84,16 +87,24 @@ class _Lines(Stream):
         self.fields = [positions[name] for name in names]
 
     def pieces(self) -> Iterator[Piece]:
-        for offset, text in self._chunks():
-            decimal = self.layout.decimal or ("," if re.search(rb"\d,\d", text) else ".")
-            try:
-                parts = self._parse(text, decimal)
-            except pa.ArrowInvalid:
-                parts = self._parse_slowly(text, decimal, offset)
-            weights = parts.pop()[:, 0] if self.weighted else None
-            yield from cut(parts, weights, FLOAT64)
+        # A task that has a file to itself fetches one chunk while it parses another.
+        n_threads = None if (self.start, self.stop) == (self.layout.offset, None) else 1
+        with closing(self._chunks()) as chunks:
+            chunk = next(chunks, None)
+            while chunk is not None:
+                steps: list[Any] = [partial(self._columns, *chunk), partial(next, chunks, None)]
+                parts, chunk = thread_map(operator.call, steps, n_threads)
+                weights = parts.pop()[:, 0] if self.weighted else None
+                yield from cut(parts, weights, FLOAT64)
 
-    def _chunks(self) -> Iterator[tuple[int, bytes]]:
+    def _columns(self, offset: int, text: bytes) -> list[Any]:
+        decimal = self.layout.decimal or ("," if re.search(rb"\d,\d", text) else ".")
+        try:
+            return self._parse(text, decimal)
+        except pa.ArrowInvalid:
+            return self._parse_slowly(text, decimal, offset)
+
+    def _chunks(self) -> Generator[tuple[int, bytes], None, None]:
         with _opened(self.file) as stream:
             offset, held = self._line_start(stream, self.start), b""
             stop = None if self.stop is None else self._line_start(stream, self.stop)
@@ -236,7 +247,7 @@ class CsvReader:
         ]
         others = dict.fromkeys(name for names in columns[1:] for name in names)
         available = columns[0] + [name for name in others if name not in columns[0]]
-        inspect = functools.partial(_inspect, files, layouts)
+        inspect = partial(_inspect, files, layouts)
         self.selection, self.features = select(available, inspect, options)
         streams = [
             _Lines(file, layout, self.selection, settings.keep_empty_rows, span)
