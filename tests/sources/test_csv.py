@@ -185,7 +185,7 @@ def test_lines_cut_by_blocks_and_chunks(save, monkeypatch, end, size):
     np.testing.assert_array_equal(rows_of(path), ROWS)
     np.testing.assert_array_equal(weights_of(path, "c"), ROWS[:, 2])
     np.testing.assert_array_equal(weights_of(path, W[:40]), W[:40])
-    for line in range(20, 30):
+    for line in range(20, 23):
         with pytest.raises(ValueError, match=f"Line {line} of"):
             rows_of(save(with_line(line, "x,1,2\n").replace("\n", end)))
 

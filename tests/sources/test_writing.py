@@ -1,3 +1,4 @@
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import fsspec
@@ -8,7 +9,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from bimodal.sources import write_labels
+from bimodal.sources import Output, map_rows, write_labels
 
 LABELS = (np.arange(2000, dtype="i4") % 7) - 1
 LAZY = da.from_array(LABELS, chunks=((0, 13, 700, 0, 1, 1286),))
@@ -114,3 +115,25 @@ def test_storage_without_renaming(path):
 def test_the_suffix_chooses_the_format(tmp_path):
     with pytest.raises(ValueError, match=r"\.zarr or \.parquet"):
         write_labels(LABELS, tmp_path / "labels")
+
+
+def test_each_block_is_labelled_before_many_more_are_read(tmp_path):
+    events = []
+
+    class Stored:
+        shape, ndim, dtype = (2, 20, 5), 3, np.dtype(float)
+
+        def __getitem__(self, index):
+            events.append(1)
+            return np.ones(self.shape)[index]
+
+    def label(rows):
+        events.append(-1)
+        return (np.full(len(rows), -1),)
+
+    X = xr.DataArray(da.from_array(Stored(), (2, 1, 5), name=False, meta=np.empty(0)))
+    (labels,) = map_rows(X, label, [Output("label", "i4")], feature_dim="dim_0")
+    with dask.config.set(num_workers=1):
+        write_labels(labels, tmp_path / "a.zarr")
+    assert len(events) == 40
+    assert np.cumsum(events).max() <= 3

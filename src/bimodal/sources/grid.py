@@ -106,10 +106,8 @@ class Grid:
         return at_cell(error, cell, [sum(lengths) for lengths in self.chunks], self.dims)
 
     def map_block(
-        self, fn: RowFunction, outputs: Sequence[Output], position: Any, *nested: Any
+        self, fn: RowFunction, outputs: Sequence[Output], index: tuple[int, ...], *nested: Any
     ) -> Any:
-        numblocks = [len(lengths) for lengths in self.chunks]
-        index = tuple(int(i) for i in np.unravel_index(position.item(), numblocks))
         parts = self.block(index).check([*itertools.chain(*nested)])
         pieces = cut(parts, None, self.dtype)
         try:

@@ -12,6 +12,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
+from dask.layers import ArrayBlockIdDep
 from dask.task_spec import Task
 
 from bimodal.sources import weights as weighting
@@ -127,8 +128,7 @@ class DaskReader:
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         axes = tuple(range(len(self.grid.chunks)))
-        numblocks = self.parts[0].numblocks[:-1]
-        positions = da.from_array(np.arange(math.prod(numblocks)).reshape(numblocks), chunks=1)
+        positions = ArrayBlockIdDep(self.grid.chunks)
         # Each part has a feature axis of its own, whose chunks arrive as a list.
         pairs = [(part, (*axes, len(axes) + 1 + i)) for i, part in enumerate(self.parts)]
 

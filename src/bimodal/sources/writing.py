@@ -126,40 +126,33 @@ def _write_zarr(labels: Any, fs: Any, work: str, compute: Compute) -> None:
         chunks = tuple(block_shape(array.shape, largest, array.itemsize))
     array = array.rechunk(chunks)
     fill = {"i": -1, "f": math.nan}.get(array.dtype.kind, 0)
+    config = {"write_empty_chunks": True}  # so that the chunks can be counted
     if is_labelled:
-        name = "label" if labels.name is None else labels.name
-        dataset = labels.copy(deep=False, data=array).to_dataset(name=name).drop_encoding()
-        lazy = {
-            key: dict(zip(labels.dims, chunks, strict=True))
-            for key, coord in dataset.coords.items()
-            if coord.chunks
-        }
-        for key, sizes in lazy.items():
-            dataset[key] = dataset[key].variable.chunk(
-                {dim: sizes[dim] for dim in dataset[key].dims}
-            )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-            encoding = {name: {"fill_value": fill}}
-            compute(
-                dataset.to_zarr(
-                    store, zarr_format=3, encoding=encoding, write_empty_chunks=True, compute=False
-                )
-            )
-        target: Any = zarr.open_group(store, mode="r")[str(name)]
+        name = _write_coordinates(labels.copy(deep=False, data=array), store, fill)
+        with zarr.config.set({"array.write_empty_chunks": True}):
+            target = zarr.open_array(store, path=name, mode="r+")
     else:
-        target = zarr.create_array(
-            store,
-            shape=array.shape,
-            chunks=chunks,
-            dtype=array.dtype,
-            fill_value=fill,
-            config={"write_empty_chunks": True},
-        )
-        compute(da.store(array, target, lock=False, compute=False))
+        options: Any = {"shape": array.shape, "dtype": array.dtype, "config": config}
+        target = zarr.create_array(store, chunks=chunks, fill_value=fill, **options)
+    compute(da.store(array, target, lock=False, compute=False))
     fs.invalidate_cache()
     if array.size and target.nchunks_initialized != target.nchunks:
         raise _not_shared()
+
+
+def _write_coordinates(labels: Any, store: Any, fill: float) -> str:
+    """Write a DataArray's store without its values, and return their name."""
+    name = "label" if labels.name is None else str(labels.name)
+    dataset = labels.to_dataset(name=name).drop_encoding()
+    sizes = dict(zip(labels.dims, labels.data.chunksize, strict=True))
+    for key, coord in labels.coords.items():
+        if coord.chunks:
+            dataset[key] = dataset[key].variable.chunk({dim: sizes[dim] for dim in coord.dims})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        dataset.drop_vars(name).to_zarr(store, zarr_format=3)
+        dataset.to_zarr(store, mode="a", encoding={name: {"fill_value": fill}}, compute=False)
+    return name
 
 
 def _not_shared() -> OSError:
