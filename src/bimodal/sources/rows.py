@@ -18,6 +18,7 @@ from bimodal.search.piece import Piece
 
 PIECE_BYTES = 4 * 2**20
 _MIN_PIECE_ROWS = 1024
+_TILE_VALUES = 2**17
 _FEW = 8  # features
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # Attributes that say how stored values differ from the real ones, by the CF conventions.
@@ -97,10 +98,12 @@ def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     n_features = sum(part.shape[-1] for part in parts)
     rows = np.empty((*first.shape[:-1], n_features), dtype)
     if len(parts) == n_features > _FEW and all(_is_plain(part, dtype) for part in parts):
-        # Joining columns and transposing once is three times as fast as scattering each.
-        parts = [
-            np.moveaxis(np.concatenate(parts, axis=None).reshape(-1, *first.shape[:-1]), 0, -1)
-        ]
+        # Joining columns and transposing is thrice as fast as scattering each. Small tiles stay
+        # in cache, and their memory is reused without page faults.
+        for slab in slabs(first.shape[:-1], max(_MIN_PIECE_ROWS, _TILE_VALUES // n_features)):
+            joined = np.concatenate([part[slab] for part in parts], axis=None)
+            rows[slab] = np.moveaxis(joined.reshape(n_features, *rows[slab].shape[:-1]), 0, -1)
+        return rows.reshape(-1, n_features)
     start = 0
     for part in parts:
         working_dtype(part.dtype)  # a computed block need not have the declared dtype
