@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from bimodal.sources.weights import is_instance
+from bimodal.sources.kinds import is_instance
 
 __all__ = ["Contingency", "Scores", "contingency", "scores"]
 
