@@ -89,7 +89,7 @@ def test_choose_takes_the_cheapest_candidate(divided, m, boldness):
 
 
 @seeded
-@given(divided_rows(ks=(10, 200), widths=(6, 37, 130), offsets=(0,)), st.sampled_from([1, 3]))
+@given(divided_rows(ks=(10, 200), widths=(6, 77, 130), offsets=(0,)), st.sampled_from([1, 3]))
 def test_a_sweep_only_gains_and_finds_most_of_what_there_is(divided, stride):
     cells, random = divided
     cells = cells.relabel(

@@ -61,12 +61,12 @@ def brute_forced(monkeypatch):
     st.sampled_from(sorted(SHAPES)),
     st.sampled_from(
         [
-            (70, 193, 25),
+            (70, 777, 37),
             (100, 300, 130),
             (65, 200, 770),
-            (2050, 515, 1),
-            (2100, 700, 3),
-            (2048, 2050, 27),
+            (2050, 771, 1),
+            (2100, 1600, 2),
+            (2048, 2050, 31),
         ]
     ),
     st.sampled_from([0, 1e3, -1e7]),
@@ -81,7 +81,7 @@ def test_labels_and_margins_agree_with_brute_force(shape, sizes, offset, scale, 
     assert_nearest(found, rows, centers)
 
 
-@pytest.mark.parametrize("sizes", [(200, 256, 24), (2500, 600, 6)])
+@pytest.mark.parametrize("sizes", [(200, 256, 64), (2500, 1600, 2)])
 def test_numbering_the_centres_anew_moves_no_tied_row(sizes):
     rows, centers = draw("lattice", *sizes)
     forward, backward = (
@@ -90,7 +90,7 @@ def test_numbering_the_centres_anew_moves_no_tied_row(sizes):
     np.testing.assert_array_equal(forward, backward)
 
 
-@pytest.mark.parametrize("sizes", [(200, 256, 40), (2500, 600, 2)])
+@pytest.mark.parametrize("sizes", [(200, 256, 70), (2500, 1600, 2)])
 def test_missing_far_and_infinite_rows(sizes):
     rows, centers = draw("normal", *sizes)
     rows, centers = rows.astype(np.float32), centers.copy()
@@ -116,6 +116,25 @@ def test_bundles_spare_most_distances_on_narrow_rows(brute_forced):
     rows, centers = draw("normal", 20_000, 4096, 2)
     Finder(centers).label(rows)
     assert sum(brute_forced) < 0.15 * 20_000 * 4096
+
+
+def test_bundles_spare_most_distances_on_wide_clustered_rows(monkeypatch):
+    random, seen = np.random.default_rng(0), []
+    blobs = 3 * random.normal(size=(256, 64))
+    rows, centers = (
+        blobs[random.integers(256, size=count)] + noise * random.normal(size=(count, 64))
+        for count, noise in ((8192, 1.0), (8192, 0.4))
+    )
+    for name in "label_rows", "screen_rows":
+        kernel = getattr(nearest, name)
+        monkeypatch.setattr(
+            nearest,
+            name,
+            lambda *args, run=kernel: (seen.append(len(args[0]) * len(args[1])), run(*args)),
+        )
+    found = Finder(centers).label(rows)
+    assert sum(seen) < 0.25 * 8192 * 8192
+    assert_nearest(nearest.Nearest(*(column[:500] for column in found)), rows[:500], centers)
 
 
 def test_a_used_finder_can_be_sent_to_another_process():

@@ -14,6 +14,7 @@ from bimodal.kernels.panels import pack, squared_norms
 from bimodal.kernels.vector import (
     LANES,
     add_product,
+    consider,
     lane_of,
     lanes_not_less,
     larger,
@@ -21,6 +22,7 @@ from bimodal.kernels.vector import (
     multiply,
     root,
     score_four,
+    score_one,
     smaller,
     splat,
     store,
@@ -70,14 +72,28 @@ def _scan(bundles: Bundles, bundle: int, scratch: Scratch) -> None:
     for four in range(bundles.starts[bundle], end, 4):
         scores = score_four(scratch.panel, 0, bundles.centers, None, four)
         for step in range(4):
-            if four + step < end and (
-                lists.shape[0] <= 2 or lanes_not_less(scores[step], load(lists, last)) != _ALL
-            ):
+            if four + step < end and lanes_not_less(scores[step], load(lists, last)) != _ALL:
                 _insert(lists, scores[step], splat(lists, four + step))
 
 
 @subroutine
-def _search(bundles: Bundles, budget: int, scratch: Scratch) -> bool:
+def _scan_for_two(bundles: Bundles, bundle: int, scratch: Scratch) -> None:
+    """`_scan` with the lists in registers. It does not keep the second place."""
+    panel, lists = scratch.panel, scratch.lists
+    start, end = bundles.starts[bundle], bundles.starts[bundle + 1]
+    state = (load(lists, 0), load(lists, 2 * LANES), load(lists, LANES), splat(lists, start))
+    for four in range(start, end - 3, 4):
+        a, b, c, d = score_four(panel, 0, bundles.centers, None, four)
+        state = consider(consider(consider(consider(state, a), b), c), d)
+    for last in range(end - ((end - start) & 3), end):
+        state = consider(state, score_one(panel, 0, bundles.centers, None, last)[0])
+    store(lists, 0, state[0])
+    store(lists, 2 * LANES, state[1])
+    store(lists, LANES, state[2])
+
+
+@subroutine
+def _search(bundles: Bundles, budget: int, scratch: Scratch, for_two: np.bool_) -> bool:
     """Fill the panel's lists, nearest bundles first. False if `budget` centres were not enough."""
     _, panel, reach, waiting, lists = scratch
     count, last = bundles.radii.shape[0], 2 * (lists.shape[0] - 1) * LANES
@@ -90,13 +106,13 @@ def _search(bundles: Bundles, budget: int, scratch: Scratch) -> bool:
         scores = score_four(panel, 0, bundles.middles, None, four)
         for step in range(4):
             store(reach, (four + step) * LANES, multiply(root(scores[step]), shrink))
-    for bundle in range(count):
-        waiting[bundle] = bundle
+    for place in range(count):
+        waiting[place] = place
     while count:
         limit, kept = root(load(lists, last)), 0
         least, nearest = infinity, none
         for place in range(count):
-            bundle = waiting[place]
+            bundle: Any = waiting[place]
             distance = load(reach, np.int64(bundle) * LANES)
             within = add_product(
                 limit, splat(lists, 1), splat(lists, bundles.radii[np.uint32(bundle)])
@@ -113,7 +129,10 @@ def _search(bundles: Bundles, budget: int, scratch: Scratch) -> bool:
         for lane in range(LANES):
             bundle = np.int64(lane_of(nearest, lane))
             if bundle >= 0 and reach[bundle, lane] < np.inf:
-                _scan(bundles, bundle, scratch)
+                if for_two:
+                    _scan_for_two(bundles, bundle, scratch)
+                else:
+                    _scan(bundles, bundle, scratch)
                 store(reach, bundle * LANES, infinity)
                 budget -= bundles.starts[bundle + 1] - bundles.starts[bundle]
     return True
@@ -146,7 +165,7 @@ def list_nearest(
     for start in range(0, order.shape[0], LANES):
         picks = order[start : start + LANES]
         _gather(rows, picks, origin, rows.dtype.type(1), scratch)
-        _search(bundles, budget, scratch)
+        _search(bundles, budget, scratch, np.bool_(False))
         for lane in range(picks.shape[0]):
             for rank in range(nearest.shape[1]):
                 place = np.int64(scratch.lists[rank, 1, lane])
@@ -173,7 +192,10 @@ def prune_rows(
     for start in range(0, order.shape[0], LANES):
         picks = order[start : start + LANES]
         _gather(rows, picks, origin, scale, scratch)
-        complete, norms = _search(bundles, budget, scratch), root(squared_norms(scratch.panel, 0))
+        complete, norms = (
+            _search(bundles, budget, scratch, np.bool_(True)),
+            root(squared_norms(scratch.panel, 0)),
+        )
         for lane in range(picks.shape[0]):
             row, best, second = np.uint32(picks[lane]), lists[0, 0, lane], lists[1, 0, lane]
             slack = 1e-17 + 6 * 2.0**-24 * lane_of(norms, lane)

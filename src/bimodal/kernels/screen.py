@@ -125,7 +125,7 @@ def round_centers(
         _round(panel, _CENTER_LIMITS, words[number], measures[number])
         for lane in range(LANES):
             for span in range(offsets.shape[1]):
-                low = high = 0
+                low = high = np.int64(0)
                 for word in range(span * SPAN, min((span + 1) * SPAN, words.shape[1])):
                     bits = words[number, word, lane]
                     low -= 128 * (np.int8(bits) + np.int8(bits >> 8))
@@ -188,7 +188,7 @@ def _find_least(least: Floats, lanes: Floats) -> None:
 
 
 @inlined
-def _strike(center: int, lane: Any, scores: Floats, least: Floats) -> None:
+def _strike(center: Any, lane: Any, scores: Floats, least: Floats) -> None:
     scores[np.uint64(center), lane] = smallest = np.float32(np.inf)
     for place in range(LANES):
         score = scores[np.uint64((center & -LANES) + place), lane]

@@ -27,12 +27,14 @@ def group(labels: Labels, n_groups: int) -> Grouping:
 
 def make_bundles(centers: Floats, divide: bool = True) -> Bundles:
     """Some √k bundles, so that the middles cost about as much as the few scanned. Or only one."""
-    middles, labels = centers[:1], np.zeros(len(centers), np.int32)
+    middles = centers[:1]
+    labels: Labels = np.zeros(len(centers), np.int32)
     radii = np.full(1, np.inf, centers.dtype)
     if divide:
         middles, labels, reach = _divide(centers)
-        used, labels = np.unique(labels, return_inverse=True)
-        middles, labels, radii = middles[used], labels.astype(np.int32), _largest(reach, labels)
+        used, places = np.unique(labels, return_inverse=True)
+        middles, labels = middles[used], places.astype(np.int32)
+        radii = _largest(reach, labels)
         radii = radii * (1 + (centers.shape[1] + 16) * 2.0**-23) + 1e-17  # allows for rounding
     _, order, starts = group(labels, len(middles))
     members, middles = (np.pad(table, ((0, 3), (0, 0))) for table in (centers[order], middles))
@@ -47,7 +49,9 @@ def _divide(centers: Floats) -> tuple[Floats, Labels, Floats]:
 
     k, stream = len(centers), make_stream("bundles")
     level = Level(make_sample(centers, 1.0), 0.0)
-    middles = summarize(level, min(k // 16, 8 * math.isqrt(k)), stream).sample.rows
+    # The wider the rows, the smaller a bundle must be to lie far from most of them.
+    count = min(k // 16, math.isqrt(k) * min(max(centers.shape[1] - 1, 1), 8))
+    middles = summarize(level, count, stream).sample.rows
     labels, reach, unsure = np.empty(k, np.int32), np.empty_like(centers[:, 0]), np.arange(k)
     for attempt in range(_MOST_REPAIRS + 1):
         members = centers[unsure]

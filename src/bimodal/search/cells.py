@@ -168,7 +168,8 @@ class Cells:
 
 def ranges(starts: Counts, sizes: Counts) -> Counts:
     """The ranges with these starts and sizes, end to end."""
-    return np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
+    shifts: Counts = np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+    return shifts + np.arange(len(shifts))
 
 
 def match(pairs: Counts, n_cells: int) -> Counts:

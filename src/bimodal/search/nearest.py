@@ -27,13 +27,14 @@ class Nearest(NamedTuple):
 
 
 Frame = tuple[Floats, Any]  # the origin and scale, in the rows' type
-Screen = Callable[[Floats, Frame, Nearest], None]
+Columns = tuple[Labels, Doubles, Doubles]  # those of `Nearest`, padded to whole panels
+Screen = Callable[[Floats, Frame, Columns], None]
 
 
 class Finder:
     """Labels rows as float64 brute force would, at any offset and scale."""
 
-    def __init__(self, centers: Doubles) -> None:
+    def __init__(self, centers: Floats) -> None:
         self.centers = np.array(centers, np.float64, order="C")
         origin = middle(self.centers)
         if np.abs(origin).max() < 1e38:  # so that float32 rows can subtract it too
@@ -60,7 +61,8 @@ class Finder:
         in_bytes = suits_bytes(k, width)
         screens: list[Screen] = []
         # Bundles take a while to make. A piece of megabytes suggests that more will follow.
-        if k >= (2048 if in_bytes else 512) and n_rows >= min(2048, 2**18 // width):
+        enough_rows = n_rows >= min(2048, 2**18 // width + 64)
+        if enough_rows and k >= min(768 * width, 2048 if in_bytes else 4096):
             screens.append(self._prune)
         if in_bytes and n_rows >= 64:
             screens.append(self._screen_in_bytes)
@@ -68,43 +70,49 @@ class Finder:
 
     def _label(self, rows: Floats, screens: list[Screen]) -> Nearest:
         n, size = len(rows), padded(len(rows))
-        found = Nearest(np.full(size, UNSURE, np.int32), np.empty(size), np.empty(size))
+        found: Columns = (np.full(size, UNSURE, np.int32), np.empty(size), np.empty(size))
         frame = (self._origin.astype(rows.dtype), rows.dtype.type(self._scale))
         (screens[0] if screens else self._screen_in_floats)(rows, frame, found)
-        found = Nearest(*(column[:n] for column in found))
-        if screens and len(left := np.flatnonzero(found.labels == UNSURE)):
-            rest = self._label(rows if len(left) == n else read_only(rows[left]), screens[1:])
-            for column, values in zip(found, rest, strict=True):
-                column[left] = values
-        return found
+        labels, distances, margins = _part(found, slice(n))
+        if screens and len(left := np.flatnonzero(labels == UNSURE)):
+            rest = rows if len(left) == n else read_only(rows[left])
+            labels[left], distances[left], margins[left] = self._label(rest, screens[1:])
+        return Nearest(labels, distances, margins)
 
-    def _screen_in_floats(self, rows: Floats, frame: Frame, found: Nearest) -> None:
+    def _screen_in_floats(self, rows: Floats, frame: Frame, found: Columns) -> None:
         halves = np.empty(len(self.centers), np.float32)
         panels = np.empty((1 + 64 // rows.shape[1], rows.shape[1], LANES), np.float32)
         label_rows(rows, self.centers, *frame, self._narrow, halves, panels, *found)
 
-    def _screen_in_bytes(self, rows: Floats, frame: Frame, found: Nearest) -> None:
-        table, coarseness = self._bytes
+    def _screen_in_bytes(self, rows: Floats, frame: Frame, found: Columns) -> None:
+        (table, coarseness), (origin, scale) = self._bytes, frame
         # One distance in float64 costs about as much as eight in the plain kernel.
-        given = (table, coarseness, min(len(self.centers) // 8, 256), screen_scratch(table))
+        patience, scratch = min(len(self.centers) // 8, 256), screen_scratch(table)
+        given = (self.centers, origin, scale, table, coarseness, patience, scratch)
         for part in slice(2 * LANES), slice(2 * LANES, None):
-            columns = (column[part] for column in found)
-            screen_rows(rows[part], self.centers, *frame, *given, *columns)
-            if (found.labels[: 2 * LANES] == UNSURE).mean() > 0.5:
+            labels, distances, margins = _part(found, part)
+            screen_rows(rows[part], *given, labels, distances, margins)
+            if np.count_nonzero(labels == UNSURE) > LANES:
                 break  # the clusters are too tight for bytes
 
-    def _prune(self, rows: Floats, frame: Frame, found: Nearest) -> None:
-        bundles, middles = self._bundles
-        k, width = self.centers.shape
-        budget = k // (6 if suits_bytes(k, width) else 2)
+    def _prune(self, rows: Floats, frame: Frame, found: Columns) -> None:
+        (bundles, middles), (origin, scale) = self._bundles, frame
+        budget = len(self.centers) // (8 if suits_bytes(*self.centers.shape) else 2)
         scratch = bundle_scratch(bundles, 2, rows.dtype)
+
+        def mostly_settles(order: Labels, budget: int) -> bool:
+            prune_rows(rows, order, origin, scale, bundles, budget, scratch, *found)
+            return bool((found[0][order] == UNSURE).mean() <= 0.5)
+
         # The rows of a panel share their scan, so one by itself must need less.
-        probes = np.linspace(0, len(rows) - 1, 4).astype(np.int32)
-        prune_rows(rows, probes.repeat(LANES), *frame, bundles, budget // 2, scratch, *found)
-        if (found.labels[probes] >= 0).sum() >= 2:
+        if mostly_settles(
+            np.linspace(0, len(rows) - 1, 4, dtype=np.int32).repeat(LANES), budget // 3
+        ):
             homes = middles._label(rows, middles._choose_screens(len(rows))).labels
             order = group(homes.clip(0), len(bundles.radii)).order
-            prune_rows(rows, order, *frame, bundles, budget, scratch, *found)
+            cut = padded(len(rows) // 16)
+            if mostly_settles(order[:cut], budget):
+                mostly_settles(order[cut:], budget)
 
     @cached_property
     def _bytes(self) -> tuple[ByteCenters, float]:
@@ -114,3 +122,7 @@ class Finder:
     def _bundles(self) -> tuple[Bundles, Finder]:
         bundles = make_bundles(self._narrow)
         return bundles, Finder(self._origin + bundles.middles[:-3].astype(np.float64) / self._scale)
+
+
+def _part(found: Columns, rows: slice) -> Columns:
+    return found[0][rows], found[1][rows], found[2][rows]

@@ -13,7 +13,7 @@ from bimodal.search.samples import aligned, read_only
 
 def suits_bytes(k: int, n_features: int) -> bool:
     """Whether rounding each row to bytes, and measuring the survivors, costs less than it saves."""
-    return n_features >= 24 and k >= 192 and has_byte_products()
+    return k >= 64 and k * (n_features - 24) >= 10_000 and has_byte_products()
 
 
 def bounding_table(centers: Floats) -> tuple[ByteCenters, float]:
