@@ -12,8 +12,10 @@ from brute_force import assert_exact, assert_planted
 from planted import counting_reads, normal
 
 import bimodal
+from bimodal.parallel import coordinator
 from bimodal.search.cells import Cells
 from bimodal.search.plan import suits_cells
+from bimodal.search.polish import presume
 from bimodal.search.samples import read_only
 
 K = 100
@@ -68,6 +70,20 @@ def test_strays_from_far_clusters_hold_up_no_centre():
     labels = np.where(np.arange(len(rows)) < 30, 50, groups).astype(np.int32)
     cells = Cells.of(read_only(rows), read_only(np.ones_like(rows[:, 0])), labels, 51, False)
     np.testing.assert_array_equal(cells.release_strays().partition.grouping.labels, groups)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_centre_that_the_pass_finds_idle_is_put_to_work(monkeypatch, metric):
+    def spoil(*args):
+        measured = presume(*args)
+        measured.centers[-2:] = measured.centers[0]
+        return measured
+
+    monkeypatch.setattr(coordinator, "presume", spoil)
+    rows = normal(60_000, 3)
+    model = bimodal.fit(rows, K, effort=0.01, metric=metric, random_state=0)
+    assert model.counts.all()
+    assert_exact(model, rows, cosine=metric == "cosine")
 
 
 def test_no_matrix_of_rows_or_centres_by_centres_is_held():

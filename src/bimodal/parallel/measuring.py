@@ -16,7 +16,7 @@ from bimodal.search.nearest import Finder
 from bimodal.search.piece import BadRow, Piece
 from bimodal.search.plan import Plan
 from bimodal.search.polish import Measured, shorten
-from bimodal.search.rescue import rescue_centers
+from bimodal.search.rescue import employ_idle, rescue_centers
 from bimodal.search.space import Space
 from bimodal.search.tally import Tally, apply_settled, merge_tallies, next_update, tally_pieces
 
@@ -97,6 +97,8 @@ def refine(
         again = attempt <= passes_left(run) and timing.has_time_for(run, run.read_seconds)
         if again and (start := rescue_centers(measured, plan.worth_a_read)) is not None:
             centers = search_again(start, tally, attempt)
+        elif again and (start := employ_idle(measured, update)) is not None:
+            centers = start
         elif update.settled:
             return lowest(Measured(update.centers, apply_settled(tally, update), space), best)
         elif again and update.gains.sum() > worth * tally.inertia:

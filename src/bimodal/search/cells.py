@@ -160,7 +160,7 @@ class Cells:
                 return self
         picks, labels = order[ranges(starts[doubted], sizes[doubted])], labels.copy()
         labels[picks] = np.asarray(homes(picks), np.int32, like=labels)
-        return self.relabel(labels)
+        return self if (labels == self.partition.grouping.labels).all() else self.relabel(labels)
 
     def _give(self, boldness: float) -> Doubles:
         return np.where(self.live, boldness / self.stiffness.clip(1e-35), 0.0)

@@ -157,8 +157,8 @@ class _Search(NamedTuple):
         """Make up for cells that emptied, or that would be empty once rows see every centre."""
         for _ in range(_MOST_REFILLS):
             cells = self.resize(cells, k)
-            if (released := cells.release_strays()).count == cells.count:
-                return released
+            if (released := cells.release_strays()) is cells:
+                break
             cells = released
         return self.resize(cells, k)
 

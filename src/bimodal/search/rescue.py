@@ -9,7 +9,7 @@ from bimodal.search.importance import Part, join
 from bimodal.search.nearest import Finder
 from bimodal.search.polish import Measured
 from bimodal.search.pool import Pool
-from bimodal.search.tally import Worst
+from bimodal.search.tally import Update, Worst
 
 
 def rescue_centers(measured: Measured, least_gain: float) -> Doubles | None:
@@ -32,6 +32,28 @@ def rescue_centers(measured: Measured, least_gain: float) -> Doubles | None:
         net += gains[best] - losses[spare]
         centers[spare], costs, weights[spare] = rows[best], np.minimum(costs, offers[best]), np.nan
     return centers if net > needed else None
+
+
+def employ_idle(measured: Measured, update: Update) -> Doubles | None:
+    """The means, with each centre that had no weight moved in beside one of the loosest clusters'.
+
+    Rows lie on every side of their mean, so it takes some. None if no centre can be put to work.
+    """
+    (_, tally, space), means = measured, update.centers
+    if not len(idle := np.flatnonzero(tally.weights == 0)):
+        return None
+    hosts = np.argsort(-tally.inertias, kind="stable")[: len(idle)]
+    # Rows that are all alike leave only rounding once their centre is at their mean.
+    blur = 1e-6 * tally.inertias + 1e-24 * tally.weights * np.einsum("ij,ij->i", means, means)
+    if not len(hosts := hosts[(tally.inertias - update.gains > blur)[hosts]]):
+        return None
+    spreads = np.sqrt(tally.inertias[hosts] / tally.weights[hosts] / means.shape[1])
+    nudges = np.random.default_rng(0).standard_normal((len(hosts), means.shape[1]))
+    moved, centers = means[hosts] + 0.01 * spreads[:, None] * nudges, means.copy()
+    if space.spherical:
+        moved /= np.linalg.norm(moved, axis=1, keepdims=True)
+    centers[idle[: len(hosts)]] = moved
+    return centers
 
 
 def add_worst(pool: Pool, worst: Worst) -> Pool:
