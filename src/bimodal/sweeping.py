@@ -109,8 +109,8 @@ def sweep(
 ) -> Sweep:
     """Fit a model for each k, score them, and suggest one.
 
-    All values of k share the two reads of one fit, and each starts from the centres of the k
-    before. Every model is exact, and inertia never rises with k.
+    All values of k share the two reads of one fit, and each starts from its neighbours'
+    centres. Every model is exact, and inertia never rises with k.
 
     Parameters
     ----------

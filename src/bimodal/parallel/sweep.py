@@ -22,11 +22,14 @@ from bimodal.parallel.measuring import Candidate, announce, lowest, measure, ref
 from bimodal.parallel.reading import Pooled, read_pool
 from bimodal.parallel.run import Outcome, Run, Stop
 from bimodal.parallel.stopping import best_so_far
-from bimodal.parallel.strategies import Strategy, choose_strategy
-from bimodal.search.ground import prepare_ground
+from bimodal.parallel.strategies import Strategy, adapt_rounds, choose_strategy
+from bimodal.search.ground import Ground, prepare_ground
+from bimodal.search.leg import run_leg
 from bimodal.search.nearest import Finder
 from bimodal.search.plan import Plan, make_plan
-from bimodal.search.polish import Measured
+from bimodal.search.polish import Measured, polish
+from bimodal.search.pool import Pool
+from bimodal.search.space import Metric
 
 # Measures several sets of centres at once, or gives None if the limits allow no more.
 Remeasure = Callable[[list[Doubles]], list[Measured] | None]
@@ -60,7 +63,9 @@ class _Sweep:
         run = self._run
         pooled = read_pool(run)
         shape = pooled.census.n_kept, run.source.n_features
-        plans = {k: make_plan(*shape, k, run.settings.effort) for k in self._ks}
+        # A long read pays for more shakes, but there is only one for all values of k to share.
+        n_read = pooled.census.n_usable // len(self._ks)
+        plans = {k: make_plan(*shape, k, run.settings.effort, n_read) for k in self._ks}
         estimates = self._search(pooled, plans)
         if needs_pass(run, pooled):
             self._refine(pooled, plans, estimates)
@@ -74,7 +79,7 @@ class _Sweep:
         self.outcomes = {k: estimated(run, pooled, found) for k, found in estimates.items()}
 
     def _search(self, pooled: Pooled, plans: dict[int, Plan]) -> dict[int, Measured]:
-        """Go up the values of k and back down, each time starting from the centres of the last.
+        """Search for each k from the centres of the k below, and then from those of the k above.
 
         Merging centres finds optima that adding them misses. With many centres the optima differ
         too little for that to pay.
@@ -87,18 +92,22 @@ class _Sweep:
             for kind, plan in largest.items()
         }
         run.emit(Planned(run.seconds, "auto", *_strategy(plans[self._ks[-1]])[:3]))
-        up = list(pairwise([None, *self._ks]))
-        route = up + [(k, less) for less, k in reversed(up) if less and not plans[less].by_cells]
+        plans = {k: _on_ground_of(largest[plan.by_cells], plan) for k, plan in plans.items()}
         estimates: dict[int, Measured] = {}
-        for done, (neighbor, k) in enumerate(route):
-            assert k is not None
-            run.emit(SweepStep(run.seconds, k, done, len(route)))
-            kind = plans[k].by_cells
-            plan = _on_ground_of(largest[kind], plans[k])
-            start = None if neighbor is None else estimates[neighbor].centers
-            found = search_pool(run, pooled, plan, _strategy(plan), start, done, grounds[kind])
-            estimates[k] = lowest(estimates.get(k, found), found)
-            self.outcomes[k] = estimated(run, pooled, estimates[k])
+        start = None
+        for done, (k, plan) in enumerate(plans.items()):
+            run.emit(SweepStep(run.seconds, k, done, len(plans)))
+            ground = grounds[plan.by_cells]
+            found = search_pool(
+                run, pooled, plan, _strategy(plan), start, done, ground, lone_start=True
+            )
+            estimates[k], self.outcomes[k] = found, estimated(run, pooled, found)
+            start = found.centers
+
+        above = {k: estimates[more].centers for k, more in pairwise(plans) if not plans[k].by_cells}
+        calls = [(pooled.handle, grounds[False], plans[k], above[k], metric, seed) for k in above]
+        for k, found in zip(above, run.executor.map("leg", _search_down, calls), strict=True):
+            estimates[k] = lowest(estimates[k], found)
         return estimates
 
     def _refine(
@@ -131,6 +140,15 @@ class _Sweep:
         if self._n_reads > (self._run.settings.max_passes or np.inf):
             return None
         return measure(self._run, candidates, pooled.space)
+
+
+def _search_down(
+    pool: Pool, ground: Ground, plan: Plan, centers: Doubles, metric: Metric, seed: int
+) -> Measured:
+    """All of a plan's shakes in one lane and one task, from more centres than it wants."""
+    for number, leg in enumerate(adapt_rounds(plan.rounds, choose_strategy("sequential", 1, 1))):
+        centers = run_leg(ground, plan.k, leg, centers, None, (seed, plan.k, number)).centers
+    return polish(pool, metric, centers, plan.tolerance)
 
 
 def _strategy(plan: Plan) -> Strategy:
