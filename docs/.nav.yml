@@ -1,0 +1,18 @@
+nav:
+  - index.md
+  - Using it:
+      - getting-started.md
+      - sources.md
+      - models.md
+      - choosing-k.md
+      - seeing-a-fit.md
+      - cluster.md
+      - long-runs.md
+      - cli.md
+      - migrating.md
+  - Inside:
+      - how-it-works.md
+      - "*.md"
+      - architecture.md
+  - benchmarks
+  - api.md
