@@ -4,6 +4,7 @@ python benchmarks/strategies.py [compare] [workers]
 """
 
 import argparse
+import itertools
 import time
 
 import data
@@ -15,32 +16,27 @@ import bimodal
 from bimodal.events import BlocksRead, LegFinished
 
 STRATEGIES = ("sequential", "inner", "competitive", "collective", "hybrid")
-SETS = ("d15112", "pla85900", "skin", "shuttle", "shuttle_norm", "eeg_norm")
+SETS = ("d15112", "pla85900", "skin", "shuttle_norm", "eeg_norm")
 
 
 def compare(options):
-    """Percent above the lowest published inertia: the mean over sets and seeds."""
-    sets = {name: data.load(name)[0] for name in SETS}
-    print("| Algorithm |", " | ".join(STRATEGIES), "| Longest call over the limit |")
-    for algorithm in options.algorithms:
-        errors, longest = {strategy: [] for strategy in STRATEGIES}, 0.0
+    """Percent above the lowest published inertia: the mean over seeds."""
+    sets, longest = {name: data.load(name)[0] for name in SETS}, 0.0
+    print("| Algorithm | Strategy |", " | ".join(SETS), "|")
+    for algorithm, strategy in itertools.product(options.algorithms, STRATEGIES):
+        settings = {"algorithm": algorithm, "strategy": strategy, "time_limit": options.seconds}
+        bimodal.fit(sets["skin"], options.k, **settings)
+        errors = []
         for name, rows in sets.items():
-            for strategy in STRATEGIES:
-                settings = {"algorithm": algorithm, "strategy": strategy}
-                if not errors[strategy]:
-                    bimodal.fit(sets["skin"], options.k, time_limit=options.seconds, **settings)
-                for seed in range(options.seeds):
-                    began = time.perf_counter()
-                    model = bimodal.fit(
-                        rows, options.k, time_limit=options.seconds, random_state=seed, **settings
-                    )
-                    longest = max(longest, time.perf_counter() - began)
-                    found = inertia(rows, model.centers)
-                    errors[strategy].append(
-                        100 * found / data.lowest_published(name, options.k) - 100
-                    )
-        means = " | ".join(f"{np.mean(errors[strategy]):.3f}" for strategy in STRATEGIES)
-        print(f"| {algorithm} | {means} | {longest / options.seconds - 1:.0%} |")
+            found = []
+            for seed in range(options.seeds):
+                began = time.perf_counter()
+                model = bimodal.fit(rows, options.k, random_state=seed, **settings)
+                longest = max(longest, time.perf_counter() - began)
+                found.append(inertia(rows, model.centers))
+            errors.append(100 * np.mean(found) / data.lowest_published(name, options.k) - 100)
+        print(f"| {algorithm} | {strategy} |", " | ".join(f"{e:.2f}" for e in errors), "|")
+    print(f"The longest call took {longest / options.seconds:.2f} of the limit.")
 
 
 def workers(options):
@@ -64,7 +60,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
     parser.add_argument("--algorithms", nargs="*", default=["auto", "bimodalclust", "bigmeans"])
     parser.add_argument("--seconds", type=float, default=0.15)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("-k", type=int, default=25)
     options = parser.parse_args()
     for name in options.parts:

@@ -49,6 +49,10 @@ def _in_task() -> bool:
     return getattr(thread_state, "execution_state", None) is not None
 
 
+def _address(client: Any) -> str:
+    return str(client.scheduler.address)
+
+
 def find_client(client: Client | Literal[False] | None, source: Source | None) -> Client | None:
     """The client to use. A fit that is itself a task stays in its worker unless told otherwise."""
     if not (client is None or client is False or isinstance(client, Client)):
@@ -57,7 +61,7 @@ def find_client(client: Client | Literal[False] | None, source: Source | None) -
     if (held := next((node for node in nodes if isinstance(node, Future)), None)) is not None:
         owner = held.client or client or get_client()
         client = owner if client is None else client
-        if client is False or client.scheduler.address != owner.scheduler.address:
+        if client is False or _address(client) != _address(owner):
             raise ValueError(
                 f"The data is persisted on the cluster of {owner!r}, and can be fitted only there. "
                 "Leave out `client`, or give the array as it was before `persist`."

@@ -56,9 +56,9 @@ class Lanes:
     ) -> None:
         self._run, self.strategy, self._fn, self.args = run, strategy, fn, args
         self._start, self._attempt, self._entry = start, attempt, f"lanes {attempt}"
-        saved = run.recall(self._entry) or (0, [])
-        self._n_saved: int = saved[0]  # rounds that a broken run had finished
-        self.ranked: list[Lane] = saved[1]  # from the best
+        saved: tuple[int, list[Lane]] = run.recall(self._entry) or (0, [])
+        self._n_saved = saved[0]  # rounds that a broken run had finished
+        self.ranked = saved[1]  # from the best
         self.small = False  # whether a round is over before another thread could be woken for it
         self.lone_start = False  # whether lanes after the first seed afresh, despite `start`
         self._n_rounds = 0

@@ -171,8 +171,8 @@ class ThreadExecutor:
             if frontier.over:
                 raise _Over
 
-        for node, value in fold.done.items():
-            frontier.record(node, Value(value))
+        for place, value in fold.done.items():
+            frontier.record(place, Value(value))
         try:
             callbacks = [(None, None, None, finished, None)]
             dask.threaded.get(

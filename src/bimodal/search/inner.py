@@ -115,7 +115,7 @@ def search_in_pieces(
     partner: Floats | None = None,
 ) -> Found:
     """As `search_sample`, with every Lloyd iteration and every seeding divided among threads."""
-    n_pieces = count_pieces(*sample.rows.shape, k)
+    n_pieces = count_pieces(len(sample.rows), sample.rows.shape[1], k)
     if n_pieces == 1 or partner is not None:  # a single chain has no partner
         return search_sample(sample, start, k, shaking, descent, stream, partner)
     start = sample.rows[:0] if start is None else start
