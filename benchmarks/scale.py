@@ -101,8 +101,8 @@ def main():
     parts = {part.__name__: part for part in (rows, blocks, tasks, fits)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
-    parser.add_argument("--fit-blocks", type=int, nargs="*", default=[10_000, 30_000, 100_000])
-    parser.add_argument("--sum-blocks", type=int, nargs="*", default=[10_000])
+    parser.add_argument("--fit-blocks", type=int, nargs="*", default=[10_000, 100_000])
+    parser.add_argument("--sum-blocks", type=int, nargs="*", default=[3000])
     options = parser.parse_args()
     with local_cluster() as client:
         workers = set(client.nthreads())
