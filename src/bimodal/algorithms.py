@@ -80,6 +80,8 @@ class BiModalClust(_Published):
     max_iterations, tolerance
         Lloyd stops after this many iterations, or once one gains less than this share.
 
+    Examples
+    --------
     >>> BiModalClust(sample_size=4000, n_steps=50).p_max
     4
     """
