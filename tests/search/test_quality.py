@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from brute_force import assert_exact
+from planted import counting_reads
 
 import bimodal
 
@@ -16,8 +17,11 @@ def blobs(n, width, k, spread, seed=0):
     rng = np.random.default_rng(seed)
     groups = rng.integers(k, size=n)
     rows = spread * rng.normal(size=(k, width))[groups] + rng.normal(size=(n, width))
-    planted = sum(((rows[groups == g] - rows[groups == g].mean(0)) ** 2).sum() for g in range(k))
-    return rows, planted
+    return rows, inertia_of(rows, groups)
+
+
+def inertia_of(rows, groups):
+    return sum(rows[groups == g].var(axis=0).sum() * n for g, n in enumerate(np.bincount(groups)))
 
 
 @pytest.mark.parametrize("effort", [0.1, 1])
@@ -30,6 +34,21 @@ def test_a_few_rows_that_deserve_a_centre_get_it(width, effort):
     for seed in range(3):
         model = bimodal.fit(rows, 5, effort=effort, random_state=seed, client=False)
         assert model.counts[-1] == 6
+
+
+@pytest.mark.parametrize("bulk", [0, 0.9])
+@pytest.mark.parametrize("seed", range(2))
+def test_rare_groups_among_many_tight_clusters_are_found_in_two_reads(seed, bulk):
+    rng = np.random.default_rng(seed)
+    groups = rng.integers(30, size=600_000) * (rng.random(600_000) >= bulk)
+    groups[rng.choice(len(groups), 100, replace=False)] = np.repeat(np.arange(30, 50), 5)
+    rows = 1000 * rng.normal(size=(50, 4))[groups] + rng.normal(size=(len(groups), 4))
+    X, reads = counting_reads(rows, 100_000)
+
+    model = bimodal.fit(X, 50, effort=0.03, random_state=seed, client=False)
+
+    assert model.inertia < 1.001 * inertia_of(rows, groups)
+    assert np.bincount(reads).tolist() == [2] * 6
 
 
 @pytest.mark.parametrize(("n", "width", "spread"), [(8000, 400, 0.3), (600, 1000, 0.4)])

@@ -13,7 +13,7 @@ from bimodal.parallel.executor import Handle
 from bimodal.parallel.run import Run
 from bimodal.parallel.tree import choose_fan_in
 from bimodal.search.drawing import Drawing, draw_batch, merge_drawn
-from bimodal.search.plan import choose_pool_size, choose_slack
+from bimodal.search.plan import choose_pool_size
 from bimodal.search.polish import Measured
 from bimodal.search.pool import (
     LEAST_RATE,
@@ -64,9 +64,7 @@ def read_pool(
         check_census(Census(source.n_rows), settings.k)
     n_rows = _count_rows(source, order)
     size = size or choose_pool_size(settings.k, source.n_features, source.itemsize, settings.effort)
-    sampling = Sampling(
-        size, n_rows, len(order), settings.metric, settings.seed, choose_slack(settings.k)
-    )
+    sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed, settings.k)
     small = source.in_memory and n_rows is not None and n_rows <= size
     if n_rows is None or n_rows * LEAST_RATE > size:  # the batches keep many pools' worth in all
         options.setdefault(

@@ -12,9 +12,11 @@ from bimodal.kernels.sampling import draw_rows, score_rows
 from bimodal.search.nearest import Finder
 from bimodal.search.samples import weights_or_ones
 from bimodal.search.space import Space
-from bimodal.search.summary import rough_centers
+from bimodal.search.summary import rough_centers, spread_evenly
 
-_N_ROUGH = 12
+_N_ROUGH, _MOST_FINE = 12, 384
+_N_PROBED, _N_TESTED = 4096, 32
+_TIGHT = 16  # how much nearer, in squared distance, finer centres must come to be worth their time
 
 
 class Part(NamedTuple):
@@ -47,15 +49,39 @@ def join(parts: Sequence[Part]) -> Part:
     )
 
 
-def thin(part: Part, size: int, space: Space, stream: Stream) -> Part:
-    """Draw about `size` rows, weighted so that every sum stays unbiased."""
-    rows = space.enter(part.rows)
+def thin(part: Part, size: int, space: Space, stream: Stream, k: int = 1) -> Part:
+    """Draw about `size` rows for a search for k centres, weighted to keep every sum unbiased."""
+    rows, masses = space.enter(part.rows), part.masses
     rough = rough_centers(rows, None, _N_ROUGH, stream)
     labels, distances, _ = Finder(rough).label(rows)
-    picks, chances = draw(labels, distances, part.masses, len(rough), size, stream)
+    if (finer := _finer_centers(rows, masses, distances, k, stream)) is not None:
+        rough = np.concatenate([rough, finer])
+        labels, distances, _ = Finder(rough).label(rows)
+    picks, chances = draw(labels, distances, masses, len(rough), size, stream)
     repeats = (1.0 if part.repeats is None else part.repeats[picks]) / chances
     weights = None if part.weights is None else part.weights[picks]
     return Part(part.rows.take(picks, axis=0), weights, repeats)
+
+
+def _finer_centers(
+    rows: Floats, masses: Doubles | None, distances: Doubles, k: int, stream: Stream
+) -> Doubles | None:
+    """More centres, if the inertia lies in tight clusters that the rough ones leave out.
+
+    All of those clusters' rows would look as far as the rare ones, and take their chances.
+    """
+    if not _N_ROUGH < (count := 3 * k // 2) <= _MOST_FINE:
+        return None
+    spots = (spread_evenly(_N_PROBED)[: len(rows) // 3 + 1] * len(rows)).astype(np.intp)
+    ends = (distances[spots] if masses is None else distances[spots] * masses[spots]).cumsum()
+    picks = spots[np.unique(ends[:-1].searchsorted(spread_evenly(8 * count) * ends[-1]))]
+    if len(picks) < 2 * _N_TESTED:
+        return None
+    tested, others = picks[:_N_TESTED], picks[_N_TESTED:][: 2 * count]
+    nearer = Finder(rows[others].astype(np.float64)).label(rows[tested]).distances
+    if 2 * np.count_nonzero(nearer < distances[tested] / _TIGHT) < _N_TESTED:
+        return None
+    return rough_centers(rows[picks], None, count, stream)
 
 
 def draw(

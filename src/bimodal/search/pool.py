@@ -11,6 +11,7 @@ from bimodal.kernels.random import make_stream
 from bimodal.search.cleaning import drop_missing
 from bimodal.search.importance import Part, join, thin
 from bimodal.search.piece import BadRow, Piece
+from bimodal.search.plan import choose_slack
 from bimodal.search.reservoir import Reservoir
 from bimodal.search.space import (
     Metric,
@@ -56,7 +57,12 @@ class Sampling(NamedTuple):
     n_batches: int
     metric: Metric
     seed: int
-    slack: float = 2  # up to this many times `size` rows are kept whole
+    k: int = 1  # the centres that the pool is to be searched for
+
+    @property
+    def slack(self) -> float:
+        """Up to this many times `size` rows are kept whole."""
+        return choose_slack(self.k)
 
 
 def survey(pieces: Iterable[Piece], metric: Metric) -> Iterator[Pool]:
@@ -85,10 +91,10 @@ def add_up(pools: Sequence[Pool]) -> Pool:
 
 def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Pool:
     """Read a batch's pieces once and keep its share of the pool."""
-    stream, metric = make_stream(sampling.seed, "batch", index), sampling.metric
+    stream = make_stream(sampling.seed, "batch", index)
     pools: list[Pool] = []
     n_seen = n_held = 0
-    for pool in survey(pieces, metric):
+    for pool in survey(pieces, sampling.metric):
         n_read = pool.census.n_usable + pool.census.n_skipped
         n_seen += n_read
         # Without lengths, suppose that every batch is half as long as this one has been so far.
@@ -96,7 +102,7 @@ def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Poo
         rate = max(sampling.size / max(n_rows, 1), LEAST_RATE)
         quota = max(round(rate * n_read), _LEAST_ROWS)
         if pool.census.n_usable > sampling.slack * quota:
-            pool = _thin(pool, quota, metric, stream)
+            pool = _thin(pool, quota, sampling, stream)
         pools.append(pool)
         n_held += pool.census.n_kept
         if n_held > 1.5 * sampling.slack * sampling.size:
@@ -120,13 +126,13 @@ def _merge(pools: Sequence[Pool], sampling: Sampling, stream: Stream) -> Pool:
     if len(parts) > 1 and (crumbs or too_many or not merged.census.complete):
         parts = [join(parts)]
     merged = merged._replace(parts=parts)
-    return _thin(merged, sampling.size, sampling.metric, stream) if too_many else merged
+    return _thin(merged, sampling.size, sampling, stream) if too_many else merged
 
 
-def _thin(pool: Pool, size: int, metric: Metric, stream: Stream) -> Pool:
-    (part,), census = pool.parts, pool.census
+def _thin(pool: Pool, size: int, sampling: Sampling, stream: Stream) -> Pool:
+    (part,), census, metric = pool.parts, pool.census, sampling.metric
     # Directions from a mean that is not yet the final one would mislead, so those wait.
     local = Metric(metric.cosine and not metric.standardize, metric.standardize)
-    kept = thin(part, size, choose_space(local, pool.moments, [part.rows]), stream)
+    kept = thin(part, size, choose_space(local, pool.moments, [part.rows]), stream, sampling.k)
     census = census._replace(n_kept=len(kept.rows), n_draws=census.n_draws + 1)
     return Pool([kept] if len(kept.rows) else [], census, pool.moments)

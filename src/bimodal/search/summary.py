@@ -71,7 +71,7 @@ def rough_centers(
     rows: Floats, weights: Floats | None, k: int, stream: Stream, dtype: DTypeLike = np.float32
 ) -> Doubles:
     """Up to k centres from a few rows: k-means++ and one move to the means."""
-    picks = (_spread(max(12 * k, 256)) * len(rows)).astype(np.intp)
+    picks = (spread_evenly(max(12 * k, 256)) * len(rows)).astype(np.intp)
     probe = rows.take(picks, axis=0)
     probe[probe != probe] = 0
     origin = middle(probe).astype(np.float64)
@@ -84,7 +84,7 @@ def rough_centers(
 
 
 @functools.lru_cache(maxsize=16)
-def _spread(count: int) -> Doubles:
+def spread_evenly(count: int) -> Doubles:
     """Steps of the golden ratio cover [0, 1) evenly and fall in with no period of the rows."""
     return np.arange(count) * 0.6180339887498949 % 1
 
