@@ -187,8 +187,9 @@ class TestDegenerateInput:
             (np.where(np.arange(6000) == 4321, np.nan, 1.0), r"nan at row 4321\b"),
             (np.zeros(6000), "zero for all"),
             (np.ones(5999), r"5,?999.* 6,?000 rows"),
+            (np.full(6000, 1e305), "adds up to more than float64"),
         ],
-        ids=["negative", "nan", "zero", "short"],
+        ids=["negative", "nan", "zero", "short", "overflowing"],
     )
     def test_bad_weights_are_an_error_that_says_what_is_wrong(self, hold, weights, message):
         with pytest.raises(ValueError, match=message):

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from bimodal.kernels.arrays import Stream
 from bimodal.kernels.random import make_stream
 from bimodal.search.cleaning import drop_missing
@@ -76,8 +78,9 @@ def survey(pieces: Iterable[Piece], metric: Metric) -> Iterator[Pool]:
         except BadRow as error:
             raise error.moved(n_seen) from None
         n_seen += len(piece.rows)
+        with np.errstate(over="ignore"):
+            weight = _checked_total(float(len(rows) if weights is None else weights.sum()))
         moments = measure_moments(rows, weights) if metric.standardize else None
-        weight = float(len(rows) if weights is None else weights.sum())
         census = Census(len(rows), len(piece.rows) - len(rows), n_partial, weight, len(rows))
         yield Pool([Part(rows, weights)] if len(rows) else [], census, moments)
 
@@ -85,8 +88,17 @@ def survey(pieces: Iterable[Piece], metric: Metric) -> Iterator[Pool]:
 def add_up(pools: Sequence[Pool]) -> Pool:
     """The pools' census and moments, without their rows."""
     census = Census(*map(sum, zip(*(pool.census for pool in pools), strict=True)))
+    _checked_total(census.weight)
     measured = [pool.moments for pool in pools if pool.moments is not None]
     return Pool([], census, functools.reduce(merge_moments, measured) if measured else None)
+
+
+def _checked_total(weight: float) -> float:
+    if weight == np.inf:
+        raise ValueError(
+            "sample_weight adds up to more than float64 holds, 1.8e308. Divide it by a constant."
+        )
+    return weight
 
 
 def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Pool:

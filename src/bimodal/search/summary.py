@@ -80,7 +80,7 @@ def rough_centers(
     cells, masses = np.zeros((k, rows.shape[1]), dtype), np.zeros(k)
     order, starts = np.arange(len(picks), dtype=np.int32), np.array([0, len(picks)])
     _split(narrow, given, order, starts, np.array([0, k]), stream, cells, masses)
-    return np.asarray(origin + cells[masses > 0].astype(np.float64) / scale)
+    return np.asarray(origin + cells[masses > 0].astype(np.float64) / scale, np.float64)
 
 
 @functools.lru_cache(maxsize=16)
