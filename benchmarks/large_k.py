@@ -7,6 +7,7 @@ python benchmarks/large_k.py scale
 
 import argparse
 import tempfile
+import time
 from pathlib import Path
 
 import faiss
@@ -128,11 +129,15 @@ def scale():
         path = f"{folder}/rows.zarr"
         zarr.create_array(path, data=rows, chunks=(100_000, 64), compressors=None)
         bimodal.fit(path, 2048, effort=0.01, progress=False)  # loads the kernels
-        print("| k | Seconds | Inertia | Largest worker so far, MB |\n|---|---|---|---|")
+        print("| k | Seconds | CPU seconds | Inertia | Largest worker, MB |\n|---|---|---|---|---|")
         for k in (4096, 16_384, 65_536):
+            before = sum(client.run(time.process_time).values())
             seconds, model = peers.timed(bimodal.fit, path, k, random_state=0, progress=False)
+            used = sum(client.run(time.process_time).values()) - before
             peak = max(client.run(_peak_kilobytes).values()) // 1024
-            print(f"| {k} | {seconds:.1f} | {model.inertia:.4e} | {peak} |", flush=True)
+            print(
+                f"| {k} | {seconds:.1f} | {used:.1f} | {model.inertia:.4e} | {peak} |", flush=True
+            )
 
 
 def _peak_kilobytes():

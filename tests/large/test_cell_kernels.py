@@ -15,7 +15,7 @@ seeded = settings(max_examples=20, deadline=None, derandomize=True, database=Non
 
 @st.composite
 def divided_rows(draw, ks=(2, 5, 40), widths=(1, 3, 8, 37, 130), offsets=(0, 1000)):
-    """Cells of very different weights, the last of them free, and a random generator."""
+    """A maker of cells of very different weights, the last one free, and of a generator."""
     k, width, offset = (draw(st.sampled_from(options)) for options in (ks, widths, offsets))
     random, dtype = (
         np.random.default_rng(draw(st.integers(0, 1000))),
@@ -24,7 +24,7 @@ def divided_rows(draw, ks=(2, 5, 40), widths=(1, 3, 8, 37, 130), offsets=(0, 100
     rows = (offset + random.normal(size=(k * draw(st.integers(3, 25)), width))).astype(dtype)
     weights = (10 ** random.uniform(-draw(st.sampled_from([0, 1, 12])), 0, len(rows))).astype(dtype)
     labels = cdist(rows, rows[:k]).argmin(axis=1).astype(np.int32)
-    return Cells.of(read_only(rows), read_only(weights), labels, k + 1, False), random
+    return lambda: (Cells.of(read_only(rows), read_only(weights), labels, k + 1, False), random)
 
 
 def hartigan_costs(cells, give):
@@ -54,7 +54,7 @@ def assert_summed(partition):
 @seeded
 @given(divided_rows(), st.sampled_from([0.02, 0.3, 1.0]))
 def test_regroup_keeps_sums_right_as_rows_move(divided, share):
-    cells, random = divided
+    cells, random = divided()
     old, kept = cells.partition, cells.partition.means.copy()
     for _ in range(3):
         before = old.grouping.labels
@@ -72,7 +72,7 @@ def test_regroup_keeps_sums_right_as_rows_move(divided, share):
 @seeded
 @given(divided_rows(), st.sampled_from([1, 4, 7]), st.sampled_from([0, 1]))
 def test_choose_takes_the_cheapest_candidate(divided, m, boldness):
-    cells, random = divided
+    cells, random = divided()
     k, before = len(cells.live), cells.partition.grouping.labels
     give = boldness / cells.partition.masses.clip(1e-30)
     candidates = random.integers(-1, k - 1, (k, m), dtype=np.int32)
@@ -91,7 +91,7 @@ def test_choose_takes_the_cheapest_candidate(divided, m, boldness):
 @seeded
 @given(divided_rows(ks=(10, 200), widths=(6, 77, 130), offsets=(0,)), st.sampled_from([1, 3]))
 def test_a_sweep_only_gains_and_finds_most_of_what_there_is(divided, stride):
-    cells, random = divided
+    cells, random = divided()
     cells = cells.relabel(
         np.where(
             random.random(len(labels := cells.partition.grouping.labels)) < 0.2, np.int32(0), labels
@@ -111,7 +111,7 @@ def test_a_sweep_only_gains_and_finds_most_of_what_there_is(divided, stride):
 @seeded
 @given(divided_rows(offsets=(0,)))
 def test_draw_follows_weight_and_distance(divided):
-    cells, random = divided
+    cells, random = divided()
     rows, weights, grouping, means, masses, inertias = cells.partition
     loose = np.flatnonzero(inertias > 1e-6 * masses)
     marks = np.sort(random.random((len(loose), 3)), axis=1)
