@@ -51,6 +51,15 @@ def test_rare_groups_among_many_tight_clusters_are_found_in_two_reads(seed, bulk
     assert np.bincount(reads).tolist() == [2] * 6
 
 
+def test_the_safety_net_brings_back_many_rare_groups_at_once():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(300, size=1_000_000)
+    groups[rng.choice(len(groups), 200, replace=False)] = np.repeat(np.arange(300, 340), 5)
+    rows = 1000 * rng.normal(size=(340, 4))[groups] + rng.normal(size=(len(groups), 4))
+    model = bimodal.fit(counting_reads(rows, 250_000)[0], 340, random_state=0, client=False)
+    assert model.inertia < 1.005 * inertia_of(rows, groups)
+
+
 @pytest.mark.parametrize(("n", "width", "spread"), [(8000, 400, 0.3), (600, 1000, 0.4)])
 def test_faint_clusters_in_wide_rows_survive_the_projection(n, width, spread):
     rows, planted = blobs(n, width, 12, spread)

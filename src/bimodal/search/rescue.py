@@ -11,11 +11,13 @@ from bimodal.search.polish import Measured
 from bimodal.search.pool import Pool
 from bimodal.search.tally import Update, Worst
 
+_N_JUDGED = 64  # of the worst rows, these decide whether to search again; all join the pool
+
 
 def rescue_centers(measured: Measured, least_gain: float) -> Doubles | None:
     """The centres with the least useful moved to the worst-fitted rows, if that gains enough."""
     centers, tally, space = measured
-    worst, needed = tally.worst, least_gain * tally.inertia
+    worst, needed = tally.worst and tally.worst.top(_N_JUDGED), least_gain * tally.inertia
     if worst is None or len(centers) == 1 or worst.costs.sum() <= needed:
         return None
     rows = space.enter(worst.rows).astype(np.float64)

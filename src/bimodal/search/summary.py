@@ -80,13 +80,13 @@ def rough_centers(
     cells, masses = np.zeros((k, rows.shape[1]), dtype), np.zeros(k)
     order, starts = np.arange(len(picks), dtype=np.int32), np.array([0, len(picks)])
     _split(narrow, given, order, starts, np.array([0, k]), stream, cells, masses)
-    return np.asarray(origin + cells[masses > 0].astype(np.float64) / scale, np.float64)
+    return np.asarray(origin + cells[masses > 0].astype(np.float64) / scale)
 
 
 @functools.lru_cache(maxsize=16)
 def spread_evenly(count: int) -> Doubles:
     """Steps of the golden ratio cover [0, 1) evenly and fall in with no period of the rows."""
-    return np.arange(count) * 0.6180339887498949 % 1
+    return np.arange(count, dtype=np.float64) * 0.6180339887498949 % 1
 
 
 def _split(

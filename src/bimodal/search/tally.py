@@ -15,7 +15,7 @@ from bimodal.search.piece import BadRow, Piece
 from bimodal.search.samples import read_only, weights_or_ones
 from bimodal.search.space import Space
 
-_N_WORST = 64
+_N_WORST, _LEAST_WORST, _WORST_BYTES = 1024, 64, 2**18
 
 
 class Worst(NamedTuple):
@@ -24,6 +24,10 @@ class Worst(NamedTuple):
     rows: Floats
     weights: Doubles
     costs: Doubles  # weight times squared distance
+
+    def top(self, count: int) -> Worst:
+        picks = _largest(self.costs, count)
+        return Worst(self.rows[picks], self.weights[picks], self.costs[picks])
 
 
 class Tally(NamedTuple):
@@ -129,16 +133,15 @@ def apply_settled(tally: Tally, update: Update) -> Tally:
     )
 
 
-def _largest(costs: Doubles) -> Counts:
-    if len(costs) <= _N_WORST:
+def _largest(costs: Doubles, count: int = _N_WORST) -> Counts:
+    if len(costs) <= count:
         return np.arange(len(costs))
-    return np.sort(np.argpartition(costs, -_N_WORST)[-_N_WORST:])
+    return np.sort(np.argpartition(costs, -count)[-count:])
 
 
 def _worst_of(groups: list[Worst | None]) -> Worst | None:
     found = [group for group in groups if group is not None]
-    if len(found) < 2:
-        return found[0] if found else None
-    rows, weights, costs = map(np.concatenate, zip(*found, strict=True))
-    picks = _largest(costs)
-    return Worst(rows[picks], weights[picks], costs[picks])
+    if not found:
+        return None
+    joined = Worst(*map(np.concatenate, zip(*found, strict=True)))
+    return joined.top(min(max(_WORST_BYTES // joined.rows[0].nbytes, _LEAST_WORST), _N_WORST))
