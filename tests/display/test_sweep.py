@@ -134,6 +134,17 @@ def test_a_result_above_its_neighbour_s_is_replaced(may_read):
         assert found.tally.counts.all() or not may_read
 
 
+def test_few_and_many_centres_in_one_sweep():
+    groups = np.arange(150_000) % 100
+    noise = np.random.default_rng(0).normal(size=(len(groups), 2))
+    rows = 10 * np.c_[groups // 10, groups % 10] + noise
+    models = bimodal.sweep(rows, [4, 60, 80, 100, 120], random_state=0, client=False)
+    assert models.suggested_k == 100
+    assert (np.diff(inertias(models)) < 0).all()
+    assert models[100].counts.tolist() == [1500] * 100
+    assert_exact(models[80], rows)
+
+
 def test_one_read_gives_estimates_and_says_so():
     reads = Counter()
     models = bimodal.sweep(
