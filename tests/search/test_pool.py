@@ -71,3 +71,13 @@ def test_merges_keep_the_pool_small_and_every_far_row_in_it(seed, known_length):
     assert len(part.rows) <= 4000
     assert part.rows.dtype == np.float32
     np.testing.assert_array_equal(part.repeats[part.rows[:, 0] > 100], np.ones(10))
+
+
+def test_one_enormous_row_does_not_hide_the_merely_far_ones():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(50_000, 3))
+    rows[rng.choice(len(rows), 30, replace=False)] += 1000
+    rows[12_345] = 1e9
+    for seed in range(5):
+        kept = thin(Part(rows), 500, Space(), make_stream(seed))
+        assert kept.masses[kept.rows[:, 0] > 500].sum() == pytest.approx(31, abs=1)

@@ -57,10 +57,28 @@ def thin(part: Part, size: int, space: Space, stream: Stream, k: int = 1) -> Par
     if (finer := _finer_centers(rows, masses, distances, k, stream)) is not None:
         rough = np.concatenate([rough, finer])
         labels, distances, _ = Finder(rough).label(rows)
+    _temper(distances, masses, size)
     picks, chances = draw(labels, distances, masses, len(rough), size, stream)
     repeats = (1.0 if part.repeats is None else part.repeats[picks]) / chances
     weights = None if part.weights is None else part.weights[picks]
     return Part(part.rows.take(picks, axis=0), weights, repeats)
+
+
+def _temper(distances: Doubles, masses: Doubles | None, size: int) -> None:
+    """Cut the farthest rows' distances to what still makes their draw certain.
+
+    One enormous row would otherwise leave distance no say among all the others.
+    """
+    costs = distances if masses is None else distances * masses
+    certain = float(costs.sum()) / (size / 2)
+    if float(costs.max()) <= 4 * certain:
+        return
+    for _ in range(20):
+        before, certain = certain, float(np.minimum(costs, certain).sum()) / (size / 2)
+        if certain > 0.8 * before:
+            break
+    far = costs > 2 * certain
+    distances[far] *= 2 * certain / costs[far]
 
 
 def _finer_centers(
