@@ -151,7 +151,7 @@ class Cells:
 
         def homes(picks: Labels) -> Counts:
             found = cell_kernels.label(cell_kernels.subset(rows, picks), centers)
-            return numbers[cell_kernels.to_host(found)]
+            return numbers.take(cell_kernels.to_host(found))
 
         for n_probes in 1, 4:
             places = starts[doubted, None] + sizes[doubted, None] * np.arange(n_probes) // n_probes

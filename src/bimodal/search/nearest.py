@@ -82,7 +82,8 @@ class Finder:
     def _screen_in_floats(self, rows: Floats, frame: Frame, found: Columns) -> None:
         halves = np.empty(len(self.centers), np.float32)
         panels = np.empty((1 + 64 // rows.shape[1], rows.shape[1], LANES), np.float32)
-        label_rows(rows, self.centers, *frame, self._narrow, halves, panels, *found)
+        origin, scale = frame
+        label_rows(rows, self.centers, origin, scale, self._narrow, halves, panels, *found)
 
     def _screen_in_bytes(self, rows: Floats, frame: Frame, found: Columns) -> None:
         (table, coarseness), (origin, scale) = self._bytes, frame
