@@ -234,3 +234,10 @@ def test_help_loads_no_numerical_library():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--scheduler" in done.stdout
     assert not {"numpy", "numba", "dask"} & set(done.stderr.split())
+
+
+def test_labels_are_not_written_among_the_data():
+    os.mkdir("parts")
+    FRAME.to_parquet("parts/rows.parquet")
+    assert "lies in one" in run("predict blobs.bimodal parts -o parts/labels.parquet", 1).stderr
+    assert os.listdir("parts") == ["rows.parquet"]

@@ -205,3 +205,50 @@ def test_files_in_a_folder_are_matched_by_column_name(save, tmp_path):
 def test_a_gzip_file_cut_short(save):
     with pytest.raises(ValueError, match="cut short"):
         rows_of(save(gzip.compress(CLEAN.encode())[:-20], "rows.csv.gz"))
+
+
+def test_a_first_row_with_text_but_no_numbers_keeps_its_place(save):
+    rows = "a,2020-01-01,,\n" + "".join(f"b,2020-01-02,{line}" for line in ["1,2\n"] * 4)
+    expected = [[np.nan, np.nan]] + [[1, 2]] * 4
+    np.testing.assert_array_equal(rows_of(save("id,day,x,y\n" + rows), columns=[*"xy"]), expected)
+    with pytest.raises(ValueError, match=r"a title or a row .*skip=1 or 0"):
+        rows_of(save(rows), columns=[2, 3])
+    np.testing.assert_array_equal(rows_of(CSV(save(rows), skip=0), columns=[2, 3]), expected)
+    np.testing.assert_array_equal(rows_of(CSV(save(rows), skip=1), columns=[2, 3]), expected[1:])
+
+
+@pytest.mark.parametrize("n_above", [5, 20_000])
+@pytest.mark.parametrize("below", ["3,4,b\n", '3,4,"b"\n5,6,c\n', "−3,4,b\n"])
+def test_an_open_quote_swallows_no_rows(save, n_above, below):
+    path = save("x,y,note\n" + "1,2,a\n" * n_above + '1,2,"big\n' + below)
+    with pytest.raises(ValueError, match=f"Line {n_above + 2} of rows.csv opens a quote"):
+        rows_of(path, columns=[*"xy"])
+
+
+@pytest.mark.parametrize("note", ['5" disk', '"big" dog', '"a ""b""\nc"'])
+def test_other_quotes_are_text(save, note):
+    path = save(f"x,y,note\n1,2,a\n\n3,4,b\n5,6,{note}\n7,8,c\n9,1,d\n")
+    assert rows_of(path, columns=[*"xy"])[:, 0].tolist() == [1, 3, 5, 7, 9]
+
+
+def test_a_value_after_the_last_column_is_not_dropped(save):
+    with pytest.raises(ValueError, match=r"Line 20001 of rows\.csv has 3 fields, not 2"):
+        rows_of(save("1,2,\n" * 20_000 + "1,2,3\n"))
+
+
+@pytest.mark.parametrize("last", ["-3", "−3"])
+def test_a_missing_value_in_one_column_keeps_its_place(save, last):
+    np.testing.assert_array_equal(rows_of(save(f'x\n1\n""\n2\n{last}\n')).T, [[1, np.nan, 2, -3]])
+
+
+def test_empty_partitions_add_no_rows(save, tmp_path):
+    for i, text in enumerate(["a,b,c\n", CLEAN, "", "\ufeffc,b,a\r\n", CLEAN]):
+        save(text, f"{i}.csv")
+    np.testing.assert_array_equal(rows_of(tmp_path), np.r_[ROWS, ROWS])
+
+
+def test_a_file_that_is_named_is_never_left_out(save):
+    first = save(CLEAN)
+    np.testing.assert_array_equal(rows_of([first, save(CLEAN, "more.txt")]), np.r_[ROWS, ROWS])
+    with pytest.raises(ValueError, match=r"more\.xlsx is not"):
+        rows_of([first, save(CLEAN, "more.xlsx")])

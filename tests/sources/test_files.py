@@ -154,3 +154,20 @@ def test_a_refused_request_gives_its_status_but_no_secret(server):
     with pytest.raises(FileNotFoundError, match="status 403") as caught:
         open_source(f"{server}/rows.csv?signature=hush")
     assert "hush" not in str(caught.value)
+
+
+def test_wildcards_pass_over_hidden_copies(tmp_path):
+    root = tmp_path / ".cache"
+    for folder in (root, root / ".ipynb_checkpoints", root / "_temporary"):
+        folder.mkdir()
+        np.save(folder / "rows.npy", B)
+    for pattern in ("**/*.npy", "*", "_temp*/*.npy"):
+        np.testing.assert_array_equal(rows_of(root / pattern), B)
+
+
+def test_the_stale_files_of_a_delta_table_are_not_read(tmp_path):
+    pd.DataFrame(B, columns=["a", "b"]).to_parquet(tmp_path / "part-0.parquet")
+    (tmp_path / "_delta_log").mkdir()
+    (tmp_path / "_delta_log" / "0.json").write_text("{}")
+    with pytest.raises(ValueError, match="Delta table"):
+        open_source(tmp_path)

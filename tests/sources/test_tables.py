@@ -179,3 +179,36 @@ def test_partition_columns_are_not_dropped_in_silence(tmp_path):
     FRAME.assign(year=y).to_parquet(tmp_path / "t", partition_cols=["year"])
     with pytest.warns(UserWarning, match="partition column 'year'"):
         np.testing.assert_array_equal(rows_of(tmp_path / "t"), B)
+
+
+@pytest.mark.parametrize(
+    "index", [pd.RangeIndex(6000, name="id"), pd.RangeIndex(5, 6005), pd.RangeIndex(12000, 0, -2)]
+)
+def test_a_range_index_in_parquet_is_kept(tmp_path, index):
+    frame = FRAME.set_axis(index)
+    frame[:2500].to_parquet(tmp_path / "0.parquet", row_group_size=1000)
+    frame[2500:].to_parquet(tmp_path / "1.parquet", row_group_size=1000)
+    first = first_and_all(tmp_path)[0].compute()
+    pd.testing.assert_series_equal(first, frame["a"].rename("first"), check_index_type=False)
+
+
+def test_numbered_columns_in_another_order_are_refused():
+    fitted = open_source(pd.DataFrame(B)).features
+    with pytest.raises(ValueError, match="their order in X is '1', '0'"):
+        open_source(pd.DataFrame(B)[[1, 0]], fitted=fitted)
+    assert open_source(pd.DataFrame(B, columns=["0", "1"]), fitted=fitted).n_rows == 6000
+
+
+def test_a_stream_that_is_used_up_is_refused():
+    stream = pa.table({"a": B[:, 0], "b": B[:, 1]}).to_reader()
+    np.testing.assert_array_equal(rows_of(stream), B)
+    with pytest.raises(ValueError, match="used up"):
+        first_and_all(stream)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shape", [(1, 9), (64, 12), (203, 35)])
+def test_many_columns_become_rows(dtype, shape):
+    rows = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    table = pa.table({f"x{j}": np.r_[column[:1], column] for j, column in enumerate(rows.T)})
+    np.testing.assert_array_equal(rows_of(table[1:]), rows)

@@ -137,3 +137,10 @@ def test_each_block_is_labelled_before_many_more_are_read(tmp_path):
         write_labels(labels, tmp_path / "a.zarr")
     assert len(events) == 40
     assert np.cumsum(events).max() <= 3
+
+
+def test_labels_on_a_stacked_dimension(tmp_path):
+    grid = xr.DataArray(LABELS.reshape(40, 50), {"y": range(40), "x": range(50)}, name="label")
+    write_labels(grid.stack(cell=("y", "x")).chunk(300), tmp_path / "labels.zarr")
+    found = xr.open_zarr(tmp_path / "labels.zarr")["label"].set_index(cell=["y", "x"])
+    xr.testing.assert_equal(found.unstack(), grid)

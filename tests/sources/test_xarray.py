@@ -219,3 +219,15 @@ def test_packed_winds(process_client):
     labels = model.predict(path)
     assert labels.dims == ("month", "latitude", "longitude")
     assert_brute_force(model, labels, rows, np.ones(len(rows)))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_netcdf_cells_that_were_never_written_are_missing(tmp_path, dtype):
+    import netCDF4
+
+    with netCDF4.Dataset(tmp_path / "rows.nc", "w") as file:
+        file.createDimension("row", 3)
+        file.createDimension("band", 2)
+        file.createVariable("stack", dtype, ("row", "band"))[:2] = [[1, 2], [3, 4]]
+    for X in (tmp_path / "rows.nc", xr.load_dataset(tmp_path / "rows.nc")["stack"]):
+        np.testing.assert_array_equal(rows_of(X), [[1, 2], [3, 4], [np.nan, np.nan]])

@@ -214,11 +214,15 @@ def _check_output(output: str | None, overwrite: bool, inputs: Sequence[str], gi
         folder = os.path.dirname(os.path.abspath(os.path.expanduser(output)))
         if not os.access(folder, os.W_OK):
             raise click.ClickException(f"{folder} is not a folder that can be written to.")
-    if not _exists(output, given):
-        return
-    if any(_holds(output, path) for path in _expand([*inputs, given.get("sample_weight")])):
-        raise click.ClickException(f"{output} is an input. Choose another path for the output.")
-    if not overwrite:
+    exists = _exists(output, given)
+    # New labels in a folder of data would be read as data the next time. A model would not.
+    is_data = output.rstrip("/").lower().endswith((".zarr", ".parquet", ".parq", ".pq"))
+    paths = _expand([*inputs, given.get("sample_weight")])
+    if (exists or is_data) and any(_holds(output, path) for path in paths):
+        raise click.ClickException(
+            f"{output} is an input, or lies in one. Choose another path for the output."
+        )
+    if exists and not overwrite:
         raise click.ClickException(f"{output} exists. Pass --overwrite to replace it.")
 
 

@@ -132,4 +132,7 @@ class ArrowReader:
 
 def open_arrow(X: Any, options: Options) -> Reader:
     is_column = isinstance(X, pa.Array | pa.ChunkedArray)
-    return ArrowReader(pa.table({"values": X} if is_column else X), options)
+    table = pa.table({"values": X} if is_column else X)
+    if isinstance(X, pa.RecordBatchReader) and not len(table):
+        raise ValueError("X is a stream that is empty or used up. Pass X.read_all() instead.")
+    return ArrowReader(table, options)

@@ -100,9 +100,27 @@ class _Lines(Stream):
     def _columns(self, offset: int, text: bytes) -> list[Any]:
         decimal = self.layout.decimal or ("," if re.search(rb"\d,\d", text) else ".")
         try:
-            return self._parse(text, decimal)
+            parts = self._parse(text, decimal)
         except pa.ArrowInvalid:
+            self._check_quotes(text, offset)
             return self._parse_slowly(text, decimal, offset)
+        if b'"' in text and len(parts[0]) < _count_lines(text.rstrip()) + 1:
+            self._check_quotes(text, offset)
+        return parts
+
+    def _check_quotes(self, text: bytes, offset: int) -> None:
+        """Parsers take the rows below a quote that is left open for the rest of its field."""
+        if b'"' not in text:
+            return
+        ends = re.escape(self.layout.delimiter.encode()) + rb"\r\n"
+        closed = rb' *+"(?:[^"]++|"")*+" *'
+        on_one_line = rb'(?: *+"(?:[^"\r\n]++|"")*+"|(?! *"))[^%b]*+' % ends
+        fields = re.match(rb"(?:(?:%b|%b)(?:[%b]|\Z))*+" % (closed, on_one_line, ends), text)
+        if fields and fields.end() < len(text):
+            raise ValueError(
+                f"{self._place(offset, _count_lines(text[: fields.end()]))} opens a quote that "
+                "does not close at the end of a field. Close it or remove it."
+            )
 
     def _chunks(self) -> Generator[tuple[int, bytes], None, None]:
         with _opened(self.file) as stream:
@@ -146,6 +164,8 @@ class _Lines(Stream):
         if layout.delimiter == " " and (b"  " in text or b"\t" in text or b" \n" in text):
             text = b"\n".join(b" ".join(line.split()) for line in text.splitlines())
         wanted = list(dict.fromkeys(map(str, self.fields)))
+        # A value after the last column must fail, not vanish.
+        blank = [str(i) for i in layout.spare if i > 0]
         table = arrow_csv.read_csv(
             pa.BufferReader(text),
             arrow_csv.ReadOptions(
@@ -155,8 +175,8 @@ class _Lines(Stream):
             ),
             arrow_csv.ParseOptions(delimiter=layout.delimiter),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(wanted, pa.float64()),
-                include_columns=wanted,
+                column_types=dict.fromkeys(wanted, pa.float64()) | dict.fromkeys(blank, pa.null()),
+                include_columns=wanted + blank,
                 null_values=sorted(MISSING),
                 decimal_point=decimal,
             ),
@@ -184,16 +204,18 @@ class _Lines(Stream):
         layout = self.layout
         width = len(layout.names)
         least = max(set(range(width)) - layout.spare) + 1
-        lines = (line.decode("utf-8", "replace") for line in text.splitlines(keepends=True))
+        lines = [line.decode("utf-8", "replace") for line in text.splitlines(keepends=True)]
         rows, after_empty = [], False
         for line, cells in split_rows(lines, layout.delimiter):
-            if not any(cells) and not (self.keep_empty_rows and len(cells) == width):
+            # In a file of one column, "" is how a missing value differs from a blank line.
+            keep = self.keep_empty_rows or (width == 1 and '"' in lines[line])
+            if not any(cells) and not (keep and len(cells) == width):
                 after_empty |= len(cells) > 1
                 continue
             if after_empty:
                 self._warn_of_empty_rows()
                 after_empty = False
-            if len(cells) < least or any(cells[width:]):
+            if len(cells) < least or any(cells[least:]):
                 raise ValueError(
                     f"{self._place(offset, line)} has {len(cells)} fields, not {least}, between "
                     f"delimiters {layout.delimiter!r}: {cells[:6]}. Correct or remove that line, "
@@ -237,10 +259,8 @@ def _number(cell: str, decimal: str) -> float | None:
 
 class CsvReader:
     def __init__(self, files: Sequence[File], settings: CSV, options: Options) -> None:
-        with duckdb.connect(config={"threads": 1}) as database:
-            layouts = [
-                find_layout(*_read_head(file), file.name, settings, database) for file in files
-            ]
+        found = _find_layouts(files, settings)
+        files, layouts = [file for file, _ in found], [layout for _, layout in found]
         columns = [
             [name for i, name in enumerate(layout.names) if i not in layout.spare]
             for layout in layouts
@@ -261,6 +281,29 @@ class CsvReader:
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         return self.inner.map(fn, outputs)
+
+
+def _find_layouts(files: Sequence[File], settings: CSV) -> list[tuple[File, Layout]]:
+    """The files that have rows. Dask and Spark write an empty partition as a header, or nothing."""
+    layouts, short = {}, {}
+    with duckdb.connect(config={"threads": 1}) as database:
+        for i, file in enumerate(files):
+            head, is_whole = _read_head(file)
+            if is_whole and not _LINE_END.search(head.strip()):
+                short[i] = head
+            else:
+                layouts[i] = find_layout(head, is_whole, file.name, settings, database)
+        usual = next(iter(layouts.values()), None)
+        for i, head in short.items():
+            if usual is None or not _has_no_rows(head, usual):
+                layouts[i] = find_layout(head, True, files[i].name, settings, database)
+    return [(files[i], layouts[i]) for i in sorted(layouts)]
+
+
+def _has_no_rows(line: bytes, usual: Layout) -> bool:
+    lines = [line.decode("utf-8-sig", "replace").strip("\r\n")]
+    cells = next(split_rows(lines, usual.delimiter)).cells
+    return not any(cells) or set(cells) == set(usual.names)
 
 
 def _inspect(files: Sequence[File], layouts: Sequence[Layout], name: Any) -> Column:

@@ -158,10 +158,17 @@ class _Table:
             and (any(row.cells[i] for i in self.numeric))
         )
 
+    def _lacks_numbers(self, row: _Row) -> bool:
+        """Whether it has the shape of a row, with text only where the rows have text."""
+        fits = len(row.cells) == self.width and bool(self.numeric)
+        return fits and all(row.cells[i] in MISSING for i in self.numeric)
+
     def _is_names(self, row: _Row) -> bool:
         """Whether it has a word for each column, bar row numbers and a last delimiter."""
         cells = _without_comment_mark(row.cells)
         if not self.width - 1 <= len(cells) <= self.width + 1 or not any(map(_is_word, cells)):
+            return False
+        if self._lacks_numbers(row):
             return False
         filled = [cell for cell in cells if cell]
         enough = max(min(self.width, 2), self.width - 2)
@@ -194,6 +201,12 @@ class _Table:
             if not mixed and self._is_numbered_header(first, settings):
                 return rows[first].cells, self._after(first)
         at = mixed[0] if mixed else first
+        if at and self._lacks_numbers(rows[at - 1]):
+            if settings.skip is not None:
+                return None, 0
+            problem = "may be a title or a row whose numbers are missing"
+            line = rows[at - 1].first_line
+            raise self._fail(rows[at - 1], problem, f"skip={line + 1} or {line}")
         return None, rows[at].first_line if at else 0
 
     def _may_be_data(self, row: _Row) -> bool:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from typing import Any
 
 from fsspec.core import url_to_fs
@@ -64,7 +65,11 @@ def list_files(fs: Any, path: str) -> list[File]:
     except FileNotFoundError:
         if not glob.has_magic(_without_query(path)):
             raise
-        matches = fs.glob(path, detail=True)
+        matches = {
+            name: entry
+            for name, entry in fs.glob(path, detail=True).items()
+            if not _is_hidden_from(path, name)
+        }
         found = {name: entry for name, entry in matches.items() if entry["type"] != "directory"}
         for name in matches.keys() - found.keys():
             found.update(_inside(fs, name))
@@ -78,11 +83,27 @@ def list_files(fs: Any, path: str) -> list[File]:
     return [File(fs, name, found[name].get("size") or fs.size(name)) for name in names]
 
 
+def _is_hidden_from(pattern: str, path: str) -> bool:
+    """Whether only a wildcard reached a name such as ``.ipynb_checkpoints`` or ``_temporary``."""
+    spelled = pattern.split("/")
+    return any(
+        not any(own[:1] == part[0] and (own == part or fnmatch(part, own)) for own in spelled)
+        for part in path.split("/")
+        if part.startswith(".") or (part.startswith("_") and "." not in part)
+    )
+
+
 def _inside(fs: Any, folder: str) -> dict[str, Any]:
     """A folder's files, without the hidden and bookkeeping ones such as ``_SUCCESS``."""
+    found = fs.find(folder, detail=True)
+    if any("/_delta_log/" in name[len(folder) - 1 :] for name in found):
+        raise ValueError(
+            f"{base_name(folder)} holds a Delta table, whose files include deleted and replaced "
+            "rows. Pass the list of its current files, or read it with a Delta reader."
+        )
     return {
         name: entry
-        for name, entry in fs.find(folder, detail=True).items()
+        for name, entry in found.items()
         if not any(part.startswith((".", "_")) for part in name[len(folder) :].split("/"))
     }
 

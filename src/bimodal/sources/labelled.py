@@ -16,15 +16,23 @@ from bimodal.sources.reader import Computed, Options, Output, Reader, RowFunctio
 from bimodal.sources.rows import ENCODING, working_dtype
 from bimodal.sources.source import Source
 
+_NETCDF_FILL = 9.969209968386869e36
+
 
 def decode(variable: Any) -> Any:
     """Apply the fill value and packing that a variable's attributes still describe, lazily."""
     attrs = {name: value for name, value in variable.attrs.items() if name in ENCODING}
+    encoding = variable.encoding
+    stored = np.dtype(encoding.get("dtype", "i1"))
+    is_unmarked = not attrs and "source" in encoding and "_FillValue" not in encoding
+    if is_unmarked and stored.kind == "f" and stored.itemsize > 2 and variable.dtype.kind == "f":
+        # NetCDF's mark for cells that were never written, which xarray takes for a value.
+        attrs["_FillValue"] = variable.dtype.type(_NETCDF_FILL)
     if not attrs:
         return variable
     encoded = variable.copy(deep=False)
     encoded.attrs = attrs
-    encoded.encoding = {k: v for k, v in variable.encoding.items() if k == "preferred_chunks"}
+    encoded.encoding = {k: v for k, v in encoding.items() if k == "preferred_chunks"}
     return xr.decode_cf(xr.Dataset({"_values": encoded})).variables["_values"]
 
 

@@ -34,6 +34,15 @@ class _Footer(NamedTuple):
     schema: Any
     lengths: list[int]  # of its row groups
 
+    def numbering(self) -> tuple[range, Any] | None:
+        """pandas stores a RangeIndex, and its name, in the metadata alone."""
+        for index in (self.schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(index, dict) and index["kind"] == "range":
+                numbers = range(index["start"], index["stop"], index["step"])
+                if len(numbers) == sum(self.lengths):
+                    return numbers, index["name"]
+        return None
+
 
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
@@ -52,10 +61,17 @@ def _read_footer(file: File) -> _Footer:
 
 class _RowGroups(Stream):
     def __init__(
-        self, file: File, groups: range, start: int, n_rows: int, selection: Selection
+        self,
+        file: File,
+        groups: range,
+        start: int,
+        n_rows: int,
+        selection: Selection,
+        numbering: tuple[range, Any] | None,
     ) -> None:
         self.file, self.groups, self.start, self.selection = file, groups, start, selection
         self.n_rows, self.n_features, self.dtype = n_rows, selection.n_features, selection.dtype
+        self.numbering = numbering
 
     def pieces(self) -> Iterator[Piece]:
         if not self.n_rows:
@@ -69,6 +85,10 @@ class _RowGroups(Stream):
                     start += len(batch)
 
     def index(self) -> Any:
+        if self.numbering is not None:
+            import pandas as pd
+
+            return pd.RangeIndex.from_range(*self.numbering)
         with _opened(self.file) as parquet:
             table = parquet.read_row_groups(self.groups, [], False, use_pandas_metadata=True)
         return table.to_pandas().index
@@ -115,27 +135,43 @@ class ParquetReader:
         row_bytes = self.selection.n_features * self.selection.dtype.itemsize
         step = group_size(len(lengths), max(lengths, default=0) * row_bytes)
         streams, start = [], 0
-        for file, _, own in self.footers:
+        for footer in self.footers:
+            file, _, own = footer
+            whole, top = footer.numbering(), start
             for first in range(0, max(len(own), 1), step):
                 groups = range(first, min(first + step, len(own)))
                 n_rows = sum(own[first : first + step])
-                streams.append(_RowGroups(file, groups, start, n_rows, self.selection))
+                numbering = whole and (whole[0][start - top :][:n_rows], whole[1])
+                streams.append(_RowGroups(file, groups, start, n_rows, self.selection, numbering))
                 start += n_rows
         return streams
 
     def source(self, weights: Any) -> Source:
         return self.inner.source(weights if self.selection.weight is None else None)
 
+    def _has_index(self) -> bool:
+        """Whether every file stores an index, and these say more than the rows' positions."""
+        telling, start = False, 0
+        for footer in self.footers:
+            if numbering := footer.numbering():
+                numbers, name = numbering
+                counts = (range(len(numbers)), range(start, start + len(numbers)))
+                telling |= name is not None or numbers not in counts
+            elif arrow.index_columns(footer.schema):
+                telling = True
+            else:
+                return False
+            start += sum(footer.lengths)
+        return telling and len({tuple(_index(footer).names) for footer in self.footers}) == 1
+
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        indexes = {tuple(arrow.index_columns(footer.schema)) for footer in self.footers}
-        if len(indexes) > 1 or indexes == {()}:
+        if not self._has_index():
             return self.inner.map(fn, outputs)
         import dask.dataframe as dd
 
         from bimodal.sources.dask_frames import results_frame, split_results
 
-        index = _named(self.footers[0].schema.empty_table().to_pandas().index)
-        meta = results_frame(empty_results(0, outputs), index)
+        meta = results_frame(empty_results(0, outputs), _index(self.footers[0]))
         job = functools.partial(_map_with_index, fn, tuple(outputs))
         return split_results(dd.from_map(job, self.streams, meta=meta), outputs)
 
@@ -145,6 +181,13 @@ def _first_values(files: Sequence[File], name: str) -> Iterator[Any]:
         with _opened(file) as parquet:
             for batch in parquet.iter_batches(256, columns=[name], use_threads=False):
                 yield batch.column(0)
+
+
+def _index(footer: _Footer) -> Any:
+    """An empty index of the stored kind."""
+    index = footer.schema.empty_table().select(arrow.index_columns(footer.schema)).to_pandas().index
+    numbering = footer.numbering()
+    return _named(index) if numbering is None else index.rename(numbering[1])
 
 
 def _named(index: Any) -> Any:

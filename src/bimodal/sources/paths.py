@@ -31,6 +31,7 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
     if settings is not None:
         urls = settings.path if isinstance(settings.path, list | tuple) else [settings.path]
     files: list[File] = []
+    named: set[str] = set()  # by the caller, not found in a folder or by a pattern
     for url in urls:
         fs, path = resolve(url, options.storage_options)
         if _suffix(base_name(path)) not in _BY_SUFFIX and is_zarr(fs, path):
@@ -47,7 +48,8 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
         if not found:
             raise FileNotFoundError(f"{base_name(path)} holds or matches no files.")
         files += found
-    kind, files = ("CSV", files) if settings is not None else _choose_format(files)
+        named.add(path)
+    kind, files = ("CSV", files) if settings is not None else _choose_format(files, named)
     if kind == "Parquet":
         require("Reading Parquet", "tables", "pyarrow")
         from bimodal.sources.parquet import ParquetReader
@@ -70,8 +72,20 @@ def _suffix(name: str) -> str:
     return rest[-1] if last in compressions and len(rest) > 1 else last
 
 
-def _choose_format(files: Sequence[File]) -> tuple[str, list[File]]:
-    """The format of the data files. Others, such as a README beside them, are left out."""
+def _choose_format(files: Sequence[File], named: set[str]) -> tuple[str, list[File]]:
+    """The format of the data files. A file that the caller named is never left out."""
+    kind, chosen = _data_files(files)
+    kept = {file.path for file in chosen}
+    for file in files:
+        if file.path in named and file.path not in kept and not file.name.startswith("_"):
+            if _data_files([file])[0] != kind:
+                raise ValueError(f"{file.name} is not {kind}, as the other files are.")
+            kept.add(file.path)
+    return kind, [file for file in files if file.path in kept]
+
+
+def _data_files(files: Sequence[File]) -> tuple[str, list[File]]:
+    """Their format, and the files without any others, such as a README beside them."""
     by_kind: dict[str | None, list[File]] = {}
     for file in files:
         by_kind.setdefault(_BY_SUFFIX.get(_suffix(file.name)), []).append(file)

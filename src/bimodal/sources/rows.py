@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bimodal.kernels.columns import join_columns
 from bimodal.search.piece import Piece
 
 PIECE_BYTES = 4 * 2**20
@@ -98,6 +99,10 @@ def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     n_features = sum(part.shape[-1] for part in parts)
     rows = np.empty((*first.shape[:-1], n_features), dtype)
     if len(parts) == n_features > _FEW and all(_is_plain(part, dtype) for part in parts):
+        if all(part.flags.c_contiguous and part.shape == first.shape for part in parts):
+            rows = rows.reshape(-1, n_features)
+            join_columns(np.array([part.ctypes.data for part in parts], np.int64), rows)
+            return rows
         # Joining columns and transposing is thrice as fast as scattering each. Small tiles stay
         # in cache, and their memory is reused without page faults.
         for slab in slabs(first.shape[:-1], max(_MIN_PIECE_ROWS, _TILE_VALUES // n_features)):

@@ -134,7 +134,8 @@ def _write_zarr(labels: Any, fs: Any, work: str, compute: Compute) -> None:
     else:
         options: Any = {"shape": array.shape, "dtype": array.dtype, "config": config}
         target = zarr.create_array(store, chunks=chunks, fill_value=fill, **options)
-    compute(da.store(array, target, lock=False, compute=False))
+    sink: Any = target
+    compute(da.store(array, sink, lock=False, compute=False))
     fs.invalidate_cache()
     if array.size and target.nchunks_initialized != target.nchunks:
         raise _not_shared()
@@ -143,6 +144,13 @@ def _write_zarr(labels: Any, fs: Any, work: str, compute: Compute) -> None:
 def _write_coordinates(labels: Any, store: Any, fill: float) -> str:
     """Write a DataArray's store without its values, and return their name."""
     name = "label" if labels.name is None else str(labels.name)
+    if name in labels.coords:
+        raise ValueError(f"A coordinate is named {name!r} too. Rename it, or rename the labels.")
+    # Zarr holds the levels of a stacked dimension as plain coordinates.
+    stacked = [
+        dim for dim in labels.dims if dim in labels.xindexes and labels.xindexes.is_multi(dim)
+    ]
+    labels = labels.reset_index(stacked)
     dataset = labels.to_dataset(name=name).drop_encoding()
     sizes = dict(zip(labels.dims, labels.data.chunksize, strict=True))
     for key, coord in labels.coords.items():
