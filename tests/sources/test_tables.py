@@ -212,3 +212,12 @@ def test_many_columns_become_rows(dtype, shape):
     rows = np.random.default_rng(0).normal(size=shape).astype(dtype)
     table = pa.table({f"x{j}": np.r_[column[:1], column] for j, column in enumerate(rows.T)})
     np.testing.assert_array_equal(rows_of(table[1:]), rows)
+
+
+@pytest.mark.parametrize(
+    "names", [pd.date_range("2020", periods=3), pd.MultiIndex.from_product([["a"], [1, 2, 3]])]
+)
+def test_columns_of_any_name_are_remembered(names):
+    frame = pd.DataFrame(np.c_[B, W], columns=names)
+    fitted = open_source(frame, columns=list(names[:2])).features
+    np.testing.assert_array_equal(rows_of(frame, fitted=fitted), B)

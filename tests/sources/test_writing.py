@@ -144,3 +144,8 @@ def test_labels_on_a_stacked_dimension(tmp_path):
     write_labels(grid.stack(cell=("y", "x")).chunk(300), tmp_path / "labels.zarr")
     found = xr.open_zarr(tmp_path / "labels.zarr")["label"].set_index(cell=["y", "x"])
     xr.testing.assert_equal(found.unstack(), grid)
+
+
+def test_a_pair_of_results_is_refused(tmp_path):
+    with pytest.raises(TypeError, match="one at a time"):
+        write_labels((LABELS, LABELS / 2), tmp_path / "labels.parquet")

@@ -95,8 +95,11 @@ def _features(selection: Selection, remember: bool) -> Features:
     columns = selection.columns
     names = [column.name for column in columns]
     remembered: dict[str, Any] = {}
-    if remember and all(isinstance(name, str | int | float) for name in names):
-        remembered["columns"] = names
+    if remember:
+        # Dates and tuples are not JSON, and `select` knows a column by its spelling too.
+        remembered["columns"] = [
+            name if isinstance(name, str | int | float) else str(name) for name in names
+        ]
     if widths := {str(column.name): column.width for column in columns if column.width}:
         remembered["widths"] = widths
     feature_names = tuple(

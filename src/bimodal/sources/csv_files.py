@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
+import os
 import re
 import warnings
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import duckdb
@@ -149,7 +150,8 @@ class _Lines(Stream):
         return position + found.end() if found else position
 
     def _last_row_end(self, text: bytes) -> int:
-        last = end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        last = text.rfind(b"\n") + 1
+        last = end = max(last, text.rfind(b"\r", last) + 1)
         n_quotes = text.count(b'"', 0, end) if b'"' in text else 0
         # An odd count means a line end inside a field, or else a stray quote far above it.
         while n_quotes % 2:
@@ -283,10 +285,16 @@ class CsvReader:
         return self.inner.map(fn, outputs)
 
 
+@cache
+def _database(process: int) -> Any:
+    """One for each process, since connecting takes longer than finding a dialect."""
+    return duckdb.connect(config={"threads": 1})
+
+
 def _find_layouts(files: Sequence[File], settings: CSV) -> list[tuple[File, Layout]]:
     """The files that have rows. Dask and Spark write an empty partition as a header, or nothing."""
     layouts, short = {}, {}
-    with duckdb.connect(config={"threads": 1}) as database:
+    with _database(os.getpid()).cursor() as database:
         for i, file in enumerate(files):
             head, is_whole = _read_head(file)
             if is_whole and not _LINE_END.search(head.strip()):

@@ -32,6 +32,8 @@ Compute = Callable[..., Any]
 def write(
     labels: Any, url: Any, overwrite: bool, storage_options: Mapping[str, Any] | None
 ) -> None:
+    if isinstance(labels, tuple):
+        raise TypeError("Write labels and distances one at a time, each to its own path.")
     fs, path = resolve(url, storage_options)
     path = path.rstrip("/")
     name = base_name(path)
