@@ -27,17 +27,24 @@ def start_up(seeds):
     print(f"\nFirst fit: {cold:.1f} s with nothing compiled, then {statistics.median(warm):.2f} s.")
 
 
-def draw(row, path):
+def draw(table, path):
+    """Errors are medians over the sets: a mean would be set by the one set that a peer fails."""
     import matplotlib.pyplot as plt
 
+    sets = [row for name, row in table.items() if name != "all"]
+    row = {
+        entry: (seconds, statistics.median(row[entry][1] for row in sets))
+        for entry, (seconds, _) in table["all"].items()
+    }
     figure, axes = plt.subplots(figsize=(7, 3.8), layout="constrained")
     ours = sorted(point for name, point in row.items() if name.startswith("bimodal"))
     axes.plot(*zip(*ours, strict=True), color="C0")
     for name, point in row.items():
         axes.plot(*point, "o", color="C0" if name.startswith("bimodal") else "0.35")
-        axes.annotate(name, point, xytext=(6, 5), textcoords="offset points")
+        offset = (-20, -14) if name.endswith("=0.1") else (6, 4)
+        axes.annotate(name, point, xytext=offset, textcoords="offset points")
     axes.set_yscale("symlog", linthresh=1)
-    axes.set(xscale="log", xlabel="Seconds for one fit", ylabel="Inertia above the best known (%)")
+    axes.set(xscale="log", xlabel="Seconds for one fit", ylabel="Median % above best known inertia")
     axes.margins(x=0.25, y=0.12)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=130)
@@ -62,4 +69,4 @@ if __name__ == "__main__":
     for part in arguments.parts or PARTS:
         table = PARTS[part](arguments.seeds)
         if part == "paper" and arguments.picture:
-            draw(table["all"], arguments.picture)
+            draw(table, arguments.picture)
