@@ -252,3 +252,22 @@ def test_a_file_that_is_named_is_never_left_out(save):
     np.testing.assert_array_equal(rows_of([first, save(CLEAN, "more.txt")]), np.r_[ROWS, ROWS])
     with pytest.raises(ValueError, match=r"more\.xlsx is not"):
         rows_of([first, save(CLEAN, "more.xlsx")])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "country,2019,2020\na,5,1\nb,7,3\nc,2,9\n",
+        "400,410,420,430\n5,1,8,2\n7,3,3,4\n2,9,1,1\n",
+        "0.1,0.2,0.3,0.4\n5,1.5,8,2\n7,3,3.5,4\n2,9,1,1\n",
+    ],
+)
+def test_a_header_of_years_or_wavelengths_is_not_taken_for_a_row(save, text):
+    with pytest.raises(ValueError, match="may be a header or a row"):
+        open_source(save(text), columns=[1, 2])
+    names = text.split("\n")[0].split(",")[1:3]
+    assert rows_of(CSV(save(text), header=True), columns=names).shape == (3, 2)
+
+
+def test_rows_that_all_run_in_steps_are_rows(save):
+    assert rows_of(save("1,2,3,4\n5,6,7,8\n9,10,11,12\n")).shape == (3, 4)

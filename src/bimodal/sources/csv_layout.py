@@ -5,12 +5,14 @@ from __future__ import annotations
 import codecs
 import csv
 import logging
+import math
 import re
 import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -247,7 +249,13 @@ class _Table:
                 problem = "may be a title above two columns or the name of one with decimal commas"
                 raise self._fail(self.rows[first - 1], problem, "header=False or delimiter=';'")
         cells = [row.cells[i] for i in self.numeric if row.cells[i] or i > 0]
-        if len(rest) < 2 or not all(map(whole, cells)):
+        if len(rest) < 2:
+            return False
+        below = ([cells[i] for i in self.numeric if i < len(cells)] for cells in rest[:2])
+        is_axis = _is_axis(cells) and not any(map(_is_axis, below))
+        if not all(map(whole, cells)):
+            if is_axis:
+                raise self._fail(row, "may be a header or a row", "header=True or False")
             return False
         values = [int(cell) for cell in cells]
         # A column of fractions below a whole first cell speaks for a header.
@@ -261,9 +269,22 @@ class _Table:
         if counts and len(values) > 1 and any(fractions):
             return True
         rising = len(values) > 2 and values == sorted(set(values))
-        if (counts and len(values) > 1) or (all(fractions) and (rising or counts)):
+        if is_axis or (counts and len(values) > 1) or (all(fractions) and (rising or counts)):
             raise self._fail(row, "may be a header or a row", "header=True or False")
         return False
+
+
+def _is_axis(cells: Sequence[str]) -> bool:
+    """Whether they run in equal steps, as years and wavelengths do and a row hardly ever does."""
+    try:
+        values = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return False
+    steps = [b - a for a, b in pairwise(values)]
+    are_years = all(1800 <= value <= 2200 for value in values) and steps[:1] == [1]
+    if not are_years and (len(steps) < 3 or not steps[0]):
+        return False
+    return all(math.isclose(step, steps[0], rel_tol=1e-6) for step in steps)
 
 
 def _without_comment_mark(cells: Sequence[str]) -> list[str]:
