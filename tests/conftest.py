@@ -1,7 +1,11 @@
 """Real clusters for every test to share. All of them listen on loopback only."""
 
+import itertools
+import sys
 import time
 from contextlib import contextmanager
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 
@@ -75,3 +79,14 @@ def eventually():
             time.sleep(0.01)
 
     return wait_until
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """For a fit, each look at the wall clock takes a millisecond and nothing else takes any."""
+    import_module("bimodal.api")
+    ticks, began = itertools.count(), time.time()
+    counted = SimpleNamespace(**vars(time) | {"time": lambda: began + next(ticks) / 1000})
+    for name, module in list(sys.modules.items()):
+        if name.startswith("bimodal.") and vars(module).get("time") is time:
+            monkeypatch.setattr(module, "time", counted)

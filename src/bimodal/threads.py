@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,6 +39,27 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
+class _Wanted(threading.local):
+    check: Callable[[], object] = bool  # raises once this thread's work is no longer wanted
+
+
+_wanted = _Wanted()
+
+
+def call_checked(check: Callable[[], object], fn: Callable[..., R], *args: Any) -> R:
+    """``fn(*args)``, which `check` may end by raising, before each item of any `thread_map`."""
+    before, _wanted.check = _wanted.check, check
+    try:
+        return fn(*args)
+    finally:
+        _wanted.check = before
+
+
+def check_wanted() -> None:
+    """For long loops that may not come by a `thread_map`."""
+    _wanted.check()
+
+
 def thread_map(fn: Callable[[T], R], items: Iterable[T], n_threads: int | None = None) -> list[R]:
     """``[fn(item) for item in items]`` on several threads, the caller's among them.
 
@@ -48,27 +70,38 @@ def thread_map(fn: Callable[[T], R], items: Iterable[T], n_threads: int | None =
     """
     todo = list(items)
     n_helpers = min(n_threads or thread_count(), len(todo)) - 1 if len(todo) > 1 else 0
+    outer = _wanted.check
+
+    def call(item: T) -> R:
+        _wanted.check()
+        return fn(item)
+
     if n_helpers < 1:
-        return [fn(item) for item in todo]
+        return [call(item) for item in todo]
     positions = iter(range(len(todo)))
     results: dict[int, R] = {}
     errors: dict[int, BaseException] = {}
 
+    def check() -> None:
+        outer()
+        if -1 in errors:
+            raise CancelledError
+
     def work() -> None:
         while not errors and (position := next(positions, None)) is not None:
             try:
-                results[position] = fn(todo[position])
+                results[position] = call(todo[position])
             except Exception as error:
                 errors[position] = error
 
-    helpers = [_pool.submit(work) for _ in range(n_helpers)]
+    helpers = [_pool.submit(call_checked, check, work) for _ in range(n_helpers)]
     try:
         work()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
     except BaseException as interrupt:
-        errors[-1] = interrupt  # stops the helpers after their current item
+        errors[-1] = interrupt  # stops the helpers, in nested calls too
         raise
     if errors:
         raise errors[min(errors)]

@@ -160,9 +160,9 @@ def test_inertia_falls_as_effort_grows():
 
 
 @pytest.mark.parametrize("options", [{"strategy": "hybrid", "n_lanes": 2}, {"time_limit": 1}])
+@pytest.mark.usefixtures("clock")
 def test_lanes_and_the_clock(options):
     rows, groups = grid(10, 20, 20)
-    bimodal.fit(rows, K)  # compiles
     assert_planted(bimodal.fit(rows, K, random_state=0, **options), rows, groups)
 
 

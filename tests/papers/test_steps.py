@@ -161,6 +161,10 @@ def test_a_refreshed_pool_holds_other_rows(monkeypatch, searches):
 
 def test_against_the_clock_lanes_share_and_the_pool_is_refreshed(monkeypatch):
     monkeypatch.setattr(plan, "_POOL_BYTES", 32 * 500)
+    # However long the first read takes, a second is wanted and there is time to start it.
+    monkeypatch.setattr("bimodal.parallel.stepping._LEAST_STRETCH", 1e-6)
+    monkeypatch.setattr("bimodal.parallel.stepping._READING_SHARE", 1e6)
+    monkeypatch.setattr("bimodal.parallel.timing._GRACE", 1e6)
     algorithm = BiModalClust(sample_size=100)
     bimodal.fit(UNIFORM, 5, algorithm=algorithm, effort=0.01)  # compiles
     model = bimodal.fit(UNIFORM, 5, algorithm=algorithm, time_limit=3, max_passes=3)

@@ -1,8 +1,14 @@
 import _thread
 import itertools
+import os
+import signal
+import subprocess
+import sys
 import threading
 import time
 
+import dask
+import numba
 import numpy as np
 import pytest
 from counting import READS, events_of, inertia_of, is_idle, uniform_blocks, uniform_rows
@@ -10,12 +16,23 @@ from counting import READS, events_of, inertia_of, is_idle, uniform_blocks, unif
 import bimodal
 from bimodal.events import BlocksRead, Finished, LegFinished, PassFinished, PhaseStarted
 from bimodal.parallel import coordinator
+from bimodal.parallel.executor import open_executor
 from bimodal.parallel.history import History
+from bimodal.parallel.run import Run, Settings
+from bimodal.threads import thread_map
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _compiled():
     bimodal.fit(uniform_blocks(), 10, client=False)
+
+
+@pytest.fixture(autouse=True)
+def _on_any_machine(monkeypatch):
+    """Many cores would read every block before a stop, and slow ones make no model in a second."""
+    monkeypatch.setattr("bimodal.api._SECONDS_AFTER_INTERRUPT", 60)
+    with dask.config.set(num_workers=2):
+        yield
 
 
 def fit(X, **options):
@@ -82,13 +99,76 @@ def test_a_time_limit_cuts_a_slow_read_short_in_a_seeded_order(any_client):
     assert model.counts.sum() == 6000
 
 
+@pytest.mark.usefixtures("clock")
 def test_spare_time_goes_on_searching_and_the_result_is_exact():
-    model = fit(uniform_blocks(), time_limit=2)
+    model = fit(uniform_blocks(), time_limit=0.5)
     usual = fit(uniform_blocks())
     steps, usual_steps = (sum(e.n_steps for e in events_of(m, LegFinished)) for m in (model, usual))
     assert steps > usual_steps
     assert model.exact
     assert model.inertia == pytest.approx(inertia_of(model, uniform_rows()), rel=1e-9)
+
+
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize("options", [{}, {"strategy": "hybrid"}], ids=["one lane", "four"])
+def test_a_timed_search_for_many_centres_makes_long_legs_and_ends_in_time(options):
+    rows = uniform_rows(1, 3000)
+    model = bimodal.fit(rows, 100, time_limit=1, random_state=0, client=False, **options)
+    assert max(leg.n_steps for leg in events_of(model, LegFinished)) > 3
+    assert model.history[-1].seconds < 1.1
+    assert model.exact
+    assert model.inertia == pytest.approx(inertia_of(model, rows), rel=1e-9)
+
+
+def compile_something():
+    return numba.njit(lambda x: x + 1)(1)
+
+
+def test_compiling_is_not_taken_for_the_pace_of_the_work(any_client, monkeypatch):
+    monkeypatch.setattr("bimodal.parallel.run._LEAST_COMPILING", 0)
+    with open_executor(any_client) as executor:
+        run, began = Run(executor, None, Settings(1, time_limit=60)), time.time()
+        executor.map("compile", compile_something, [()])
+        took = time.time() - began
+        assert executor.compiling_seconds(took + 1) > 0
+        monkeypatch.setattr(executor, "compiling_seconds", lambda last: last - 0.25)
+        assert run.worked_since(began) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("kind", [BlocksRead, LegFinished])
+def test_a_callback_stops_a_fit_of_many_centres(kind):
+    X, rows = uniform_blocks(4, 5000), uniform_rows(4, 5000)
+    model = bimodal.fit(
+        X, 100, effort=1000, random_state=0, client=False, callback=lambda e: isinstance(e, kind)
+    )
+    assert model.history[-1].stopped == "callback"
+    assert sum(leg.n_steps for leg in events_of(model, LegFinished)) < 10
+    assert model.inertia == pytest.approx(inertia_of(model, rows), rel=0.2)
+
+
+STARTED, ENDED = threading.Event(), threading.Event()
+
+
+def work_forever():
+    STARTED.set()
+    try:
+        while True:
+            thread_map(time.sleep, [0.001] * 4, 2)
+    finally:
+        ENDED.set()
+
+
+@pytest.mark.parametrize("cancel", [True, False], ids=["cancelled", "left behind"])
+def test_a_running_task_ends_once_it_is_not_wanted(any_client, cancel):
+    STARTED.clear()
+    ENDED.clear()
+    with open_executor(any_client) as executor:
+        task = executor.submit("leg", work_forever)
+        assert STARTED.wait(60)
+        if cancel:
+            executor.cancel([task])
+            assert ENDED.wait(60)
+    assert ENDED.wait(60)
 
 
 def test_even_no_time_gives_a_model(any_client):
@@ -148,7 +228,7 @@ def third_block(event):
 
 def test_ctrl_c_while_reading_and_then_resuming(any_client, tmp_path):
     path = tmp_path / "fit.checkpoint"
-    X = uniform_blocks(60, 100, seconds=0.03)
+    X = uniform_blocks(60, 100, seconds=0.1)
     with pytest.raises(KeyboardInterrupt, match="stopped early") as caught:
         fit(X, client=any_client, checkpoint=path, callback=interrupt_at(third_block))
     model = caught.value.model
@@ -172,3 +252,32 @@ def test_ctrl_c_while_searching_leaves_the_client_usable(start_client, eventuall
         assert fit(uniform_blocks(), client=client).exact
     model = caught.value.model
     assert model.inertia == pytest.approx(inertia_of(model, uniform_rows()), rel=0.05)
+
+
+ENDLESS_FIT = """
+import signal
+import bimodal
+from bimodal.parallel import coordinator
+from counting import uniform_rows
+
+def endless_leg(ground, k, leg, *args):
+    print("searching", flush=True)
+    return run_leg(ground, k, leg._replace(n_shakes=10**9), *args)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+run_leg, coordinator.run_leg = coordinator.run_leg, endless_leg
+bimodal.fit(uniform_rows(1, 3000), 100, n_lanes=2)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_a_real_sigint_ends_every_lane_so_that_the_process_can_exit():
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", ENDLESS_FIT]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            assert process.wait(120) == -signal.SIGINT
+        finally:
+            process.kill()

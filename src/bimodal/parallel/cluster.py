@@ -34,9 +34,11 @@ from distributed.protocol import pickle
 from distributed.utils import thread_state
 
 from bimodal.parallel.blas import one_blas_thread
+from bimodal.parallel.compiling import compiling_seconds
 from bimodal.parallel.graph import Graph, add_tree, locate, needed_tasks
 from bimodal.parallel.tree import Fold, Frontier
 from bimodal.sources.source import Batch, Source
+from bimodal.threads import call_checked
 
 # A worker pauses at 0.8 of its limit and is killed at 0.95, and Python itself needs some.
 USABLE_MEMORY = 0.7
@@ -78,12 +80,12 @@ def find_client(client: Client | Literal[False] | None, source: Source | None) -
 
 def _run(fn: Callable[..., Any], *args: Any) -> Any:
     with one_blas_thread:
-        return fn(*args)
+        return call_checked(partial(_task_was_cancelled, get_worker(), thread_state.key), fn, *args)
 
 
-def _task_was_cancelled() -> bool:
+def _task_was_cancelled(worker: Any = None, key: Any = None) -> bool:
     """Dask cannot stop a running task, so a long one asks whether it is still wanted."""
-    task = get_worker().state.tasks.get(thread_state.key)
+    task = (worker or get_worker()).state.tasks.get(key or thread_state.key)
     if task is not None and task.state == "cancelled":
         # Raised, since a result with rows missing could be taken up again under the same key.
         raise Reschedule
@@ -210,7 +212,23 @@ class ClusterExecutor:
         self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
     ) -> list[Any]:
         small = small and len(calls) == 1  # which then runs where its arguments are
-        return self.gather([self.submit(name, fn, *args, small=small) for args in calls])
+        futures = [self.submit(name, fn, *args, small=small) for args in calls]
+        try:
+            # An interrupted `client.gather` would go on waiting, and then log errors.
+            while "error" not in (states := {f.status for f in futures}) and "pending" in states:
+                self.wait_any([f for f in futures if f.status == "pending"], POLL_SECONDS)
+            return self.gather(futures)
+        finally:
+            self.cancel(futures)
+
+    def cancel(self, handles: Sequence[Any]) -> None:
+        for future in handles:
+            self._placed.pop(future, None)
+            future.release()
+
+    def compiling_seconds(self, last: float) -> float:
+        answers: Any = self.client.run(compiling_seconds, last, on_error="ignore")
+        return float(max(answers.values(), default=0.0))
 
     def _send_rows(self, graph: Graph, fold: Fold) -> list[list[TaskRef]]:
         """Send the caller's own rows once a fit, and refer to each batch's.

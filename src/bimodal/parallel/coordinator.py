@@ -28,6 +28,7 @@ from bimodal.search.tally import Tally
 # progress, checkpoints and Ctrl-C never wait long.
 _MOST_WORK, _LEAST_SHAKES = 3e9, 100
 _SMALL_WORK = 3e5
+_FIRST_LEG, _LONG_LEG = 5, 28  # shakes by cells
 
 
 def fit_default(run: Run) -> Outcome:
@@ -41,7 +42,9 @@ def fit_default(run: Run) -> Outcome:
     estimate = search_pool(run, pooled, plan, strategy, start)
     if start is not None:
         # Lanes search summaries of the pool, and can lose a little on a start that was very good.
-        estimate = lowest(estimate, polish_centers(run, pooled.handle, start, plan.tolerance))
+        until = run.deadline or math.inf
+        polished = polish_centers(run, pooled.handle, start, plan.tolerance, until=until)
+        estimate = lowest(estimate, polished)
     run.outcome = estimated(run, pooled, estimate)
     if not needs_pass(run, pooled):
         return run.outcome
@@ -87,9 +90,14 @@ def estimated(run: Run, pooled: Pooled, measured: Measured) -> Outcome:
 
 
 def polish_centers(
-    run: Run, pool: Handle, centers: Doubles, tolerance: float, move: bool = True
+    run: Run,
+    pool: Handle,
+    centers: Doubles,
+    tolerance: float,
+    move: bool = True,
+    until: float = math.inf,
 ) -> Measured:
-    call = (pool, run.settings.metric, centers, tolerance, move)
+    call = (pool, run.settings.metric, centers, tolerance, move, until)
     measured: Measured = run.executor.map("polish", polish, [call], small=True)[0]
     return measured
 
@@ -116,22 +124,34 @@ def search_pool(
     if run.deadline is None:
         sizes = (*plan.summaries, pooled.census.n_kept)
         per_row = plan.k * (run.source.n_features + 8)
-        most = _MOST_WORK / per_row
         lanes.small = (rounds[0].n_shakes + 4) * sizes[-1] * per_row < _SMALL_WORK
-        rounds = [
-            part
-            for leg in rounds
-            for part in cut_leg(
-                leg, max(_LEAST_SHAKES, int(most / sizes[min(leg.level, len(sizes) - 1)]))
-            )
-        ]
+        rounds = _shorten_legs(rounds, plan, sizes, per_row)
 
     def finish(centers: Doubles) -> Measured:
-        if plan.by_cells and run.deadline is None and needs_pass(run, pooled):
+        if plan.by_cells and needs_pass(run, pooled):
             return presume(lanes.best, pooled.census, pooled.space)
-        return polish_centers(run, pool, centers, plan.tolerance)
+        until = math.inf
+        if plan.by_cells and run.deadline is not None:  # iterations get only what the legs leave
+            until = 0.0 if run.outcome is None else run.deadline
+        return polish_centers(run, pool, centers, plan.tolerance, until=until)
 
     return search(run, pooled, lanes, rounds, finish)
+
+
+def _shorten_legs(rounds: list[Leg], plan: Plan, sizes: Sequence[int], per_row: int) -> list[Leg]:
+    """`sizes` are the levels' rows, and `per_row` is a shake's work on each before projection."""
+    if plan.by_cells and (n_shakes := rounds[0].n_shakes) > _LONG_LEG:
+        # A short leg first, so that a fit which is stopped has good centres to show.
+        halves = [rounds[0]._replace(n_shakes=n) for n in (_FIRST_LEG, n_shakes - _FIRST_LEG)]
+        rounds = [*halves, *rounds[1:]]
+    projected = plan.k * (plan.rank + 8) if plan.rank else per_row
+    parts = []
+    for leg in rounds:
+        most = _MOST_WORK / sizes[min(leg.level, len(sizes) - 1)]
+        # Compiled shakes cannot be interrupted, as those by cells can.
+        least = _LEAST_SHAKES if leg.by_cells else min(max(most / projected, 10), _LEAST_SHAKES)
+        parts += cut_leg(leg, int(max(least, most / per_row)))
+    return parts
 
 
 def search(
@@ -155,21 +175,29 @@ def search(
     n_stages = max((place + 1 for place, leg in enumerate(rounds) if leg.n_shakes), default=1)
     stages, closing = rounds[:n_stages], rounds[n_stages:]
     # A trial run of the ending gives a model to fall back on, and shows how long it takes.
-    lanes.run_until(stages, time.time())
+    began, least = time.time(), 0.0
+    if stages[0].by_cells:
+        halfway = (began + run.deadline) / 2
+        lanes.run_rounds([stages[0]._replace(n_shakes=0, n_lanes=1, until=halfway)])
+        least = run.worked_since(began)  # for a leg that is worth starting
+    else:
+        lanes.run_until(stages, began)
     best, reserve = None, None
     while True:
         began = time.time()
         found = finish(lanes.close(closing).centers)
-        best, ending = lowest(found, best or found), time.time() - began
+        best, ending = lowest(found, best or found), run.worked_since(began)
         if reserve is None:
             run.outcome = run.outcome or estimated(run, pooled, best)
-            reserve = 0.0
-            if needs_pass(run, pooled) and timing.has_time_for(run, run.read_seconds):
-                reserve = timing.expect_pass_seconds(run, pooled.handle, best)
+            n_passes = passes_left(run) if needs_pass(run, pooled) else 0
+            # With many centres a second pass gains much, since the pool has few rows for each.
+            n_passes = min(n_passes, 2 if stages[0].by_cells else 1)
+            reserve = timing.reserve_for_passes(run, pooled.handle, best, n_passes)
         else:  # an ending from good centres is quicker, which may have left time for more
             stages = stages[-1:]
         deadline = run.deadline - reserve - ending
-        if deadline - time.time() < ending / 2 or run.settings.k == 1 or not best.tally.inertia:
+        too_late = deadline - time.time() < max(ending / 2, least)
+        if too_late or run.settings.k == 1 or not best.tally.inertia:
             return best
         lanes.run_until(stages, deadline)
 

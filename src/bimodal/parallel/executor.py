@@ -38,6 +38,12 @@ class Executor(Protocol):
     def wait_any(self, handles: Sequence[Handle], timeout: float | None = None) -> list[Handle]:
         """Return the handles that have finished, once there is one or the time is up."""
 
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        """Give up these tasks. One that is running ends at its next `thread_map`."""
+
+    def compiling_seconds(self, last: float) -> float:
+        """How many of the `last` seconds went on compiling kernels, where that took longest."""
+
     def map(
         self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
     ) -> list[Any]:

@@ -101,7 +101,7 @@ def _seed(run: Run, pooled: Pooled, sosk: SOSK | None) -> Doubles:
     # Against the clock, samples go in waves, and another starts only while most time is left.
     wave = len(calls) if run.deadline is None else max(run.executor.n_threads, 1)
     for first in range(0, len(calls), wave):
-        if not first or timing.has_time_for(run, run.seconds):
+        if not first or timing.has_time_for(run, run.worked_since(run.began)):
             seedings += run.executor.map(
                 "precluster", seed_from_sample, calls[first : first + wave]
             )
@@ -184,7 +184,7 @@ class _Iterations:
                     return centers
             if (n_done := n_done + 1) >= n_passes:
                 return centers
-            if not timing.has_time_for(run, time.time() - began + reserve):
+            if not timing.has_time_for(run, run.worked_since(began) + reserve):
                 run.short_of_time = True
                 return centers
             before, centers = inertia, moved

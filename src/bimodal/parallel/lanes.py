@@ -20,6 +20,12 @@ _LEG_SECONDS, _LEAST_LEGS = 0.25, 8
 _SECONDS_PER_TASK = 0.01  # so that legs on a large cluster end no faster than they can be sent
 _GROWTH = 8  # the most that a leg's shakes grow from the one that was timed
 _POLL_SECONDS = 0.5  # how often to look for new workers
+_CELL_SHAKES, _EARLY = (
+    24,
+    0.03,
+)  # a leg by cells, and the share of the time that it leaves to return
+
+_Running = dict[Handle, tuple[int, int | None, Leg]]  # each leg's lane and where it started from
 
 
 class Lane(NamedTuple):
@@ -134,15 +140,23 @@ class Lanes:
     def run_until(self, stages: Sequence[Leg], deadline: float) -> None:
         """Keep every thread in legs like these, each kind for an equal time, and wait for none.
 
-        Ends at the deadline, once there is a result.
+        Ends at the deadline, once there is a result. Legs by cells are few and long, and watch
+        the clock themselves, so the first of them is waited for.
         """
+        running: _Running = {}
+        try:
+            self._keep_busy(running, stages, deadline)
+        finally:
+            self._run.executor.cancel(list(running))
+
+    def _keep_busy(self, running: _Running, stages: Sequence[Leg], deadline: float) -> None:
         executor, began = self._run.executor, time.time()
         span = max(deadline - began, 1e-6)
         recombines = any(leg.n_crosses for leg in stages)
         self._n_rounds = max(self._n_rounds, self._n_saved)
-        running: dict[Handle, tuple[int, int | None, Leg]] = {}
         n_threads, counted = 0, -math.inf
-        while (now := time.time()) < deadline or not self.ranked:
+        waiting = not self.ranked or stages[0].by_cells
+        while (now := time.time()) < deadline or waiting:
             if self.ranked and self.best.inertia == 0:
                 break
             if now > counted + _POLL_SECONDS:
@@ -155,16 +169,23 @@ class Lanes:
             longest = max(_LEG_SECONDS, n_threads * _SECONDS_PER_TASK)
             seconds = min(longest, span * n_threads / (_LEAST_LEGS * n_lanes), deadline - now)
             for lane in sorted(idle, key=self._n_legs.__getitem__):
-                if len(running) >= n_threads:
+                if len(running) >= n_threads or (running and self.ranked and now >= deadline):
                     break
                 leg = stage._replace(n_shakes=self._shakes_in(seconds, stage.level))
+                if stage.by_cells:
+                    turn = span / len(stages) * min(n_threads / n_lanes, 1)
+                    until = min(now + turn, deadline - _EARLY * span)
+                    leg = stage._replace(n_shakes=max(stage.n_shakes, _CELL_SHAKES), until=until)
                 late = share >= 0.5 and not recombines
                 origin, args = self._call(leg, ranks.get(lane, len(ranks)), lane, late)
                 running[executor.submit("leg", _timed, self._fn, *args)] = lane, origin, leg
                 self._n_rounds += 1
-            patience = min(deadline - now, _POLL_SECONDS) if self.ranked else _POLL_SECONDS
+            patience = _POLL_SECONDS if waiting else min(deadline - now, _POLL_SECONDS)
             if done := executor.wait_any(list(running), patience):
                 self._take([running.pop(handle) for handle in done], executor.gather(done))
+                waiting = False
+                if stage.by_cells and deadline - time.time() < self._rates[stage.level][1] / 4:
+                    break  # another would only find its way back to where this one ended
 
     def _shakes_in(self, seconds: float, level: int) -> int:
         n_shakes, took = self._rates.get(level, (1, math.inf))

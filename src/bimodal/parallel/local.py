@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Any, Self
 
 from bimodal.parallel.blas import one_blas_thread
+from bimodal.parallel.compiling import compiling_seconds
 from bimodal.parallel.tree import Fold, Frontier, Work
-from bimodal.threads import thread_count, thread_map
+from bimodal.threads import call_checked, thread_count, thread_map
 
 if TYPE_CHECKING:
     from bimodal.parallel.graph import Graph
@@ -46,6 +48,8 @@ class ThreadExecutor:
     def __init__(self) -> None:
         self._pool: ThreadPoolExecutor | None = None  # for `submit`, which small fits never need
         self._closed = False
+        self._cancelled: weakref.WeakKeyDictionary[Any, threading.Event]
+        self._cancelled = weakref.WeakKeyDictionary()
 
     def __enter__(self) -> Self:
         one_blas_thread.__enter__()
@@ -66,7 +70,23 @@ class ThreadExecutor:
             return Value(_call(fn, args))
         # Tasks start in order, so one that waits for an argument waits for a running task.
         self._pool = self._pool or ThreadPoolExecutor(self.n_threads, "bimodal")
-        return self._pool.submit(_call, fn, args)
+        cancelled = threading.Event()
+
+        def check() -> None:
+            if self._closed or cancelled.is_set():
+                raise CancelledError
+
+        future = self._pool.submit(call_checked, check, _call, fn, args)
+        self._cancelled[future] = cancelled
+        return future
+
+    def cancel(self, handles: Sequence[Any]) -> None:
+        for handle in handles:
+            handle.cancel()
+            self._cancelled[handle].set()
+
+    def compiling_seconds(self, last: float) -> float:
+        return compiling_seconds(last)
 
     def gather(self, handles: Sequence[Any]) -> list[Any]:
         return [handle.result() for handle in handles]

@@ -22,6 +22,8 @@ from bimodal.search.polish import Measured
 from bimodal.search.space import Metric, Space
 from bimodal.sources.source import Source
 
+_LEAST_COMPILING = 0.5  # seconds; a shorter wait is not worth asking every worker about
+
 
 class Settings(NamedTuple):
     k: int
@@ -80,6 +82,13 @@ class Run:
     @property
     def seconds(self) -> float:
         return time.time() - self.began
+
+    def worked_since(self, began: float) -> float:
+        """For a timed fit, the seconds that the same work would take again: less any compiling."""
+        took = time.time() - began
+        if self.deadline is None or took < _LEAST_COMPILING:
+            return took
+        return took - self.executor.compiling_seconds(took)
 
     def notify(self, event: Event) -> bool:
         """Record and announce an event. Returns whether the fit has been asked to stop."""
@@ -164,7 +173,7 @@ class Run:
             self.pool = pool
             pool()
         n_new = len(folded.batches) - (total - len(reading.fold.todo))
-        self.read_seconds = (time.time() - began) * total / n_new if n_new else 0.0
+        self.read_seconds = self.worked_since(began) * total / n_new if n_new else 0.0
         if checkpoint is not None and entry:
             checkpoint.put(entry, reading.snapshot)
             checkpoint.save()

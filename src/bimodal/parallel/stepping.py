@@ -146,7 +146,7 @@ def _run_counted(
             run.emit(PhaseStarted(run.seconds, "search", left))
         began = time.time()
         lanes.run_rounds([leg], late_from=-(-len(rounds) // 2) - position)
-        took = time.time() - began
+        took = run.worked_since(began)
 
 
 def _run_stretches(

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from bimodal.kernels.arrays import Doubles
 from bimodal.parallel.reading import check_census, extrapolate
 from bimodal.parallel.run import Outcome, Run, Settings
 from bimodal.search.ground import prepare_ground
+from bimodal.search.importance import Part
 from bimodal.search.leg import run_leg
 from bimodal.search.plan import Leg, make_plan
 from bimodal.search.polish import Measured, polish
 from bimodal.search.pool import Pool, pool_space
+
+_QUICK_WORK, _LEAST_ROWS_PER_CENTER = 5e8, 8  # work is rows x centres x features
 
 
 def best_so_far(run: Run, patience: float | None = None) -> Outcome | None:
@@ -21,19 +26,38 @@ def best_so_far(run: Run, patience: float | None = None) -> Outcome | None:
         return run.outcome
     if run.pool is None or (pool := run.pool()) is None:
         return run.outcome
-    task = run.executor.submit("finish", _finish_early, pool, run.settings, run.centers)
+    task = run.executor.submit(
+        "finish", _finish_early, pool, run.settings, run.centers, patience is not None
+    )
     if not run.executor.wait_any([task], patience):
         return run.outcome
     return Outcome(extrapolate(run, run.executor.gather([task])[0]), False)
 
 
-def _finish_early(pool: Pool, settings: Settings, centers: Doubles | None) -> Measured:
+def _finish_early(pool: Pool, settings: Settings, centers: Doubles | None, hurry: bool) -> Measured:
     k, metric, seed = settings.k, settings.metric, settings.seed
     check_census(pool.census, k, "the callback")
+    if hurry:
+        pool = _fewer_rows(pool, k)
     if centers is None:
         centers = settings.start_in(pool_space(pool, metric))
     if centers is None:
         plan = make_plan(pool.census.n_kept, pool.parts[0].rows.shape[1], k, 0.01)
         ground = prepare_ground(pool, metric, plan, seed)
-        centers = run_leg(ground, k, Leg(0, 0), None, None, (seed,)).centers
+        centers = run_leg(ground, k, Leg(0, 0, by_cells=plan.by_cells), None, None, (seed,)).centers
     return polish(pool, metric, centers, 0.1)
+
+
+def _fewer_rows(pool: Pool, k: int) -> Pool:
+    """Every few rows of a pool that would take too long to measure."""
+    wanted = max(_QUICK_WORK / (k * (pool.parts[0].rows.shape[1] + 8)), _LEAST_ROWS_PER_CENTER * k)
+    if (step := int(pool.census.n_kept / wanted)) < 2:
+        return pool
+    parts = []
+    for rows, weights, repeats in pool.parts:
+        few = rows[::step].copy()
+        each = np.ones_like(few[:, 0], np.float64) if repeats is None else repeats[::step]
+        own = None if weights is None else weights[::step].copy()
+        parts.append(Part(few, own, each * (len(rows) / len(few))))
+    census = pool.census._replace(n_kept=sum(len(part.rows) for part in parts), n_draws=1)
+    return pool._replace(parts=parts, census=census)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ _FIRST_SHARE, _LAST_SHARE = 1 / 3, 1 / 20  # of the centres, that a shake moves
 _NOISE = 0.5  # in the logarithm of a cell's claim to be split
 _MOST_REFILLS = 8
 _CYCLE = 24  # shakes after which their size starts anew
+_SHAKING_TIME = 0.85  # of what there is; the rest is for the closing steps
 
 
 def search_cells(
@@ -31,12 +33,14 @@ def search_cells(
     descent: Descent,
     stream: Stream,
     partner: Floats | None = None,
+    until: float = math.inf,
 ) -> Found:
     """`search_sample` for many centres. It needs only the sample's rows and weights."""
+    began = time.time()
     rows, weights = sample.rows, sample.weights[: len(sample.rows)]
     if isinstance(rows, np.ndarray):
         rows, weights = read_only(rows), read_only(weights)
-    search = _Search(rows, weights, descent.spherical, np.random.default_rng(stream))
+    search = _Search(rows, weights, descent.spherical, np.random.default_rng(stream), until)
     room = k + math.ceil(_FIRST_SHARE * k)
     cells = search.grow(k, room) if start is None else search.assign(start, max(room, len(start)))
     cells = search.settle(search.resize(cells, k))
@@ -44,7 +48,8 @@ def search_cells(
         union = np.concatenate([start, partner])
         child = search.settle(search.assign(union, len(union)))
         cells = _lowest(cells, search.settle(search.resize(child, k)))
-    cells, n_accepted = search.improve(cells, k, shaking.n_shakes, descent.tolerance)
+    pace = (time.time() - began) / 2  # a first guess at the seconds for a shake
+    cells, n_done, n_accepted = search.improve(cells, k, shaking.n_shakes, descent.tolerance, pace)
     cells = search.finish(cells, k)
     # With fewer than k distinct rows, the spare centres double the first.
     live = np.flatnonzero(cells.live)
@@ -52,7 +57,7 @@ def search_cells(
         cells.centers[np.pad(live, (0, k - len(live)), constant_values=live[0])]
     )
     masses = np.pad(cells.partition.masses[live], (0, k - len(live)))
-    return Found(centers, cells.inertia, np.array([0, n_accepted]), masses)
+    return Found(centers, cells.inertia, np.array([0, n_accepted]), masses, n_done)
 
 
 def needs_float64(rows: Floats, k: int, floor: float) -> bool:
@@ -74,6 +79,7 @@ class _Search(NamedTuple):
     weights: Floats  # positive, and of the rows' type
     spherical: bool
     random: np.random.Generator
+    until: float = math.inf  # on the wall clock
 
     def assign(self, centers: Floats | None, room: int) -> Cells:
         """The centres' cells, or one cell of all rows."""
@@ -124,34 +130,41 @@ class _Search(NamedTuple):
                 boldness = 0.0
                 continue
             cells = moved
-            if gain <= tolerance * cells.inertia:
+            if gain <= tolerance * cells.inertia or time.time() > self.until:
                 break
         return cells
 
-    def improve(self, cells: Cells, k: int, n_shakes: int, tolerance: float) -> tuple[Cells, int]:
+    def improve(
+        self, cells: Cells, k: int, n_shakes: int, tolerance: float, pace: float
+    ) -> tuple[Cells, int, int]:
         """Shake ever fewer centres, and for longer than asked while that gains much.
 
-        Also says how many shakes helped. Two more steps close the search for each one asked for.
+        Also counts the shakes, and those that helped. Two steps close it for each one asked for.
         """
         # Where a quarter of the cells hold most of the inertia, centres are badly shared out.
         inertias = np.sort(cells.partition.inertias)
         rewarding = inertias[-k // 4 :].sum() > inertias.sum() / 2
         n_done = n_accepted = stage = 0
+        began, n_closing = time.time(), 2 * n_shakes
         while cells.inertia > 0 and (n_done < n_shakes or rewarding):
+            pace = max((time.time() - began) / n_done if n_done else pace, 1e-9)
+            if (n_in_time := _SHAKING_TIME * (self.until - began) / pace) < n_done + 1:
+                break
+            n_planned = max(int(min(n_shakes, _CYCLE, n_in_time)), 4)
             if n_done % 2:
                 cells = self._sweep(cells, tolerance)
             cycle, step = divmod(stage, _CYCLE)
             # Later cycles start from better centres, which only smaller shakes improve.
             last = max(_LAST_SHARE / (1 + cycle), 1 / k)
-            share = _FIRST_SHARE * (last / _FIRST_SHARE) ** (step / max(min(n_shakes, _CYCLE), 4))
+            share = _FIRST_SHARE * (last / _FIRST_SHARE) ** (step / n_planned)
             shaken = self._shake(cells, k, math.ceil(share * k))
             gain = 1 - shaken.inertia / cells.inertia
             rewarding = gain > min(max(30 * tolerance, 0.01), 0.1)
             n_done, n_accepted, stage = n_done + 1, n_accepted + (gain > 0), stage + (not rewarding)
             cells = _lowest(cells, shaken)
-        if n_shakes:
-            cells = self.settle(self._sweep(cells, tolerance), 2 * n_shakes, tolerance / 20)
-        return cells, n_accepted
+        if n_closing and time.time() < self.until:
+            cells = self.settle(self._sweep(cells, tolerance), n_closing, tolerance / 20)
+        return cells, n_done, n_accepted
 
     def finish(self, cells: Cells, k: int) -> Cells:
         """Make up for cells that emptied, or that would be empty once rows see every centre."""

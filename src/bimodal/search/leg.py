@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from bimodal.kernels.arrays import Descent, Doubles
@@ -42,12 +44,12 @@ def run_leg(
     centers = None if start is None else ground.enter(start, level)
     other = None if partner is None or not leg.n_crosses else ground.enter(partner, level)
     shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses)
-    search = search_cells if leg.by_cells else search
+    search = partial(search_cells, until=leg.until) if leg.by_cells else search
     found = search(level.sample, centers, k, shaking, descent, stream, other)
     return Incumbent(
         ground.leave(found.centers, level),
         ground.report(found.inertia, level),
-        leg.n_shakes,
+        leg.n_shakes if leg.until == math.inf else found.n_shakes,
         tuple(found.accepted[1:].tolist()),
         tuple((found.weights / found.weights.sum()).tolist()),
     )

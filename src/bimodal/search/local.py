@@ -16,6 +16,7 @@ class Found(NamedTuple):
     inertia: float  # on the sample
     accepted: Counts  # shakes that improved it, by p
     weights: Doubles  # of each centre's rows
+    n_shakes: int = 0  # made by the search by cells, which can make more or fewer than asked
 
 
 def search_sample(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 _POOL_BYTES = 2**26
@@ -20,6 +21,7 @@ class Leg(NamedTuple):
     tolerance: float = 1e-4  # the relative gain at which Lloyd stops
     n_lanes: int = 1  # how many of the lanes run it: the best so far
     by_cells: bool = False  # whether it is the search for many centres
+    until: float = math.inf  # the `time.time()` by which that search ends, with fewer shakes
 
 
 class Plan(NamedTuple):

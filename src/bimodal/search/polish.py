@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -36,12 +38,18 @@ class Measured(NamedTuple):
 
 
 def polish(
-    pool: Pool, metric: Metric, centers: Doubles, tolerance: float, move: bool = True
+    pool: Pool,
+    metric: Metric,
+    centers: Doubles,
+    tolerance: float,
+    move: bool = True,
+    until: float = math.inf,
 ) -> Measured:
     """Iterate while that gains over `tolerance`, and leave no centre idle that could have a row.
 
     The tally is exact if the pool is complete. Otherwise it estimates the source's, counts too.
-    Unless `move`, centres that have rows stay where they are.
+    Unless `move`, centres that have rows stay where they are. They also stay if another iteration
+    would end after `until`, a `time.time()`.
     """
     space = pool_space(pool, metric)
     if space.spherical:
@@ -49,6 +57,7 @@ def polish(
     if pool.census.n_kept * centers.size < _CHEAP:
         tolerance = 0.0
     for left in reversed(range(_MAX_ITERATIONS)):
+        began = time.time()
         tally = _tally(pool.parts, Finder(centers), space)
         update = next_update(centers, tally, space.spherical)
         if not move:
@@ -61,7 +70,8 @@ def polish(
         if update.settled:
             centers, tally = update.centers, apply_settled(tally, update)
             break
-        if not left or update.gains.sum() <= tolerance * tally.inertia:
+        late = 2 * time.time() - began > until
+        if not left or late or update.gains.sum() <= tolerance * tally.inertia:
             break
         centers = update.centers
     if not pool.census.complete:

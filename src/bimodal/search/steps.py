@@ -17,6 +17,7 @@ from bimodal.search.inner import search_in_pieces
 from bimodal.search.local import search_sample
 from bimodal.search.plan import Leg
 from bimodal.search.samples import empty_sample, read_only
+from bimodal.threads import check_wanted
 
 
 class Steps(NamedTuple):
@@ -82,6 +83,7 @@ def take_steps(
     sound = centers[np.array(record.shares) > 0] if record.shares else centers
     lowest, p, best, accepted = record.lowest, record.p, None, [0] * steps.p_max
     for _ in range(leg.n_shakes):
+        check_wanted()
         sample, start = sampler.draw(), sound
         if steps.p_max and len(sound):
             start = sound[rng.permutation(len(sound))[p:]]
