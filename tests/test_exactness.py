@@ -9,6 +9,7 @@ from planted import BLOBS, BLOBS_INERTIA, GROUPS, normal
 import bimodal
 
 pytestmark = [
+    pytest.mark.usefixtures("both_devices"),
     pytest.mark.filterwarnings("ignore:.*(distinct|partly missing)"),
     pytest.mark.filterwarnings("error::RuntimeWarning"),
 ]

@@ -15,7 +15,7 @@ from planted import BLOBS, BLOBS_INERTIA, GROUPS, UNIFORM, normal
 
 import bimodal
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.usefixtures("both_devices"), pytest.mark.filterwarnings("error")]
 
 
 @pytest.fixture(params=["numpy", "dask", "zarr", "path"])
@@ -285,12 +285,12 @@ class TestRepeatability:
                 models.append(fit(X, 10))
         assert len({fingerprint(model, X) for model in models}) == 1
 
-    def test_one_seed_gives_the_same_bits_in_a_new_process(self, tmp_path):
+    def test_one_seed_gives_the_same_bits_in_a_new_process(self, tmp_path, both_devices):
         np.save(tmp_path / "rows.npy", UNIFORM)
         script = (
             "import bimodal, dask.array as da, numpy as np\n"
             "X = da.from_array(np.load('rows.npy'), chunks=(1000, 2))\n"
-            "model = bimodal.fit(X, 10, random_state=0)\n"
+            f"model = bimodal.fit(X, 10, random_state=0, device={both_devices!r})\n"
             "np.savez('fit', model.centers, model.inertia, model.predict(X))"
         )
         subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -8,7 +8,7 @@ from planted import BLOBS, GROUPS, counting_reads, normal
 
 import bimodal
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.usefixtures("both_devices"), pytest.mark.filterwarnings("error")]
 
 ANGLES = np.radians([0, 90, 200])
 DIRECTIONS = np.c_[np.cos(ANGLES), np.sin(ANGLES)]

@@ -58,6 +58,7 @@ def fit(
     callback: Callback | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     client: Client | Literal[False] | None = None,
+    device: str | None = None,
 ) -> Model:
     """Cluster the rows of `X` around `k` centres.
 
@@ -67,7 +68,7 @@ def fit(
     Parameters
     ----------
     X
-        A NumPy, Dask, Zarr or xarray array, a table, or the path of a file or store.
+        A NumPy, CuPy, Dask, Zarr or xarray array, a table, or the path of a file or store.
     k
         The number of clusters.
     effort
@@ -110,6 +111,9 @@ def fit(
     client
         A Dask `Client`. By default the current one if there is one, else this process's
         threads. `False` always means threads.
+    device
+        `"cuda"` streams rows from memory or disk to an NVIDIA GPU. By default the work runs where
+        the rows are: on the GPU for CuPy arrays and Dask arrays of them, else on the CPU.
 
     Examples
     --------
@@ -139,6 +143,7 @@ def fit(
         callback=callback,
         checkpoint=checkpoint,
         client=client,
+        device=device,
     ) as run:
         model = _complete(run)
     warn_of_surprises(run, model)
@@ -165,7 +170,8 @@ def open_run(
     if saved is not None and saved.resumed and given.get("random_state") is None:
         given["random_state"] = saved.get("identity")["random_state"]
     settings, of_source = _check_settings(k, **given)
-    source = open_source(X, **of_source)
+    in_part = settings.time_limit is not None or (settings.max_passes or 1) < 1
+    source = open_source(X, in_part=in_part, **of_source)
     settings = _fit_to_source(settings, source, init)
     if saved is not None:
         saved.claim(_identity(settings, source, given.get("sample_weight") is not None))

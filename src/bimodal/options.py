@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bimodal.device import to_host
 from bimodal.kernels.arrays import Doubles
 
 # Labels are exact in float32 lanes up to 2**24, and the sums of a pass must fit a task's memory.
@@ -72,7 +73,7 @@ def starting_centers(init: Any, k: int, n_features: int, need_direction: bool) -
         return None
     if isinstance(init, str) or callable(init) or np.iscomplexobj(init):
         raise TypeError(f"init must be an array of real centres or a Model, not {init!r}.")
-    centers = np.array(np.ma.filled(np.ma.asarray(init, np.float64), np.nan), order="C")
+    centers = np.array(np.ma.filled(np.ma.asarray(to_host(init), np.float64), np.nan), order="C")
     if centers.shape != (k, n_features):
         raise ValueError(
             f"init has shape {centers.shape}, but k={k} centres of {n_features} features need "

@@ -84,6 +84,7 @@ def main(traceback: bool) -> None:
 @click.option("--n-lanes", type=int, help="The number of search chains.")
 @click.option("--init", metavar="FILE", help="Start from a model, or from centres in a .npy file.")
 @click.option("--checkpoint", metavar="FILE", help="Keep progress here, and resume from it.")
+@flags.device
 @flags.reading
 def fit(
     data: Sequence[str], k: int, output: str | None, overwrite: bool, as_json: bool, **given: Any
@@ -110,6 +111,7 @@ def fit(
 @click.argument("model")
 @click.option("-o", "--output", metavar="LABELS", required=True, help="A .zarr or .parquet path.")
 @flags.overwrite
+@flags.device
 @flags.reading
 def predict(
     model: str, data: Sequence[str], output: str, overwrite: bool, as_json: bool, **given: Any

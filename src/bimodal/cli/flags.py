@@ -60,6 +60,7 @@ def pairs_flag(flag: str, name: str, help: str) -> Callable[[Command], Command]:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+device = click.option("--device", help="cuda runs on an NVIDIA GPU.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 storage = pairs_flag("--storage-option", "storage_options", "Passed to fsspec for each URL.")
 weights = click.option(

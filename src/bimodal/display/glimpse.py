@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bimodal.device import to_host
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.parallel.executor import Executor
 from bimodal.parallel.passes import fold
@@ -45,7 +46,7 @@ def _visit(
     kept = Glimpse(np.empty((0, finder.centers.shape[1])), np.empty(0, np.int32), np.empty(0))
     for piece in pieces:
         try:
-            labels = finder.label(space.enter(piece.rows)).labels
+            labels = to_host(finder.label(space.enter(piece.rows)).labels)
         except BadRow as error:
             raise error.moved(n_seen) from None
         n_seen += len(labels)
@@ -55,7 +56,7 @@ def _visit(
         n_usable = int(np.count_nonzero(labels >= 0)) or 1
         odds = 4 * np.maximum((quota.per_cluster + 8) / sizes, (quota.n_rows + 8) / n_usable)
         picks = np.flatnonzero((tickets < odds) & (labels >= 0))
-        drawn = Glimpse(piece.rows[picks], labels[picks], tickets[picks])
+        drawn = Glimpse(to_host(piece.rows[picks]), labels[picks], tickets[picks])
         kept = _merge([kept, drawn], index, finder, space, quota)
     return kept
 

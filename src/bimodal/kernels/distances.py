@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bimodal.device import portable
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.exact import squared_distance
 from bimodal.kernels.jit import inlined, kernel, subroutine
@@ -39,6 +40,7 @@ class Targets(NamedTuple):
     norms: Floats  # squared, one for each lane of each panel
 
 
+@portable("pairs")
 @kernel
 def own_distances(rows: Floats, labels: Labels, centers: Doubles, out: Doubles) -> None:
     """Write each row's distance to the centre of its label, or NaN if it has none."""

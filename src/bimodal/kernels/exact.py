@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bimodal.device import portable
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels, signed
 from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.panels import DOT_WIDTH, half_norms, nearest_two, pack, squared_norms
@@ -154,6 +155,7 @@ def label_rows(
                     labels[row], distances[row], margins[row] = settle(rows, row, centers)
 
 
+@portable("sums")
 @kernel
 def tally_rows(
     rows: Floats,

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bimodal.device import on_gpu, to_gpu, to_host
 from bimodal.search.piece import Piece
 
 _MAGIC = b"bimodal checkpoint 1\n"
@@ -30,6 +31,8 @@ class _DataOnly(pickle.Unpickler):
         if module in ("numpy", "numpy._core.numeric", "numpy._core.multiarray"):
             if name in _NUMPY_PARTS:
                 return super().find_class(module, name)
+        elif (module, name) == (to_gpu.__module__, to_gpu.__name__):
+            return to_gpu
         elif package == "bimodal" and name.isidentifier() and "__" not in module:
             found = super().find_class(module, name)
             if isinstance(found, type) and (
@@ -37,6 +40,16 @@ class _DataOnly(pickle.Unpickler):
             ):
                 return found
         raise pickle.UnpicklingError(f"{module}.{name} has no place in a checkpoint")
+
+
+class _Saver(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return (to_gpu, (value.get(),)) if on_gpu(value) else NotImplemented
+
+
+def _dumps(value: Any) -> bytes:
+    _Saver(file := io.BytesIO(), 5).dump(value)
+    return file.getvalue()
 
 
 def _loads(data: bytes) -> Any:
@@ -77,7 +90,7 @@ class Checkpoint:
         if not self._pending:
             return
         began = time.monotonic()
-        self._entries |= {name: pickle.dumps(make(), 5) for name, make in self._pending.items()}
+        self._entries |= {name: _dumps(make()) for name, make in self._pending.items()}
         body = pickle.dumps(self._entries, 5)
         partial = self.path.with_name(f".{self.path.name}.partial")
         with partial.open("wb") as file:
@@ -131,9 +144,9 @@ def visit_stamped(
     def stamped() -> Iterator[Piece]:
         nonlocal of_rows, of_weights
         for piece in pieces:
-            of_rows = zlib.crc32(piece.rows.reshape(-1).data, of_rows)
+            of_rows = zlib.crc32(to_host(piece.rows).reshape(-1).data, of_rows)
             if piece.weights is not None:
-                of_weights = zlib.crc32(piece.weights.data, of_weights)
+                of_weights = zlib.crc32(to_host(piece.weights).data, of_weights)
             yield piece
 
     value = visit(stamped(), index, *args)

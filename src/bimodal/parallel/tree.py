@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +14,8 @@ from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.source import Batch, Source
 
 MOST_FAN_IN, _MERGE_BYTES = 16, 2**26
+# Two batches keep a GPU busy, and more would only fill its memory.
+_GPU_TURNS = threading.Semaphore(2)
 
 
 class Tree:
@@ -86,7 +90,7 @@ class Work:
                     return
 
         try:
-            with one_blas_thread:
+            with one_blas_thread, _GPU_TURNS if batch.on_gpu else nullcontext():
                 value = self._visit(pieces(), index, *self._args)
         except BadRow as error:
             raise BadRowInBatch(index, error.row, error.template) from None

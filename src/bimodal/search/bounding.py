@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.kernels.bounding import label_by_norm
 from bimodal.kernels.exact import INFINITE
@@ -23,7 +24,7 @@ class NormFinder(Finder):
     """Gives a `Finder`'s labels, row by row, and skips the centres that the bound rules out."""
 
     def label(self, rows: Floats) -> Nearest:
-        return self.label_and_count(rows)[0]
+        return super().label(rows) if on_gpu(rows) else self.label_and_count(rows)[0]
 
     def label_and_count(self, rows: Floats) -> tuple[Nearest, int]:
         """Also returns how many distances that took."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from bimodal.device import portable
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.bundles import list_nearest
 from bimodal.kernels.cells import (
@@ -51,10 +52,7 @@ class Partition(NamedTuple):
     inertias: Doubles  # about the means
 
 
-def to_host(array: Any) -> NDArray[Any]:
-    return np.asarray(array)
-
-
+@portable("cells")
 def sweep_cost(centers: Floats, k: int) -> float:
     """How many candidates in `choose` take as long as all k in `sweep`."""
     return k / 3 if suits_bytes(k, centers.shape[1]) else k
@@ -64,6 +62,7 @@ def subset(rows: Floats, picks: NDArray[np.integer[Any]]) -> Floats:
     return read_only(rows[picks])
 
 
+@portable("cells")
 def label(rows: Floats, centers: Floats) -> Labels:
     """Each row's nearest centre, or one about as near."""
     finder = Finder(centers.astype(np.float64))
@@ -71,12 +70,14 @@ def label(rows: Floats, centers: Floats) -> Labels:
     return np.concatenate(thread_map(lambda block: finder.label(rows[block]).labels, blocks))
 
 
+@portable("cells")
 def directions(means: Floats) -> tuple[Floats, Doubles]:
     """The means at unit length, and their lengths."""
     lengths = np.sqrt(np.einsum("ij,ij->i", means, means)).clip(1e-15)
     return means / lengths[:, None], lengths.astype(np.float64)
 
 
+@portable("cells")
 def regroup(old: Partition, labels: Labels) -> tuple[Partition, NDArray[np.bool_]]:
     """The partition with these labels, and which cells changed. Old labels may be -1."""
     changed = np.zeros(len(old.masses) + 1, bool)
@@ -93,6 +94,7 @@ def regroup(old: Partition, labels: Labels) -> tuple[Partition, NDArray[np.bool_
     return new, changed[:-1]
 
 
+@portable("cells")
 def choose(
     old: Partition, cells: Counts, centers: Floats, candidates: Labels, give: Doubles
 ) -> Labels:
@@ -110,6 +112,7 @@ def choose(
     return labels
 
 
+@portable("cells")
 def sweep(old: Partition, centers: Floats, give: Doubles, stride: int) -> tuple[Labels, float]:
     """The labels once every `stride`th row has chosen among all cells, and what that gains."""
     live, labels = old.masses > 0, old.grouping.labels.copy()
@@ -137,6 +140,7 @@ def sweep(old: Partition, centers: Floats, give: Doubles, stride: int) -> tuple[
     return labels, sum(thread_map(sweep, _blocks(len(labels[::stride]), _BLOCK)))
 
 
+@portable("cells")
 def draw(old: Partition, cells: Counts, firsts: Counts, marks: Doubles) -> Floats:
     """Rows drawn from the cells, as `draw_seeds` describes."""
     seeds = np.empty(len(marks), np.int64)
@@ -148,6 +152,7 @@ def draw(old: Partition, cells: Counts, firsts: Counts, marks: Doubles) -> Float
     return old.rows[seeds]
 
 
+@portable("cells")
 def neighbors(centers: Floats, m: int) -> tuple[Labels, Floats]:
     """About the m nearest to each centre, itself included, and their squared distances.
 

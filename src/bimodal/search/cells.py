@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
+from bimodal.kernels.cell_lists import find_due, list_others, match_pairs
 from bimodal.kernels.cells import Grouping
 from bimodal.search import cell_kernels
 from bimodal.search.cell_kernels import Partition
@@ -69,16 +71,15 @@ class Cells:
             np.full((len(self.stale), m), -1, np.int32),
             np.zeros((len(self.stale), m)),
         )
-        # The first is the cell itself, or a twin that then takes its place.
-        found = np.where(found == np.arange(len(found))[:, None], found[:, :1], found)[:, 1:]
-        nearest[numbers], distances[numbers] = np.append(numbers, -1)[found], gaps[:, 1:]
+        list_others(found, numbers, nearest)
+        distances[numbers] = gaps[:, 1:]
         return nearest, distances
 
     def step(self, candidates: Labels, boldness: float = 1.0) -> Cells:
         """Let rows move to their cell's candidates, wherever a cell or a candidate has changed."""
-        candidates = np.where(self.live[candidates], candidates, np.int32(-1))
-        due = ((self.stale[candidates] | self.stale[:, None]) & (candidates >= 0)).any(axis=1)
-        cells, give = np.flatnonzero(due & self.live), self._give(boldness)
+        candidates, due = candidates.copy(), np.zeros(len(candidates), bool)
+        find_due(candidates, self.live, self.stale, due)
+        cells, give = np.flatnonzero(due), self._give(boldness)
         if not len(cells):
             return replace(self, stale=np.zeros_like(self.stale))
         labels = cell_kernels.choose(self.partition, cells, self.centers, candidates, give)
@@ -134,7 +135,7 @@ class Cells:
         ones, ranks = np.nonzero(nearest >= 0)
         others, stiffness = nearest[ones, ranks], self.stiffness
         costs = distances[ones, ranks] / (1 / stiffness[ones] + 1 / stiffness[others])
-        pairs = np.stack([ones, others], axis=1)[costs.argsort(kind="stable")]
+        pairs = np.stack([ones, others], axis=1)[costs.argsort()]
         kept, gone = pairs[match(pairs, len(stiffness))[:n_pairs]].T
         numbers = np.arange(len(stiffness), dtype=np.int32)
         numbers[gone] = kept
@@ -151,7 +152,7 @@ class Cells:
 
         def homes(picks: Labels) -> Counts:
             found = cell_kernels.label(cell_kernels.subset(rows, picks), centers)
-            return numbers.take(cell_kernels.to_host(found))
+            return numbers.take(to_host(found))
 
         for n_probes in 1, 4:
             places = starts[doubted, None] + sizes[doubted, None] * np.arange(n_probes) // n_probes
@@ -174,13 +175,6 @@ def ranges(starts: Counts, sizes: Counts) -> Counts:
 
 def match(pairs: Counts, n_cells: int) -> Counts:
     """The places of the pairs that one takes in order, skipping any with a cell already taken."""
-    waiting, chosen = np.arange(len(pairs)), np.zeros(len(pairs), bool)
-    taken = np.zeros(n_cells, bool)
-    for _ in range(16):  # long chains of rising cost are cut short
-        ends, first = pairs[waiting], np.full(n_cells, len(pairs))
-        np.minimum.at(first, ends.ravel(), waiting.repeat(2))
-        winners = waiting[(first[ends[:, 0]] == waiting) & (first[ends[:, 1]] == waiting)]
-        chosen[winners] = taken[pairs[winners]] = True
-        if not len(waiting := waiting[~(taken[ends[:, 0]] | taken[ends[:, 1]])]):
-            break
+    chosen = np.zeros(len(pairs), bool)
+    match_pairs(pairs, np.zeros(n_cells, bool), chosen)
     return np.flatnonzero(chosen)

@@ -12,12 +12,12 @@ from bimodal.search.samples import read_only
 
 def refuse_infinity(rows: Floats) -> None:
     """Raise `BadRow` for the first value, if any, that is infinite or too large to square."""
-    for row, column in np.argwhere(np.abs(rows) > np.float64(LARGEST))[:1]:
+    for row, column in np.argwhere(np.abs(rows) > np.float64(LARGEST))[:1].tolist():
         raise BadRow(
-            int(row),
-            f"Row {{row}}, column {column} is {rows[row, column]:g}, but distances can only be "
-            f"measured on finite values up to {LARGEST:g}. If it marks missing data, replace it "
-            "with NaN to skip those rows.",
+            row,
+            f"Row {{row}}, column {column} is {float(rows[row, column]):g}, but distances can "
+            f"only be measured on finite values up to {LARGEST:g}. If it marks missing data, "
+            "replace it with NaN to skip those rows.",
         )
 
 
@@ -27,11 +27,11 @@ def checked_weights(piece: Piece) -> Doubles | None:
     if weights is None or len(weights) == 0 or (weights.min() >= 0 and weights.max() < np.inf):
         return weights
     weights = np.where(np.isnan(weights) & np.isnan(piece.rows).any(axis=1), 0.0, weights)
-    for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
+    for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1].tolist():
         raise BadRow(
-            int(row),
-            f"sample_weight is {weights[row]:g} at row {{row}}, but weights must be finite and "
-            "not negative. Give a row the weight 0 to leave it out.",
+            row,
+            f"sample_weight is {float(weights[row]):g} at row {{row}}, but weights must be "
+            "finite and not negative. Give a row the weight 0 to leave it out.",
         )
     return weights
 
@@ -43,7 +43,7 @@ def drop_missing(piece: Piece, need_direction: bool) -> tuple[Piece, int]:
     if not all_finite(read_only(rows)):
         refuse_infinity(rows)
         # A product is far quicker than a reduction along short rows.
-        n_missing = np.isnan(rows) @ np.ones(rows.shape[1], np.float32)
+        n_missing = np.isnan(rows) @ np.ones_like(rows, np.float32, shape=rows.shape[1])
         usable = n_missing == 0
         n_partial = int(np.count_nonzero(~usable & (n_missing < rows.shape[1])))
     if need_direction and not rows[:, 0].all():

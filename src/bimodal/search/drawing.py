@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from bimodal.kernels.random import make_stream
+from bimodal.search.importance import Part
 from bimodal.search.piece import Piece
 from bimodal.search.pool import Pool, Sampling, add_up, survey
 from bimodal.search.reservoir import Filling, Reservoir, keep_largest
@@ -28,7 +29,7 @@ def draw_batch(drawing: Drawing, pieces: Iterable[Piece], index: int, sampling: 
     room = math.inf if drawing.longest is None else drawing.longest + 1
     for pool in survey(pieces, sampling.metric):
         seen = add_up([seen, pool])
-        for part in pool.parts:
+        for part in map(Part.on_host, pool.parts):  # a reservoir takes its rows one by one
             # One batch may hold all the weight, so rows that have weights have no known share.
             n_rows = sampling.n_rows if part.weights is None else None
             filling = filling or [

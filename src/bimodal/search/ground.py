@@ -41,7 +41,9 @@ class Ground(NamedTuple):
 
     def leave(self, centers: Floats, level: Level) -> Doubles:
         lifted = centers if level.basis is None else centers @ level.basis.T
-        return lifted.astype(np.float64) / self.scale + self.origin
+        wide: Doubles = np.divide(lifted, self.scale, dtype=np.float64)
+        wide += self.origin
+        return wide
 
     def report(self, inertia: float, level: Level) -> float:
         """A level's inertia as the pool's, in the units that users see."""
@@ -51,6 +53,8 @@ class Ground(NamedTuple):
 def prepare_ground(pool: Pool, metric: Metric, plan: Plan, seed: int) -> Ground:
     """The pool must hold some weight."""
     space, stream = pool_space(pool, metric), make_stream(seed, "ground")
+    if not plan.by_cells:  # so few centres keep no GPU busy
+        pool = pool._replace(parts=[part.on_host() for part in pool.parts])
     ground = _build(pool, space, plan, np.float32, stream)
     if plan.by_cells:
         blurred = needs_float64(ground.levels[0].sample.rows, plan.k, _FLOAT32_RESOLVES)
@@ -81,13 +85,13 @@ def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Strea
             rows, own = rows[own > 0], own[own > 0]
         if len(rows):
             blocks.append(rows)
-            masses.append(np.ones(len(rows), dtype) if own is None else own)
+            masses.append(np.ones_like(rows, dtype, shape=len(rows)) if own is None else own)
     weights = np.concatenate(masses)
-    mass = 2.0 ** math.frexp(weights.max())[1]
+    mass = 2.0 ** math.frexp(float(weights.max()))[1]
     weights = np.maximum(weights / mass, 1e-30).astype(dtype, copy=False)
     if space.spherical:  # centres are kept on the unit sphere, so it must not move
         origin, scale = np.zeros(blocks[0].shape[1]), 1.0
-        rows = np.empty((len(weights), len(origin)), dtype)
+        rows = np.empty((len(weights), len(origin)), dtype, like=weights)
         convert_parts(blocks, space.enter, rows)
         if (blank := np.isnan(rows[:, 0])).all():
             raise ValueError(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bimodal.device import beside, portable, to_host
 from bimodal.kernels.arrays import Doubles, Floats, Labels, Stream
 from bimodal.kernels.sampling import draw_rows, score_rows
 from bimodal.search.nearest import Finder
@@ -32,6 +33,9 @@ class Part(NamedTuple):
             return self.repeats if self.weights is None else self.weights
         return self.weights * self.repeats
 
+    def on_host(self) -> Part:
+        return Part(*map(to_host, self))
+
 
 def join(parts: Sequence[Part]) -> Part:
     """A copy, so that no view keeps a whole block alive."""
@@ -40,7 +44,9 @@ def join(parts: Sequence[Part]) -> Part:
         if all(value is None for value in values):
             return None
         pairs = zip(values, parts, strict=True)
-        return np.concatenate([np.ones(len(p.rows)) if v is None else v for v, p in pairs])
+        return np.concatenate(
+            [beside(np.ones(len(p.rows)), p.rows) if v is None else v for v, p in pairs]
+        )
 
     return Part(
         np.concatenate([part.rows for part in parts]),
@@ -91,17 +97,21 @@ def _finer_centers(
     if not _N_ROUGH < (count := 3 * k // 2) <= _MOST_FINE:
         return None
     spots = (spread_evenly(_N_PROBED)[: len(rows) // 3 + 1] * len(rows)).astype(np.intp)
-    ends = (distances[spots] if masses is None else distances[spots] * masses[spots]).cumsum()
+    there = beside(spots, rows)
+    ends = to_host(
+        distances[there] if masses is None else distances[there] * masses[there]
+    ).cumsum()
     picks = spots[np.unique(ends[:-1].searchsorted(spread_evenly(8 * count) * ends[-1]))]
     if len(picks) < 2 * _N_TESTED:
         return None
     tested, others = picks[:_N_TESTED], picks[_N_TESTED:][: 2 * count]
-    nearer = Finder(rows[others].astype(np.float64)).label(rows[tested]).distances
-    if 2 * np.count_nonzero(nearer < distances[tested] / _TIGHT) < _N_TESTED:
+    nearer = Finder(to_host(rows[others])).label(to_host(rows[tested])).distances
+    if 2 * np.count_nonzero(nearer < to_host(distances[tested]) / _TIGHT) < _N_TESTED:
         return None
     return rough_centers(rows[picks], None, count, stream)
 
 
+@portable("sampling")
 def draw(
     labels: Labels, distances: Doubles, weights: Doubles | None, k: int, size: int, stream: Stream
 ) -> tuple[Labels, Doubles]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Descent, Floats, Sample, Stream
 from bimodal.kernels.shaking import Shaking
 from bimodal.search import cell_kernels
@@ -38,8 +39,7 @@ def search_cells(
     """`search_sample` for many centres. It needs only the sample's rows and weights."""
     began = time.time()
     rows, weights = sample.rows, sample.weights[: len(sample.rows)]
-    if isinstance(rows, np.ndarray):
-        rows, weights = read_only(rows), read_only(weights)
+    rows, weights = read_only(rows), read_only(weights)
     search = _Search(rows, weights, descent.spherical, np.random.default_rng(stream), until)
     room = k + math.ceil(_FIRST_SHARE * k)
     cells = search.grow(k, room) if start is None else search.assign(start, max(room, len(start)))
@@ -53,9 +53,7 @@ def search_cells(
     cells = search.finish(cells, k)
     # With fewer than k distinct rows, the spare centres double the first.
     live = np.flatnonzero(cells.live)
-    centers = cell_kernels.to_host(
-        cells.centers[np.pad(live, (0, k - len(live)), constant_values=live[0])]
-    )
+    centers = to_host(cells.centers[np.pad(live, (0, k - len(live)), constant_values=live[0])])
     masses = np.pad(cells.partition.masses[live], (0, k - len(live)))
     return Found(centers, cells.inertia, np.array([0, n_accepted]), masses, n_done)
 
@@ -208,5 +206,6 @@ def _allot(cells: Cells, n_more: int, most: int) -> Counts:
     limits = np.where(inertias > 0, (sizes - 1).clip(0, min(most, n_more)), 0)
     owners = np.repeat(np.arange(len(sizes)), limits)
     already = ranges(np.ones_like(limits), limits)
-    claims = (-inertias[owners] / already).argsort(kind="stable")[:n_more]
-    return np.bincount(owners[claims], minlength=len(sizes))
+    if len(owners) > n_more:
+        owners = owners[(-inertias[owners] / already).argpartition(n_more)[:n_more]]
+    return np.bincount(owners, minlength=len(sizes))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.bundles import Bundles, prune_rows
 from bimodal.kernels.exact import INFINITE, UNSURE, label_rows
@@ -18,6 +19,9 @@ from bimodal.search.bundles import bundle_scratch, group, make_bundles
 from bimodal.search.cleaning import refuse_infinity
 from bimodal.search.samples import middle, padded, read_only
 from bimodal.search.screen import bounding_table, screen_scratch, suits_bytes
+
+if TYPE_CHECKING:
+    from bimodal.gpu import nearest as gpu
 
 
 class Nearest(NamedTuple):
@@ -31,24 +35,33 @@ Columns = tuple[Labels, Doubles, Doubles]  # those of `Nearest`, padded to whole
 Screen = Callable[[Floats, Frame, Columns], None]
 
 
+class _Rounded(NamedTuple):
+    origin: Floats
+    scale: float
+    narrow: Floats  # (centers - origin) * scale in float32
+    suits_float32: bool  # whether float32 rows can be moved likewise
+
+
 class Finder:
     """Labels rows as float64 brute force would, at any offset and scale."""
 
     def __init__(self, centers: Floats) -> None:
         self.centers = np.array(centers, np.float64, order="C")
-        origin = middle(self.centers)
-        if np.abs(origin).max() < 1e38:  # so that float32 rows can subtract it too
-            origin = origin.astype(np.float32).astype(np.float64)
-        self._origin = origin
-        centered = self.centers - origin
-        reach = float(np.abs(centered).max()) or float(np.abs(origin).max())
-        self._scale = 2.0 ** min(max(-math.frexp(reach)[1], -1000), 1000)
-        self._narrow = (centered * self._scale).astype(np.float32)
-        self._suits_float32 = 1e-30 < self._scale < 1e30 and np.abs(origin).max() < 1e37
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.centers,)  # each process derives what its own processor needs
+
+    def centers_beside(self, rows: Floats) -> Doubles:
+        return read_only(self._on_gpu.centers if on_gpu(rows) else self.centers)
 
     def label(self, rows: Floats) -> Nearest:
         """Raises `BadRow` for a row that holds an infinity."""
-        if not self._suits_float32:
+        if on_gpu(rows):
+            labels, distances, margins, any_infinite = self._on_gpu.label(rows)
+            if any_infinite:
+                refuse_infinity(rows)
+            return Nearest(labels, distances, margins)
+        if not self._rounded.suits_float32:
             rows = rows.astype(np.float64, copy=False)
         found = self._label(read_only(rows), self._choose_screens(len(rows)))
         if len(rows) and found.labels.min() == INFINITE:
@@ -71,7 +84,7 @@ class Finder:
     def _label(self, rows: Floats, screens: list[Screen]) -> Nearest:
         n, size = len(rows), padded(len(rows))
         found: Columns = (np.full(size, UNSURE, np.int32), np.empty(size), np.empty(size))
-        frame = (self._origin.astype(rows.dtype), rows.dtype.type(self._scale))
+        frame = (self._rounded.origin.astype(rows.dtype), rows.dtype.type(self._rounded.scale))
         (screens[0] if screens else self._screen_in_floats)(rows, frame, found)
         labels, distances, margins = _part(found, slice(n))
         if screens and len(left := np.flatnonzero(labels == UNSURE)):
@@ -82,8 +95,8 @@ class Finder:
     def _screen_in_floats(self, rows: Floats, frame: Frame, found: Columns) -> None:
         halves = np.empty(len(self.centers), np.float32)
         panels = np.empty((1 + 64 // rows.shape[1], rows.shape[1], LANES), np.float32)
-        origin, scale = frame
-        label_rows(rows, self.centers, origin, scale, self._narrow, halves, panels, *found)
+        (origin, scale), narrow = frame, self._rounded.narrow
+        label_rows(rows, self.centers, origin, scale, narrow, halves, panels, *found)
 
     def _screen_in_bytes(self, rows: Floats, frame: Frame, found: Columns) -> None:
         (table, coarseness), (origin, scale) = self._bytes, frame
@@ -116,13 +129,32 @@ class Finder:
                 mostly_settles(order[cut:], budget)
 
     @cached_property
+    def _on_gpu(self) -> gpu.Screen:
+        from bimodal.gpu import nearest as gpu
+
+        return gpu.Screen(self.centers)
+
+    @cached_property
+    def _rounded(self) -> _Rounded:
+        origin = middle(self.centers)
+        if np.abs(origin).max() < 1e38:  # so that float32 rows can subtract it too
+            origin = origin.astype(np.float32).astype(np.float64)
+        centered = self.centers - origin
+        reach = float(np.abs(centered).max()) or float(np.abs(origin).max())
+        scale = 2.0 ** min(max(-math.frexp(reach)[1], -1000), 1000)
+        suits = 1e-30 < scale < 1e30 and np.abs(origin).max() < 1e37
+        return _Rounded(origin, scale, (centered * scale).astype(np.float32), suits)
+
+    @cached_property
     def _bytes(self) -> tuple[ByteCenters, float]:
-        return bounding_table(self._narrow)
+        return bounding_table(self._rounded.narrow)
 
     @cached_property
     def _bundles(self) -> tuple[Bundles, Finder]:
-        bundles = make_bundles(self._narrow)
-        return bundles, Finder(self._origin + bundles.middles[:-3].astype(np.float64) / self._scale)
+        bundles = make_bundles(self._rounded.narrow)
+        return bundles, Finder(
+            self._rounded.origin + bundles.middles[:-3].astype(np.float64) / self._rounded.scale
+        )
 
 
 def _part(found: Columns, rows: slice) -> Columns:

@@ -125,7 +125,7 @@ def _tally(parts: list[Part], finder: Finder, space: Space) -> Tally:
 
 def revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
     """Put idle centres on the worst-fitted rows. Once all rows are centres, double the first."""
-    part = join(pool.parts)
+    part = join(pool.parts).on_host()
     rows, masses, centers = space.enter(part.rows), part.masses, centers.copy()
     labels = Finder(centers[~idle]).label(rows).labels
     gaps = np.nan_to_num(((rows - centers[~idle][labels]) ** 2).sum(axis=1))

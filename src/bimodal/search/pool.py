@@ -112,7 +112,7 @@ def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Poo
         # Without lengths, suppose that every batch is half as long as this one has been so far.
         n_rows = sampling.n_rows or n_seen * max(sampling.n_batches / 2, 1)
         rate = max(sampling.size / max(n_rows, 1), LEAST_RATE)
-        quota = max(round(rate * n_read), _LEAST_ROWS)
+        quota = max(min(round(rate * n_read), sampling.size), _LEAST_ROWS)
         if pool.census.n_usable > sampling.slack * quota:
             pool = _thin(pool, quota, sampling, stream)
         pools.append(pool)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from bimodal.device import beside
 from bimodal.kernels.arrays import Doubles
 from bimodal.search.importance import Part, join
 from bimodal.search.nearest import Finder
@@ -62,8 +63,9 @@ def add_worst(pool: Pool, worst: Worst) -> Pool:
     """The pool with these rows at their true weights, in place of any copies that it drew."""
     whole = join(pool.parts)
     found = Finder(worst.rows.astype(np.float64)).label(whole.rows).labels
-    other = (whole.rows != worst.rows[found]).any(axis=1)
+    rows = beside(worst.rows, whole.rows).astype(whole.rows.dtype)
+    other = (whole.rows != rows[found]).any(axis=1)
     rest = Part(whole.rows[other], *(None if c is None else c[other] for c in whole[1:]))
-    weights = None if whole.weights is None else worst.weights
-    joined = join([rest, Part(worst.rows, weights)])
+    weights = None if whole.weights is None else beside(worst.weights, rows)
+    joined = join([rest, Part(rows, weights)])
     return pool._replace(parts=[joined], census=pool.census._replace(n_kept=len(joined.rows)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.distances import TILE, Targets, all_distances, own_distances
 from bimodal.kernels.scaling import all_finite
@@ -40,8 +41,8 @@ class Ruler:
 
     def label_and_measure(self, rows: Floats) -> tuple[Labels, Doubles]:
         rows = self.space.enter(rows)
-        labels, distances = self.finder.label(rows).labels, np.empty(len(rows))
-        own_distances(read_only(rows), labels, self.centers, distances)
+        labels, distances = self.finder.label(rows).labels, np.empty(len(rows), like=rows)
+        own_distances(read_only(rows), labels, self.finder.centers_beside(rows), distances)
         return labels, self._reported(distances)
 
     def measure_all(self, dtype: np.dtype[Any], rows: Floats) -> tuple[Floats]:
@@ -49,6 +50,10 @@ class Ruler:
         if not all_finite(read_only(rows)):
             refuse_infinity(rows)
         rows = self.space.enter(rows)
+        if on_gpu(rows):
+            from bimodal.gpu.pairs import all_distances as on_device
+
+            return (self._reported(on_device(rows, self.finder.centers_beside(rows))),)
         dtype = np.promote_types(dtype, rows.dtype)
         if dtype not in self._targets:
             self._targets[dtype] = _lay_out(self.centers, dtype)

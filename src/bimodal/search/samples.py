@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bimodal.device import on_gpu, to_host
 from bimodal.kernels.arrays import Doubles, Floats, Partition, Sample
 from bimodal.kernels.scaling import rescale
 from bimodal.kernels.splitting import fill_sample
@@ -34,6 +35,8 @@ def aligned(
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """A view that cannot be written. numba compiles for each kind, so all inputs take this one."""
+    if on_gpu(array):
+        return array
     view = array.view()
     view.flags.writeable = False
     return view
@@ -53,7 +56,7 @@ def row_ranges(n_rows: int, cost: float) -> list[slice]:
 
 def middle(rows: Floats) -> Floats:
     """The median of each feature over a few rows: an origin that far rows do not drag away."""
-    few = np.sort(rows[:: len(rows) // 15 + 1], axis=0)
+    few = np.sort(to_host(rows[:: len(rows) // 15 + 1]), axis=0)
     return few[len(few) // 2]  # type: ignore[no-any-return]
 
 
@@ -63,7 +66,7 @@ def convert_parts(
     """Call ``convert(rows, target)`` on threads, for stretches of the parts and of `out`."""
     pairs, start = [], 0
     for rows in parts:
-        for span in row_ranges(len(rows), rows.shape[1]):
+        for span in [slice(None)] if on_gpu(rows) else row_ranges(len(rows), rows.shape[1]):
             pairs.append((rows[span], out[start : start + len(rows)][span]))
         start += len(rows)
     return thread_map(lambda pair: convert(*pair), pairs, 1 if out.size < 2**18 else None)
@@ -73,11 +76,12 @@ def centered(
     parts: Sequence[Floats], origin: Doubles, dtype: DTypeLike, factors: Doubles | None = None
 ) -> tuple[Floats, float]:
     """One array of (rows - origin) * factors * scale, and the scale that brings it near 1."""
-    out = np.empty((sum(map(len, parts)), len(origin)), dtype)
+    out = np.empty((sum(map(len, parts)), len(origin)), dtype, like=parts[0])
     given = np.ones(len(origin)) if factors is None else factors
 
     def choose_scale(step: Callable[[int], int]) -> float:
-        reach = max(np.abs((rows[:: step(len(rows))] - origin) * given).max() for rows in parts)
+        seen = (to_host(rows[:: step(len(rows))]) for rows in parts)
+        reach = max(np.abs((rows - origin) * given).max() for rows in seen)
         return 2.0 ** min(-math.frexp(reach)[1], 1000) if reach > 0 else 0.0
 
     def convert(rows: Floats, target: Floats) -> float:

@@ -57,6 +57,7 @@ def sampled_silhouettes(
     size = min(max(_LEAST_ROWS, _ROWS_PER_CENTER * max(map(len, solutions))), _MOST_ROWS)
     if len(part.rows) > size:
         part = thin(part, size, space, make_stream(seed, "silhouette"))
+    part = part.on_host()
     rows = space.enter(part.rows).astype(np.float64)
     weights = np.ones(len(rows)) if part.masses is None else part.masses
     useful = (weights > 0) & ~np.isnan(rows[:, 0])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bimodal.device import beside, to_host
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.kernels.scaling import add_moments, normalize, rescale
 from bimodal.search.samples import middle, read_only, weights_or_ones
@@ -40,9 +41,9 @@ def measure_moments(rows: Floats, weights: Doubles | None) -> Moments:
     mean, deviation = origin + shift, np.sqrt((square - shift**2).clip(0))
     # Where the squares cancelled or underflowed, measure again about the mean.
     if (unsure := (square < 1e-280) | (np.abs(shift) > 100 * deviation)).any():
-        gaps = rows[:, unsure] - mean[unsure]
+        gaps = rows[:, np.flatnonzero(unsure)] - beside(mean[unsure], rows)
         reach = np.abs(gaps).max(axis=0).clip(1e-300)
-        deviation[unsure] = reach * np.sqrt(np.average((gaps / reach) ** 2, 0, weights))
+        deviation[unsure] = to_host(reach * np.sqrt(np.average((gaps / reach) ** 2, 0, weights)))
     return Moments(weight, mean, deviation)
 
 
@@ -70,12 +71,12 @@ class Space(NamedTuple):
         A spherical space can write them to `out` instead.
         """
         if self.shift is not None and self.scale is not None:
-            moved = np.empty(rows.shape)
+            moved = np.empty(rows.shape, like=rows)
             rescale(read_only(rows), np.array(self.shift), np.array(self.scale), moved)
-            rows = moved
+            rows, out = moved, moved if out is None else out
         if not self.spherical:
             return rows
-        out = np.empty(rows.shape) if out is None else out
+        out = np.empty(rows.shape, like=rows) if out is None else out
         normalize(read_only(rows), out)
         return out
 
@@ -103,7 +104,7 @@ def choose_space(metric: Metric, moments: Moments | None, parts: Sequence[Floats
 def _unit(parts: Sequence[Floats]) -> float:
     """A power of two that lifts rows whose squares would underflow."""
     first = parts[0]
-    if first.dtype == np.float32 or np.abs(first[:: len(first) // 32 + 1]).max() > _TINY:
+    if first.dtype != np.float64 or np.abs(first[:: len(first) // 32 + 1]).max() > _TINY:
         return 1.0
-    largest = max(max(rows.max(), -rows.min()) for rows in parts)
+    largest = max(max(float(rows.max()), -float(rows.min())) for rows in parts)
     return 2.0 ** min(-math.frexp(largest)[1], 1000) if largest < _TINY else 1.0

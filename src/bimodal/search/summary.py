@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from bimodal.device import beside, to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, Sample, Stream
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.splitting import group_rows, split_groups, weigh_groups
@@ -72,7 +73,7 @@ def rough_centers(
 ) -> Doubles:
     """Up to k centres from a few rows: k-means++ and one move to the means."""
     picks = (spread_evenly(max(12 * k, 256)) * len(rows)).astype(np.intp)
-    probe = rows.take(picks, axis=0)
+    probe = to_host(rows.take(beside(picks, rows), axis=0))
     probe[probe != probe] = 0
     origin = middle(probe).astype(np.float64)
     narrow, scale = centered([probe], origin, dtype)
@@ -80,7 +81,7 @@ def rough_centers(
     cells, masses = np.zeros((k, rows.shape[1]), dtype), np.zeros(k)
     order, starts = np.arange(len(picks), dtype=np.int32), np.array([0, len(picks)])
     _split(narrow, given, order, starts, np.array([0, k]), stream, cells, masses)
-    return np.asarray(origin + cells[masses > 0].astype(np.float64) / scale)
+    return (origin + cells[masses > 0].astype(np.float64) / scale).astype(np.float64, copy=False)
 
 
 @functools.lru_cache(maxsize=16)

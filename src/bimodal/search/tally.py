@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.exact import tally_rows
 from bimodal.search.cleaning import checked_weights
@@ -67,9 +68,7 @@ def tally_pieces(
     `watch` is shown each piece's rows in the space, weights, labels and squared distances.
     """
     k, width = finder.centers.shape
-    sums = np.zeros((k, width + 4))
-    sums[:, -1] = np.inf
-    n_seen, worst = 0, None
+    n_seen, sums, worst = 0, None, None
     for piece in pieces:
         try:
             weights = checked_weights(piece)
@@ -78,20 +77,29 @@ def tally_pieces(
         except BadRow as error:
             raise error.moved(n_seen) from None
         n_seen += len(rows)
-        given, centers = weights_or_ones(weights), read_only(finder.centers)
+        sums = _no_sums(k, width, rows) if sums is None else sums
+        given, centers = weights_or_ones(weights), finder.centers_beside(rows)
         tally_rows(read_only(rows), given, labels, margins, centers, sums, costs)
         if watch is not None:
             watch(rows, given, labels, costs)
         if far < np.inf:
             costs = costs if weights is None else costs * weights
             if len(picks := np.flatnonzero(costs > far)):
-                picks = picks[_largest(costs[picks])]
+                picks = picks[_largest(to_host(costs[picks]))]
                 kept = np.ones(len(picks)) if weights is None else weights[picks]
-                worst = _worst_of([worst, Worst(piece.rows[picks], kept, costs[picks])])
+                found = map(to_host, (piece.rows[picks], kept, costs[picks]))
+                worst = _worst_of([worst, Worst(*found)])
                 far = worst.costs.min() if worst and len(worst.costs) == _N_WORST else far
+    sums = _no_sums(k, width, finder.centers) if sums is None else to_host(sums)
     weight, count, inertia, margin = sums[:, width:].T
     counts = count.astype(np.int64)
     return Tally(sums[:, :width], weight, counts, inertia, margin, n_seen - int(count.sum()), worst)
+
+
+def _no_sums(k: int, width: int, rows: Floats) -> Doubles:
+    sums = np.zeros((k, width + 4), like=rows)
+    sums[:, -1] = np.inf
+    return sums
 
 
 def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:
@@ -117,7 +125,7 @@ def next_update(centers: Doubles, tally: Tally, spherical: bool) -> Update:
         lengths = np.linalg.norm(means, axis=1, keepdims=True)
         moved = (lengths > 0) & steps.any(axis=1, keepdims=True)
         means = np.divide(means, lengths, out=centers.copy(), where=moved)
-    moves = means - centers  # as rounding left them
+    moves = np.subtract(means, centers, out=steps)  # as rounding left them
     lengths = np.einsum("ij,ij->i", moves, moves)
     gains = 2 * np.einsum("ij,ij->i", moves, tally.offsets) - tally.weights * lengths
     gains, lengths = np.minimum(gains, tally.inertias), np.sqrt(lengths)
@@ -129,7 +137,7 @@ def next_update(centers: Doubles, tally: Tally, spherical: bool) -> Update:
 def apply_settled(tally: Tally, update: Update) -> Tally:
     """The tally of a settled update's centres."""
     return tally._replace(
-        offsets=np.zeros_like(tally.offsets), inertias=tally.inertias - update.gains
+        offsets=np.zeros(tally.offsets.shape), inertias=tally.inertias - update.gains
     )
 
 

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.bounding import find_ends
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import Piece
 from bimodal.search.pool import Pool
-from bimodal.search.samples import row_ranges
+from bimodal.search.samples import read_only, row_ranges
 from bimodal.search.space import Space
 from bimodal.search.tally import Tally, merge_tallies, tally_pieces
 from bimodal.threads import thread_map
@@ -55,11 +56,12 @@ def tally_trimmed(
     ends = Ends(distances, np.zeros((k, 2, width)), np.zeros((k, 2)), np.zeros(k, np.int64))
 
     def watch(rows: Floats, weights: Doubles, labels: Labels, squares: Doubles) -> None:
+        weights, labels, squares = read_only(to_host(weights)), to_host(labels), to_host(squares)
         picks = np.tile([-1, -1, 0], (k, 1))
         find_ends(weights, labels, squares, distances, picks)
         ends.counts[:] += picks[:, 2]
         place = np.nonzero(picks[:, :2] >= 0)
-        ends.offsets[place] = rows[picks[place]] - finder.centers[place[0]]
+        ends.offsets[place] = to_host(rows[picks[place]]) - finder.centers[place[0]]
         ends.weights[place] = weights[picks[place]] if len(weights) else 1.0
 
     return Trimmed(tally_pieces(pieces, index, finder, space, watch=watch), ends)

@@ -11,10 +11,11 @@ import numpy as np
 
 from bimodal.sources.csv_options import CSV
 from bimodal.sources.features import Features
+from bimodal.sources.gpu import place
 from bimodal.sources.kinds import is_instance, refuse_sparse
 from bimodal.sources.memory import MemoryReader
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
-from bimodal.sources.rows import check_matrix
+from bimodal.sources.rows import as_block, check_matrix
 from bimodal.sources.source import Source
 
 _SMALL_MAP_BYTES = 32 * 2**20
@@ -38,18 +39,20 @@ def open_source(
     variables: Any = None,
     storage_options: Mapping[str, Any] | None = None,
     fitted: Features | None = None,
+    device: str | None = None,
+    in_part: bool = False,
 ) -> Source:
     """Plan the batches of `X` without reading its rows.
 
     With `fitted`, the features of an earlier source, `X` is opened with the options remembered
-    there and must have the same features.
+    there and must have the same features. `in_part` says that only some batches may be read.
 
     >>> source = open_source([[0, 1], [2, 3], [4, 5]])
     >>> source.n_rows, source.n_features
     (3, 2)
     """
     reader = _open(X, feature_dim, columns, variables, storage_options, fitted, sample_weight)
-    return reader.source(sample_weight)
+    return place(reader, device, in_part).source(sample_weight)
 
 
 def map_rows(
@@ -62,6 +65,7 @@ def map_rows(
     variables: Any = None,
     storage_options: Mapping[str, Any] | None = None,
     fitted: Features | None = None,
+    device: str | None = None,
 ) -> tuple[Any, ...]:
     """Apply `fn` to every piece of `X`, giving each output in the container that suits `X`.
 
@@ -70,7 +74,8 @@ def map_rows(
     >>> map_rows([[0, 1], [2, 3]], lambda rows: [rows.sum(1)], [Output("sum", "i4")])
     (array([1, 5], dtype=int32),)
     """
-    return _open(X, feature_dim, columns, variables, storage_options, fitted, None).map(fn, outputs)
+    reader = _open(X, feature_dim, columns, variables, storage_options, fitted, None)
+    return place(reader, device).map(fn, outputs)
 
 
 def _open(
@@ -111,9 +116,7 @@ def _reader(X: Any, options: Options) -> Reader:
 
         return open_arrow(X, options)
     refuse_sparse(X)
-    array = np.asanyarray(X)  # a netCDF4 variable gives a masked array
-    if not np.ma.isMaskedArray(array):
-        array = np.asarray(array)
+    array = as_block(X)
     if array.ndim == 0 and array.dtype == object:
         raise TypeError(
             f"X is a {type(X).__name__}. Pass a NumPy, Dask, Zarr or xarray array, a pandas, "

@@ -21,7 +21,7 @@ from bimodal.sources.reader import (
     gather_results,
     within,
 )
-from bimodal.sources.rows import Stream, cut
+from bimodal.sources.rows import Stream, as_block, cut
 from bimodal.sources.weights import check_shape
 
 Chunks = tuple[tuple[Any, ...], ...]
@@ -45,7 +45,7 @@ class Expected:
             return parts
         for part in parts:
             refuse_sparse(part)
-        parts = [part if np.ma.isMaskedArray(part) else np.asarray(part) for part in parts]
+        parts = [as_block(part) for part in parts]
         found = parts[0].shape[:-1]
         if not (
             all(part.ndim == len(self.row_shape) + 1 and part.shape[:-1] == found for part in parts)
@@ -64,7 +64,7 @@ class Expected:
         return cut(self.check(parts), None, self.dtype)
 
     def cut_weighted(self, *values: Any) -> Iterator[Piece]:
-        parts, weights = self.check(values[:-1]), np.asanyarray(values[-1])
+        parts, weights = self.check(values[:-1]), as_block(values[-1])
         check_shape(weights.shape, parts[0].shape[:-1], f"{self.name} of X")
         return cut(parts, weights, self.dtype)
 
@@ -115,7 +115,7 @@ class Grid:
                 results = gather_results(fn, outputs, pieces)
             else:
                 row_shape = parts[0].shape[:-1]
-                results = empty_results(math.prod(row_shape), outputs)
+                results = empty_results(math.prod(row_shape), outputs, parts[0])
                 fill_results(results, fn, pieces)
                 results = [result.reshape(*row_shape, *result.shape[1:]) for result in results]
         except BadRow as error:

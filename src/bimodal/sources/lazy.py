@@ -15,6 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArrayBlockIdDep
 from dask.task_spec import Task
 
+from bimodal.device import on_gpu
 from bimodal.sources import weights as weighting
 from bimodal.sources.blocks import fresh_name, narrowed, shared
 from bimodal.sources.features import Features
@@ -132,8 +133,11 @@ class DaskReader:
         # Each part has a feature axis of its own, whose chunks arrive as a list.
         pairs = [(part, (*axes, len(axes) + 1 + i)) for i, part in enumerate(self.parts)]
 
+        like: Any = self.parts[0]._meta if on_gpu(self.parts[0]._meta) else None
+
         def blockwise(func: Any, output: Output, *args: Any) -> Any:
             new_axes = dict(zip([len(axes)], output.tail, strict=False))
+            shape, held = (0,) * (len(axes) + len(new_axes)), output.dtype is object
             return da.blockwise(
                 func,
                 (*axes, *new_axes),
@@ -142,7 +146,7 @@ class DaskReader:
                 adjust_chunks=dict(enumerate(self.grid.chunks)),
                 align_arrays=False,
                 name=fresh_name(output.name),
-                meta=np.empty((0,) * (len(axes) + len(new_axes)), output.dtype),
+                meta=np.empty(shape, output.dtype, like=None if held else like),
             )
 
         func = operator.call

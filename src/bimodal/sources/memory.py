@@ -42,16 +42,18 @@ class MemoryReader:
         self.parts, self.features, self.dims = parts, features, dims
         self.row_shape = parts[0].shape[:-1]
         self.dtype = common_dtype(parts)
+        self.batch_rows = batch_rows(
+            math.prod(self.row_shape), features.count * self.dtype.itemsize
+        )
 
     def source(self, weights: Any) -> Source:
         arrays = list(self.parts)
         if weights is not None:
             arrays.append(weighting.in_memory(weights, self.row_shape))
         read = functools.partial(_read, self.dtype, weights is not None)
-        row_bytes = self.features.count * self.dtype.itemsize
         batches: list[Batch] = []
         start = 0
-        for slab in slabs(self.row_shape, batch_rows(math.prod(self.row_shape), row_bytes)):
+        for slab in slabs(self.row_shape, self.batch_rows):
             views = tuple(array[slab] for array in arrays)
             n_rows = math.prod(views[0].shape[:-1])
             where = f"block {len(batches)}{describe_rows(start, n_rows)}"
@@ -71,7 +73,7 @@ class MemoryReader:
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         batches = self.source(None).batches
         starts = [0, *itertools.accumulate(batch.n_rows or 0 for batch in batches)]
-        results = empty_results(starts[-1], outputs)
+        results = empty_results(starts[-1], outputs, self.parts[0])
 
         def fill(position: int) -> None:
             batch = batches[position]

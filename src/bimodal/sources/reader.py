@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bimodal.device import beside, on_gpu
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.features import Features
 from bimodal.sources.rows import slabs
@@ -17,6 +19,7 @@ from bimodal.sources.source import Source
 
 _CALL_BYTES = 2**20  # of results from one call, which may be far wider than its rows
 _MIN_CALL_ROWS = 256
+_GPU_CALLS = 64  # times as large
 
 RowFunction = Callable[[NDArray[Any]], Sequence[NDArray[Any]]]
 
@@ -73,8 +76,20 @@ class Options:
                 raise ValueError(f"{name} does not apply to {kind}. {fix} to choose its features.")
 
 
-def empty_results(n_rows: int, outputs: Sequence[Output]) -> list[NDArray[Any]]:
-    return [np.empty((n_rows, *output.tail), output.dtype) for output in outputs]
+@dataclass(frozen=True)
+class OnGpu:
+    """A row function that wants its rows on the GPU."""
+
+    fn: RowFunction
+
+    def __call__(self, rows: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        return self.fn(rows)
+
+
+def empty_results(n_rows: int, outputs: Sequence[Output], rows: Any = None) -> list[NDArray[Any]]:
+    """On the GPU, if that is where `rows` are."""
+    like: Any = rows if on_gpu(rows) else None
+    return [np.empty((n_rows, *output.tail), output.dtype, like=like) for output in outputs]
 
 
 def fill_results(
@@ -83,13 +98,17 @@ def fill_results(
     """Write `fn` of each piece into `results`, from row `start` on."""
     row_bytes = sum(result.itemsize * math.prod(result.shape[1:]) for result in results)
     step = max(_MIN_CALL_ROWS, _CALL_BYTES // row_bytes)
+    if isinstance(fn, OnGpu):
+        from bimodal.gpu.upload import upload
+
+        pieces, step = itertools.starmap(Piece, upload(pieces)), _GPU_CALLS * step
     for rows in (piece.rows[slab] for piece in pieces for slab in slabs([len(piece.rows)], step)):
         try:
             values = fn(rows)
         except BadRow as error:
             raise error.moved(start) from None
         for result, value in zip(results, values, strict=True):
-            result[start : start + len(rows)] = value
+            result[start : start + len(rows)] = beside(value, result)
         start += len(rows)
 
 

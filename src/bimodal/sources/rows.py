@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bimodal.device import beside, on_gpu, to_host
 from bimodal.kernels.columns import join_columns
 from bimodal.search.piece import Piece
 
@@ -21,7 +22,8 @@ PIECE_BYTES = 4 * 2**20
 _MIN_PIECE_ROWS = 1024
 _TILE_VALUES = 2**17
 _FEW = 8  # features
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_GPU_PIECE_BYTES = 2**30
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 # Attributes that say how stored values differ from the real ones, by the CF conventions.
 ENCODING = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"}
 
@@ -70,6 +72,11 @@ def common_dtype(parts: Iterable[Any]) -> np.dtype[Any]:
     return FLOAT64 if FLOAT64 in [working_dtype(part.dtype) for part in parts] else FLOAT32
 
 
+def device_dtype(parts: Sequence[Any]) -> np.dtype[Any]:
+    """As `common_dtype`, but the GPU's kernels also take float16."""
+    return FLOAT16 if all(part.dtype == FLOAT16 for part in parts) else common_dtype(parts)
+
+
 def piece_rows(n_features: int, dtype: np.dtype[Any]) -> int:
     return max(_MIN_PIECE_ROWS, PIECE_BYTES // (n_features * dtype.itemsize))
 
@@ -90,9 +97,22 @@ def slabs(shape: Sequence[int], max_rows: int) -> Iterator[tuple[slice, ...]]:
             yield (*lead, slice(cut * length // n_cuts, (cut + 1) * length // n_cuts))
 
 
+def as_block(values: Any) -> Any:
+    """A NumPy array, unless the values are a masked or a CuPy array already."""
+    if on_gpu(values):
+        return values
+    values = np.asanyarray(values)  # a netCDF4 variable gives a masked array
+    return values if np.ma.isMaskedArray(values) else np.asarray(values)
+
+
 def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """The parts as one C-ordered matrix of `dtype`, NaN where masked; a view if possible."""
     first = parts[0]
+    if on_gpu(first):
+        joined = np.concatenate(parts, axis=-1) if len(parts) > 1 else first
+        working_dtype(joined.dtype)
+        matrix: NDArray[Any] = joined.astype(dtype, order="C", copy=False)
+        return matrix.reshape(-1, joined.shape[-1])
     plain = len(parts) == 1 and type(first) is np.ndarray
     if plain and first.dtype == dtype and first.flags.c_contiguous and first.flags.aligned:
         return np.asarray(first.reshape(-1, first.shape[-1]))
@@ -149,13 +169,22 @@ def cut(parts: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[Pi
         start = 0
         for piece in parts[0].pieces():
             stop = start + len(piece.rows)
-            yield piece if weights is None else Piece(piece.rows, as_weights(weights[start:stop]))
+            yield (
+                piece
+                if weights is None
+                else Piece(piece.rows, to_host(as_weights(weights[start:stop])))
+            )
             start = stop
         return
     n_features = sum(part.shape[-1] for part in parts)
-    for slab in slabs(parts[0].shape[:-1], piece_rows(n_features, dtype)):
+    n_rows = piece_rows(n_features, dtype)
+    if on_gpu(parts[0]):
+        dtype = device_dtype(parts) if dtype == FLOAT32 == common_dtype(parts) else dtype
+        row_bytes = max(n_features * dtype.itemsize, 64)  # each row's results need room too
+        n_rows = max(_GPU_PIECE_BYTES // row_bytes, 1)
+    for slab in slabs(parts[0].shape[:-1], n_rows):
         rows = as_rows([part[slab] for part in parts], dtype)
-        yield Piece(rows, None if weights is None else as_weights(weights[slab]))
+        yield Piece(rows, None if weights is None else beside(as_weights(weights[slab]), rows))
 
 
 def coalesce(pieces: Iterable[Piece]) -> Iterator[Piece]:

@@ -25,6 +25,7 @@ class Batch:
     n_bytes: int | None  # the most memory that reading it holds at once, where known
     arrays: tuple[Any, ...] = ()  # the caller's own rows, sent to a cluster once a fit
     keys: tuple[Hashable, ...] = ()  # computed from `Source.graph`
+    on_gpu: bool = False  # whether its pieces are CuPy arrays
 
 
 @dataclass(frozen=True)

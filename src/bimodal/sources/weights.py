@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bimodal.sources.kinds import is_instance
-from bimodal.sources.rows import working_dtype
+from bimodal.sources.rows import as_block, working_dtype
 
 
 def as_array(weights: Any) -> Any:
@@ -29,7 +29,7 @@ def as_array(weights: Any) -> Any:
             "Pass one weight for each row."
         )
     if not is_instance(weights, "dask.array", "Array"):
-        weights = np.asanyarray(weights)
+        weights = as_block(weights)
     working_dtype(weights.dtype, "sample_weight")
     return weights
 
@@ -37,8 +37,8 @@ def as_array(weights: Any) -> Any:
 def in_memory(weights: Any, row_shape: Sequence[int]) -> Any:
     """Weights as a NumPy array of `row_shape`. One number stands for every row."""
     weights = as_array(weights)
-    if not isinstance(weights, np.ndarray):
-        weights = np.asanyarray(weights.compute())
+    if is_instance(weights, "dask.array", "Array"):
+        weights = as_block(weights.compute())
     if weights.ndim == 0:
         return np.broadcast_to(weights, row_shape)
     check_shape(weights.shape, row_shape)

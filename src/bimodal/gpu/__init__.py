@@ -1,0 +1,1 @@
+"""CUDA kernels, through CuPy. `bimodal.device` routes calls on CuPy arrays here."""
