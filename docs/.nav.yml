@@ -8,6 +8,7 @@ nav:
       - seeing-a-fit.md
       - cluster.md
       - long-runs.md
+      - gpu.md
       - cli.md
       - migrating.md
   - Inside:
