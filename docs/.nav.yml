@@ -5,6 +5,7 @@ nav:
       - sources.md
       - models.md
       - choosing-k.md
+      - large-k.md
       - seeing-a-fit.md
       - cluster.md
       - long-runs.md

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal import events, options
-from bimodal.api import open_run, warn_of_surprises
+from bimodal.api import fit, open_run, warn_of_surprises
 from bimodal.model import Model, make_model
 from bimodal.parallel.run import Outcome, Run
 from bimodal.parallel.sweep import sweep_default
@@ -88,7 +89,7 @@ class Sweep(Mapping[int, Model]):
         def cell(value: float, style: str) -> str:
             return "-" if math.isnan(value) else format(value, style)
 
-        styles = ("d", ".7g", ",.1f", ".3f")
+        styles = ("d", ".7g", ".7g", ".3f")
         return [_HEADS, *(list(map(cell, score, styles)) for score in self.table)]
 
 
@@ -133,8 +134,11 @@ def sweep(
     (3, 4.5)
     """
     ks = _check_ks(ks)
-    for name in _FIT_ONLY.intersection(source_options):
-        raise TypeError(f"sweep() does not take {name}, which is an option of fit() only.")
+    for name in source_options:
+        if name in _FIT_ONLY:
+            raise TypeError(f"sweep() does not take {name}, which is an option of fit() only.")
+        if name == "k" or name not in inspect.signature(fit).parameters:
+            raise TypeError(f"sweep() got an unexpected keyword argument {name!r}.")
     with open_run(
         X,
         ks[-1],
@@ -180,7 +184,9 @@ def _conclude(run: Run, outcomes: dict[int, Outcome], stopped: bool) -> Sweep:
         history = (*_events_of(k, run.history.events()), ends[k])
         models[k] = dataclasses.replace(model, history=history)
         table.append(Score(k, model.inertia, calinski_harabasz(found), silhouette))
-    suggested_k, reason = suggest_k(table, inertia_of_one(measured[0]))
+    # In the space's units, since in users' the inertia of tiny values can round to zero.
+    scores = [s._replace(inertia=m.tally.inertia) for s, m in zip(table, measured, strict=True)]
+    suggested_k, reason = suggest_k(scores, inertia_of_one(measured[0]))
     run.notify(ends[suggested_k])
     return Sweep(models, table, suggested_k, reason)
 

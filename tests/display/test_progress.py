@@ -104,6 +104,14 @@ def test_a_broken_terminal_does_not_fail_the_fit(monkeypatch):
     assert bimodal.fit(ROWS, 5, progress=True, client=False).exact
 
 
+def test_a_display_that_gets_no_thread_does_not_fail_the_fit(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("bimodal.display.watching._Drawer.start", refuse)
+    assert bimodal.fit(ROWS, 5, progress=True, client=False).exact
+
+
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
 def test_in_a_real_terminal_only_a_slow_fit_draws_or_imports_a_display_library():
     import termios

@@ -12,6 +12,7 @@ from sklearn.metrics import calinski_harabasz_score, silhouette_score
 
 import bimodal
 from bimodal import events
+from bimodal.parallel.coordinator import polish_centers, search_pool
 from bimodal.parallel.sweep import keep_falling
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import Piece
@@ -169,6 +170,30 @@ def test_a_stopped_sweep_keeps_what_it_reached(kind, reached):
     assert not models[2].exact
 
 
+def test_inertia_does_not_rise_in_a_stopped_sweep(monkeypatch):
+    def spoil_three(run, pooled, plan, *args, **options):
+        found = search_pool(run, pooled, plan, *args, **options)
+        return polish_centers(run, pooled.handle, rows[:3], 0, False) if plan.k == 3 else found
+
+    def stop(event):
+        return isinstance(event, events.SweepStep) and event.k == 4
+
+    rows = three_groups()
+    monkeypatch.setattr("bimodal.parallel.sweep.search_pool", spoil_three)
+    with pytest.warns(UserWarning, match="spare"):
+        models = bimodal.sweep(rows, range(2, 6), callback=stop, random_state=0, client=False)
+    assert models[3].inertia == models[2].inertia
+    assert_exact(models[3], rows)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e140])
+def test_the_suggestion_does_not_depend_on_the_unit(scale):
+    plain, scaled = (
+        bimodal.sweep(three_groups() * unit, range(2, 6), random_state=0) for unit in (1, scale)
+    )
+    assert plain.suggested_k == scaled.suggested_k == 3
+
+
 def test_the_reason_admits_doubt():
     uniform = np.random.default_rng(0).random((2000, 2))
     assert "no sharp elbow" in bimodal.sweep(uniform, range(2, 12), random_state=0).reason
@@ -206,6 +231,7 @@ def test_table_plot_and_pickle():
         ([2.5], {}, TypeError, "whole number, not 2.5"),
         ([2, 11], {}, ValueError, "k=11 needs at least 11 rows"),
         ([2], {"time_limit": 3}, TypeError, "does not take time_limit"),
+        ([2], {"efort": 3}, TypeError, r"sweep\(\) got an unexpected keyword argument 'efort'"),
     ],
 )
 def test_bad_requests(ks, options, error, message):

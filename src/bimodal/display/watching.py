@@ -12,7 +12,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Protocol
 
 from bimodal.display.progress import choose_bar
@@ -74,7 +74,8 @@ def watch(progress: bool | None, client: Client | None) -> Iterator[list[Callbac
     drawers, outcome = [_Drawer(display) for display in displays], "finished"
     try:
         for drawer in drawers:
-            drawer.start()
+            with suppress(RuntimeError):  # the process may have no thread to spare
+                drawer.start()
         yield [drawer.tell for drawer in drawers]
     except BaseException as error:
         outcome = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"

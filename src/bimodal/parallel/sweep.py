@@ -50,7 +50,9 @@ def sweep_default(run: Run, ks: Sequence[int]) -> tuple[dict[int, Outcome], bool
         found = best_so_far(run)
         assert found is not None, "a sweep stops only once it has rows"
         return {ks[0]: found}, True
-    return sweep.outcomes, True
+    reached = {k: outcome.measured for k, outcome in sweep.outcomes.items()}
+    keep_falling(reached, lambda _: None)
+    return {k: sweep.outcomes[k]._replace(measured=found) for k, found in reached.items()}, True
 
 
 class _Sweep:

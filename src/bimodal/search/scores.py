@@ -31,10 +31,10 @@ def calinski_harabasz(measured: Measured) -> float:
 
 
 def inertia_of_one(measured: Measured) -> float:
-    """The inertia at k=1, in users' units, which any tally of all rows implies."""
+    """The inertia at k=1, in the space's units, which any tally of all rows implies."""
     between, within, mean = _variances(measured)
     off_mean = 1 - float(np.linalg.norm(mean)) if measured.space.spherical else 0.0
-    return measured.space.report(between + within + measured.tally.weights.sum() * off_mean**2)
+    return float(between + within + measured.tally.weights.sum() * off_mean**2)
 
 
 def _variances(measured: Measured) -> tuple[float, float, Doubles]:
