@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from brute_force import assert_exact, assert_planted
 from planted import counting_reads, normal
+from sklearn.metrics import adjusted_rand_score
 
 import bimodal
 from bimodal.parallel import coordinator
@@ -111,6 +112,26 @@ def test_clusters_that_float32_would_blur():
     rows, groups = grid(10, 10, 20)
     rows[groups % 2 == 1] += 1e10
     assert_planted(bimodal.fit(rows, K, random_state=0), rows, groups)
+
+
+@pytest.mark.parametrize("value", [1e16, 1e36])
+def test_one_enormous_row_hides_no_cluster(value):
+    rows, groups = blobs(81, 200, 100, spread=0.5)
+    rows[5000], groups[5000] = value, 81
+    assert adjusted_rand_score(groups, bimodal.fit(rows, 82, random_state=0).predict(rows)) == 1
+
+
+def test_clusters_that_bytes_would_blur():
+    rows, groups = blobs(81, 200, 100, spread=0.5)
+    rows[groups % 2 == 0] += 100
+    assert adjusted_rand_score(groups, bimodal.fit(rows, 81, random_state=0).predict(rows)) == 1
+
+
+def test_heavy_tails_fit_no_worse_by_cells_than_with_one_centre_fewer():
+    rows = np.random.default_rng(0).standard_cauchy((4000, 50))
+    assert suits_cells(81) != suits_cells(80)
+    fewer = bimodal.fit(rows, 80, random_state=0).inertia
+    assert max(bimodal.fit(rows, 81, random_state=seed).inertia for seed in range(3)) < fewer
 
 
 def test_weights_decide_where_centres_go():

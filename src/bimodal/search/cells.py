@@ -18,6 +18,9 @@ from bimodal.search.cell_kernels import Partition
 # would be far from every other row.
 _SEED_REACH = 0.5
 _N_PARTNERS = 6  # neighbours that a cell may merge with
+_FAR = 16  # times its cell's mean squared distance: a row so far out is cut off by itself
+_LIGHT = 8  # a cell so many times lighter than another hardly moves it by joining it
+_TIGHT = 30  # squared norms over squared radii, from which rounded rows blur neighbouring cells
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,12 @@ class Cells:
     @property
     def sizes(self) -> Counts:
         return np.diff(self.partition.grouping.starts)
+
+    @property
+    def tight(self) -> bool:
+        """Whether the cells are small beside their distance from the origin."""
+        masses = np.asarray(self.partition.masses, like=self.centers)
+        return float(((self.centers**2).sum(axis=1) * masses).sum()) > _TIGHT * self.inertia
 
     def relabel(self, labels: Labels, seen: bool = False) -> Cells:
         """`seen` says that these labels answer all earlier changes."""
@@ -113,10 +122,12 @@ class Cells:
             cell_kernels.draw(self.partition, parents, firsts, marks),
             means[parents[family]],
         )
-        centers = means.copy()
-        centers[children] = middles + np.asarray(reach[:, None], means.dtype, like=means) * (
-            seeds - middles
-        )
+        spreads = (self.partition.inertias[parents] / self.partition.masses[parents])[family]
+        columns = np.stack([reach, rank, np.where(size == 2, _FAR * spreads, np.inf)])
+        usual, aside, limits = np.asarray(columns, means.dtype, like=means)
+        centers, gaps = means.copy(), seeds - middles
+        reach = np.where((gaps**2).sum(axis=1) > limits, aside, usual)
+        centers[children] = middles + reach[:, None] * gaps
         turns = np.arange(1, counts.max())
         others = children[firsts[family, None] + (rank[:, None] + turns) % size[:, None]]
         siblings = np.full((len(extra), len(turns)), -1, np.int32)
@@ -130,15 +141,20 @@ class Cells:
         return replace(cells, stale=stale)
 
     def merge(self, n_pairs: int) -> Cells:
-        """Merge up to `n_pairs` pairs of neighbours, the cheapest first and no cell twice."""
+        """Merge up to `n_pairs` pairs of neighbours, the cheapest first.
+
+        No cell merges twice, except that a heavy one may take in many light ones.
+        """
         nearest, distances = self.neighbors(_N_PARTNERS)
         ones, ranks = np.nonzero(nearest >= 0)
         others, stiffness = nearest[ones, ranks], self.stiffness
         costs = distances[ones, ranks] / (1 / stiffness[ones] + 1 / stiffness[others])
         pairs = np.stack([ones, others], axis=1)[costs.argsort()]
-        kept, gone = pairs[match(pairs, len(stiffness))[:n_pairs]].T
+        kept, gone = pairs[_choose_merges(pairs, stiffness)[:n_pairs]].T
         numbers = np.arange(len(stiffness), dtype=np.int32)
         numbers[gone] = kept
+        while ((ends := numbers[numbers]) != numbers).any():  # a heavy cell may itself be gone
+            numbers = ends
         return self.relabel(np.asarray(numbers, like=self.centers)[self.partition.grouping.labels])
 
     def release_strays(self) -> Cells:
@@ -171,6 +187,15 @@ def ranges(starts: Counts, sizes: Counts) -> Counts:
     """The ranges with these starts and sizes, end to end."""
     shifts: Counts = np.repeat(starts - (sizes.cumsum() - sizes), sizes)
     return shifts + np.arange(len(shifts))
+
+
+def _choose_merges(pairs: Counts, stiffness: Doubles) -> Counts:
+    """`match`, in which a light cell does not take its partner. Puts such partners first."""
+    turned = _LIGHT * stiffness[pairs[:, 0]] < stiffness[pairs[:, 1]]
+    pairs[turned] = pairs[turned, ::-1]
+    light, ends = _LIGHT * stiffness[pairs[:, 1]] < stiffness[pairs[:, 0]], pairs.copy()
+    ends[light, 0] = ends[light, 1] + len(stiffness)
+    return match(ends, 2 * len(stiffness))
 
 
 def match(pairs: Counts, n_cells: int) -> Counts:

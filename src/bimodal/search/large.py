@@ -24,6 +24,7 @@ _NOISE = 0.5  # in the logarithm of a cell's claim to be split
 _MOST_REFILLS = 8
 _CYCLE = 24  # shakes after which their size starts anew
 _SHAKING_TIME = 0.85  # of what there is; the rest is for the closing steps
+_UNDERFLOWS = 1e-28  # squared distances so small, beside one enormous row, fade out in float32
 
 
 def search_cells(
@@ -69,7 +70,7 @@ def needs_float64(rows: Floats, k: int, floor: float) -> bool:
         random.standard_normal((rows.shape[1], 3)), rows.dtype, like=rows
     )
     gaps = cell_kernels.neighbors(shadow, 2)[1][:, 1]
-    return bool(np.median(gaps) < floor * float((shadow**2).sum()) / len(picks))
+    return bool(np.median(gaps) < max(floor * float((shadow**2).sum()) / len(picks), _UNDERFLOWS))
 
 
 class _Search(NamedTuple):
@@ -119,6 +120,8 @@ class _Search(NamedTuple):
         n_steps = n_steps or (4 if self.rows.shape[1] <= 32 else 2)
         m, boldness = min(_MOST_NEIGHBORS, 4 * self.rows.shape[1]), 1.0
         everywhere = cell_kernels.sweep_cost(cells.centers, cells.count) < 1.5 * m
+        if everywhere and cells.count >= 1.5 * m:  # it is cheap only because it rounds the rows
+            everywhere = not cells.tight
         for step in range(n_steps):
             if step % 16 == 0 and not everywhere:
                 candidates = cells.neighbors(m)[0]
