@@ -124,7 +124,11 @@ def test_stopped_at_any_event_it_gives_a_model_and_resumes_to_the_same_bits(algo
 
 @each_algorithm
 @pytest.mark.usefixtures("small_pool")
-def test_memory_does_not_grow_with_the_rows(algorithm):
+def test_memory_does_not_grow_with_the_rows(algorithm, monkeypatch):
+    # The smaller input must already fill the pool, and a merge's allowance, which is as large.
+    monkeypatch.setattr("bimodal.parallel.reading.choose_pool_size", lambda *_: 256)
+    monkeypatch.setattr("bimodal.parallel.tree._MERGE_BYTES", plan._POOL_BYTES)
+
     def peak(n_blocks):
         X = da.random.default_rng(0).random((n_blocks * 16_000, 32), chunks=(16_000, 32))
         tracemalloc.start()
