@@ -136,6 +136,7 @@ def test_compiling_is_not_taken_for_the_pace_of_the_work(any_client, monkeypatch
 
 
 @pytest.mark.parametrize("kind", [BlocksRead, LegFinished])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_callback_stops_a_fit_of_many_centres(kind):
     X, rows = uniform_blocks(4, 5000), uniform_rows(4, 5000)
     model = bimodal.fit(
