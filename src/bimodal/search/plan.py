@@ -53,7 +53,7 @@ def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> i
         most = _CELLS_POOL_BYTES / (n_features * itemsize)
         wanted = min(max(256 * k, 100_000) * effort**0.25, most)
         return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
-    wanted = (40_000 + 2000 * k) * min(effort**0.5, 0.1 + 0.9 * effort)
+    wanted = (40_000 + 2000 * k) * effort**0.5
     fitting = min(int(wanted), pool_capacity(n_features, itemsize))
     return max(fitting, _LEAST_ROWS_PER_CENTER * k, 2048)
 
