@@ -41,7 +41,7 @@ def draw(table, path):
     axes.plot(*zip(*ours, strict=True), color="C0")
     for name, point in row.items():
         axes.plot(*point, "o", color="C0" if name.startswith("bimodal") else "0.35")
-        offset = (-20, -14) if name.endswith("=0.1") else (6, 4)
+        offset = (-75, -16) if name.endswith("=0.1") else (6, 4)
         axes.annotate(name, point, xytext=offset, textcoords="offset points")
     axes.set_yscale("symlog", linthresh=1)
     axes.set(xscale="log", xlabel="Seconds for one fit", ylabel="Median % above best known inertia")
