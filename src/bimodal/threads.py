@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -60,6 +60,17 @@ def check_wanted() -> None:
     _wanted.check()
 
 
+def _start(count: int, check: Callable[[], object], work: Callable[[], None]) -> list[Future[None]]:
+    pool = _pool
+    try:
+        return [pool.submit(call_checked, check, work) for _ in range(count)]
+    except KeyboardInterrupt:
+        # The pool may have lost track of a thread that was starting, which would block the exit.
+        _new_pool()
+        pool.shutdown(wait=False)
+        raise
+
+
 def thread_map(fn: Callable[[T], R], items: Iterable[T], n_threads: int | None = None) -> list[R]:
     """``[fn(item) for item in items]`` on several threads, the caller's among them.
 
@@ -94,8 +105,8 @@ def thread_map(fn: Callable[[T], R], items: Iterable[T], n_threads: int | None =
             except Exception as error:
                 errors[position] = error
 
-    helpers = [_pool.submit(call_checked, check, work) for _ in range(n_helpers)]
     try:
+        helpers = _start(n_helpers, check, work)
         work()
         for helper in helpers:
             if not helper.cancel():

@@ -282,3 +282,29 @@ def test_a_real_sigint_ends_every_lane_so_that_the_process_can_exit():
             assert process.wait(120) == -signal.SIGINT
         finally:
             process.kill()
+
+
+INTERRUPTED_START = """
+import threading
+from bimodal.threads import check_wanted, thread_map
+
+def start_and_interrupt(thread, start=threading.Thread.start):
+    start(thread)
+    raise KeyboardInterrupt
+
+def endless(_):
+    while True:
+        check_wanted()
+
+threading.Thread.start = start_and_interrupt
+try:
+    thread_map(endless, range(2), 2)
+except KeyboardInterrupt as interrupt:
+    kept = interrupt
+"""
+
+
+def test_an_interrupt_while_a_thread_starts_leaves_none_running():
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED_START], env=env, timeout=120)
+    assert done.returncode == 0
