@@ -10,14 +10,14 @@ from bimodal.kernels.jit import subroutine
 from bimodal.kernels.random import uniform
 from bimodal.kernels.seeding import copy_row
 
+_NOISE = 0.5
+
 
 @subroutine
-def merge_clusters(
-    centers: Floats, sums: Doubles, k: int, noise: float, pairs: Doubles, stream: Stream
-) -> None:
+def merge_clusters(centers: Floats, sums: Doubles, k: int, pairs: Doubles, stream: Stream) -> None:
     """Merge clusters until `centers[:k]` holds them all. The survivors mostly keep their places.
 
-    A pair costs W₁W₂ / (W₁ + W₂) ‖c₁ - c₂‖², times up to 1 + `noise`. `sums` gives the weights.
+    A pair costs W₁W₂ / (W₁ + W₂) ‖c₁ - c₂‖², times up to 1 + `_NOISE`. `sums` gives the weights.
     `pairs` is scratch for each cluster's cheapest cost, its partner and its weight.
     """
     n_alive, width = centers.shape
@@ -30,7 +30,7 @@ def merge_clusters(
             # Each cluster looks only at those before it, and only when its partner has changed.
             if pairs[one, 1] < 0:
                 pairs[one, 0], pairs[one, 1] = np.inf, 0
-                factor = 1 + noise * uniform(stream)
+                factor = 1 + _NOISE * uniform(stream)
                 for other in range(one):
                     a, b = pairs[one, 2], pairs[other, 2]
                     cost = (

@@ -14,8 +14,6 @@ from bimodal.kernels.merging import merge_clusters
 from bimodal.kernels.random import uniform
 from bimodal.kernels.seeding import add_centers, copy_row
 
-_NOISE = 0.5
-
 
 class Shaking(NamedTuple):
     """Which shakes to try on a sample."""
@@ -105,7 +103,7 @@ def improve(
                 Descent(n_iterations, 0.0, 0.0, descent.spherical, 0.0),
                 np.inf,
             )
-            merge_clusters(work[:count], trial.sums, k, _NOISE, scratch.pairs, stream)
+            merge_clusters(work[:count], trial.sums, k, scratch.pairs, stream)
         within = inertia * (1 + descent.leeway)
         found = descend(sample, work[:k], trial, descent, within)
         if descent.leeway > 0 and found < within:

@@ -20,4 +20,4 @@ def move_to_means(sums: Doubles, centers: Floats, means: Floats, spherical: bool
 
 @kernel
 def merge_down(centers: Floats, sums: Doubles, k: int, pairs: Doubles, stream: Stream) -> None:
-    merge_clusters(centers, sums, k, 0.5, pairs, stream)
+    merge_clusters(centers, sums, k, pairs, stream)
