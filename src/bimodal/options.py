@@ -69,7 +69,7 @@ def check_size(k: int, n_features: int) -> None:
 
 
 def starting_centers(init: Any, k: int, n_features: int, need_direction: bool) -> Doubles | None:
-    if init is None or (isinstance(init, str) and init == "k-means++"):
+    if isinstance(init, str) and init == "k-means++":
         return None
     if isinstance(init, str) or callable(init) or np.iscomplexobj(init):
         raise TypeError(f"init must be an array of real centres or a Model, not {init!r}.")

@@ -9,12 +9,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal import events, options
-from bimodal.api import fit, open_run, warn_of_surprises
+from bimodal.api import fit
+from bimodal.fitting import open_run, warn_of_surprises
 from bimodal.model import Model, make_model
 from bimodal.parallel.run import Outcome, Run
 from bimodal.parallel.sweep import sweep_default
 from bimodal.search.scores import calinski_harabasz, inertia_of_one, sampled_silhouettes
 from bimodal.search.suggestion import Score, suggest_k
+from bimodal.settings import check_settings, fit_to_source
+from bimodal.sources import open_source
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -139,20 +142,11 @@ def sweep(
             raise TypeError(f"sweep() does not take {name}, which is an option of fit() only.")
         if name == "k" or name not in inspect.signature(fit).parameters:
             raise TypeError(f"sweep() got an unexpected keyword argument {name!r}.")
-    with open_run(
-        X,
-        ks[-1],
-        effort=effort,
-        max_passes=max_passes,
-        random_state=random_state,
-        sample_weight=sample_weight,
-        metric=metric,
-        standardize=standardize,
-        progress=progress,
-        callback=callback,
-        client=client,
-        **source_options,
-    ) as run:
+    settings = check_settings(ks[-1], effort, max_passes, metric, standardize, random_state)
+    source = open_source(
+        X, sample_weight=sample_weight, in_part=settings.may_read_in_part, **source_options
+    )
+    with open_run(source, fit_to_source(settings, source), client, progress, callback) as run:
         result = _conclude(run, *sweep_default(run, ks))
     warn_of_surprises(run, result[max(result)])
     return result

@@ -30,7 +30,7 @@ def _compiled():
 @pytest.fixture(autouse=True)
 def _on_any_machine(monkeypatch):
     """Many cores would read every block before a stop, and slow ones make no model in a second."""
-    monkeypatch.setattr("bimodal.api._SECONDS_AFTER_INTERRUPT", 60)
+    monkeypatch.setattr("bimodal.fitting._SECONDS_AFTER_INTERRUPT", 60)
     with dask.config.set(num_workers=2):
         yield
 

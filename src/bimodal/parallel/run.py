@@ -37,6 +37,10 @@ class Settings(NamedTuple):
     time_limit: float | None = None
     algorithm: Algorithm | None = None  # None is the default
 
+    @property
+    def may_read_in_part(self) -> bool:
+        return self.time_limit is not None or (self.max_passes or 1) < 1
+
     def start_in(self, space: Space) -> Doubles | None:
         return None if self.init is None else np.asarray(space.enter(self.init), np.float64)
 

@@ -1,0 +1,116 @@
+"""Opening a run, and seeing it through to a model however it ends."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Literal
+
+from bimodal.algorithms import SOSK, Lloyd
+from bimodal.display.watching import watch
+from bimodal.events import Callback, Finished, Stopped
+from bimodal.model import Model, make_model
+from bimodal.parallel.checkpoint import Checkpoint
+from bimodal.parallel.coordinator import fit_default
+from bimodal.parallel.executor import open_executor
+from bimodal.parallel.iterating import fit_by_passes
+from bimodal.parallel.run import Outcome, Run, Settings, Stop
+from bimodal.parallel.stepping import fit_by_steps
+from bimodal.parallel.stopping import best_so_far
+from bimodal.sources import Source
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_SECONDS_AFTER_INTERRUPT = 1.0  # spent on making a model of what there is
+
+
+@contextmanager
+def open_run(
+    source: Source,
+    settings: Settings,
+    client: Client | Literal[False] | None,
+    progress: bool | None,
+    callback: Callback | None,
+    checkpoint: Checkpoint | None = None,
+    began: float | None = None,
+) -> Iterator[Run]:
+    """Hold an executor and the displays. Reads no rows."""
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function that takes an event, not {callback!r}.")
+    with open_executor(client, source) as executor, watch(progress, executor.client) as observers:
+        callbacks = observers if callback is None else [*observers, callback]
+        run = Run(executor, source, settings, callbacks, checkpoint, began)
+        try:
+            yield run
+        finally:
+            run.pool = None  # it refers back to the run, which would keep the rows alive
+
+
+def _run_algorithm(run: Run) -> Outcome:
+    if (algorithm := run.settings.algorithm) is None:
+        return fit_default(run)
+    if isinstance(algorithm, Lloyd | SOSK):
+        return fit_by_passes(run, algorithm)
+    return fit_by_steps(run, algorithm)
+
+
+def complete(run: Run) -> Model:
+    try:
+        try:
+            outcome = _run_algorithm(run)
+            if outcome.exact:
+                run.verify()
+            stopped: Stopped = "time_limit" if run.short_of_time else None
+        except Stop:
+            found, stopped = best_so_far(run), "callback"
+            assert found is not None, "a fit stops only once it has rows"
+            outcome = found
+        run.save()
+        return _finish(run, outcome, stopped)
+    except KeyboardInterrupt as interrupt:
+        interrupt.model = None  # type: ignore[attr-defined]
+        with suppress(Exception):  # nothing may take the interrupt's place
+            run.save()
+        with suppress(Exception):
+            if found := best_so_far(run, _SECONDS_AFTER_INTERRUPT):
+                interrupt.model = _finish(run, found, "interrupt")  # type: ignore[attr-defined]
+                interrupt.add_note(
+                    "The fit stopped early. The best model so far is this exception's `model`: "
+                    "at a prompt, `sys.last_value.model`."
+                )
+        raise
+
+
+def _finish(run: Run, outcome: Outcome, stopped: Stopped = None) -> Model:
+    """Announce the end of the fit and make its model."""
+    measured, exact = outcome.measured, outcome.exact and run.verified
+    inertia = measured.space.report(measured.tally.inertia)
+    if not math.isfinite(inertia):
+        raise OverflowError(
+            "The inertia is beyond float64, whose largest value is 1.8e308. Divide the data or "
+            "the weights by a constant, or pass standardize=True."
+        )
+    model = make_model(measured, exact, run.settings.seed, (), run.source.features)
+    run.notify(Finished(run.seconds, model.inertia, tuple(model.counts.tolist()), exact, stopped))
+    return dataclasses.replace(model, history=run.history.events())
+
+
+def warn_of_surprises(run: Run, model: Model) -> None:
+    if run.n_partial:
+        warnings.warn(
+            f"{run.n_partial:,} rows are partly missing and were skipped whole. "
+            "Fill in or drop the features that are missing to keep them.",
+            stacklevel=3,
+        )
+    if not model.weights.all():
+        k, n_used = len(model.weights), int((model.weights > 0).sum())
+        warnings.warn(
+            f"Only {n_used} distinct clusters were found for k={k}: "
+            f"{'the data has' if model.exact else 'the rows sampled have'} too few distinct rows. "
+            "The other centres are spare, and have no weight.",
+            stacklevel=3,
+        )
