@@ -173,7 +173,7 @@ def test_a_stopped_sweep_keeps_what_it_reached(kind, reached):
 def test_inertia_does_not_rise_in_a_stopped_sweep(monkeypatch):
     def spoil_three(run, pooled, plan, *args, **options):
         found = search_pool(run, pooled, plan, *args, **options)
-        return polish_centers(run, pooled.handle, rows[:3], 0, False) if plan.k == 3 else found
+        return polish_centers(run, pooled, rows[:3], None) if plan.k == 3 else found
 
     def stop(event):
         return isinstance(event, events.SweepStep) and event.k == 4

@@ -7,10 +7,11 @@ from hypothesis import given
 from kernel_cases import centred_cases, quick, squares
 
 from bimodal.kernels.arrays import Descent
+from bimodal.kernels.jit import as_kernel
+from bimodal.kernels.merging import merge_clusters
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.shaking import Shaking
 from bimodal.kernels.splitting import group_rows
-from bimodal.kernels.stepwise import merge_down
 from bimodal.kernels.vector import LANES
 from bimodal.search.local import search_sample
 from bimodal.search.samples import make_sample
@@ -124,7 +125,7 @@ def test_merging_takes_the_cheapest_pair_whatever_the_noise():
         }
         merged, sums = centers.copy(), np.c_[centers * masses[:, None], masses, np.ones(9)]
 
-        merge_down(merged, sums, 8, np.empty((9, 3)), make_stream(trial))
+        as_kernel(merge_clusters)(merged, sums, 8, np.empty((9, 3)), make_stream(trial))
 
         pair = tuple(np.flatnonzero(squares(centers, merged[:8]).min(axis=1) > 0))
         mean = np.average(centers[list(pair)], axis=0, weights=masses[list(pair)])
@@ -136,7 +137,7 @@ def test_merging_many_pairs_finds_every_twin():
     rng = np.random.default_rng(0)
     twins = 100 * rng.normal(size=(20, 3))
     centers = rng.permutation(np.r_[twins - 0.01, twins + 0.01])
-    merge_down(centers, np.ones((40, 5)), 20, np.empty((40, 3)), make_stream(0))
+    as_kernel(merge_clusters)(centers, np.ones((40, 5)), 20, np.empty((40, 3)), make_stream(0))
     assert squares(twins, centers[:20]).min(axis=1).max() < 1e-20
 
 

@@ -9,6 +9,7 @@ import bimodal
 from bimodal import BigMeans, BiModalClust
 from bimodal.events import LegFinished, NewIncumbent, PhaseStarted, Planned
 from bimodal.search import plan, steps
+from bimodal.search.samples import stretch_of
 
 
 def events(model, kind):
@@ -130,7 +131,11 @@ def test_each_strategy_starts_its_legs_where_its_name_says(kind, strategy):
     assert events(model, NewIncumbent)[-1].inertia == min(leg.inertia for leg in legs)
 
 
-def test_inner_divides_a_large_sample_and_ends_as_well():
+def test_inner_divides_a_large_sample_and_ends_as_well(monkeypatch):
+    spans = []
+    monkeypatch.setattr(
+        "bimodal.search.inner.stretch_of", lambda *a: spans.append(a[1].start) or stretch_of(*a)
+    )
     X = np.random.default_rng(0).random((30_000, 12))
     algorithm = BiModalClust(sample_size=25_000, n_steps=3)
     inner, alone = (
@@ -138,8 +143,8 @@ def test_inner_divides_a_large_sample_and_ends_as_well():
         for strategy in ("inner", "sequential")
     )
     assert_exact(inner, X)
-    assert inner.inertia != alone.inertia
-    assert inner.inertia == pytest.approx(alone.inertia, rel=0.01)
+    assert len(set(spans)) > 1
+    assert inner.inertia == pytest.approx(alone.inertia, rel=1e-4)
 
 
 @pytest.mark.parametrize(("max_passes", "n_reads"), [(None, 5), (3, 3), (2, 2), (1, 1)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import types
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -73,6 +74,25 @@ def kernel(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call."""
     return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+@functools.cache
+def _as_kernel(compiled: Any) -> Any:
+    return kernel(compiled.py_func)
+
+
+def as_kernel(function: Function) -> Function:
+    """A subroutine, for Python to call."""
+    return cast(Function, _as_kernel(function))
+
+
+def interpreted(function: Function, **callees: Callable[..., Any]) -> Function:
+    """A compiled function's source as Python runs it, with some of its callees replaced."""
+    source = cast(Any, function).py_func
+    used = {name: source.__globals__.get(name) for name in source.__code__.co_names}
+    kernels = {name: _as_kernel(it) for name, it in used.items() if hasattr(it, "py_func")}
+    space = source.__globals__ | kernels | callees
+    return cast(Function, types.FunctionType(source.__code__, space))
 
 
 def inlined(function: Function) -> Function:

@@ -17,7 +17,6 @@ from bimodal.parallel.reading import Pooled, extrapolate, read_pool
 from bimodal.parallel.run import Outcome, Run
 from bimodal.parallel.strategies import Strategy, adapt_rounds, choose_strategy, cut_leg
 from bimodal.search.ground import Ground, prepare_ground
-from bimodal.search.inner import search_in_pieces
 from bimodal.search.leg import Incumbent, run_leg
 from bimodal.search.plan import Leg, Plan, make_plan
 from bimodal.search.polish import Measured, polish, presume
@@ -43,7 +42,7 @@ def fit_default(run: Run) -> Outcome:
     if start is not None:
         # Lanes search summaries of the pool, and can lose a little on a start that was very good.
         until = run.deadline or math.inf
-        polished = polish_centers(run, pooled.handle, start, plan.tolerance, until=until)
+        polished = polish_centers(run, pooled, start, plan.tolerance, until)
         estimate = lowest(estimate, polished)
     run.outcome = estimated(run, pooled, estimate)
     if not needs_pass(run, pooled):
@@ -89,15 +88,9 @@ def estimated(run: Run, pooled: Pooled, measured: Measured) -> Outcome:
     return Outcome(extrapolate(run, measured), False)
 
 
-def polish_centers(
-    run: Run,
-    pool: Handle,
-    centers: Doubles,
-    tolerance: float,
-    move: bool = True,
-    until: float = math.inf,
-) -> Measured:
-    call = (pool, run.settings.metric, centers, tolerance, move, until)
+def polish_centers(run: Run, pooled: Pooled, *args: Any) -> Measured:
+    """`polish` as a task, with these arguments after the pool and its space."""
+    call = (pooled.handle, pooled.space, *args)
     measured: Measured = run.executor.map("polish", polish, [call], small=True)[0]
     return measured
 
@@ -113,9 +106,8 @@ def search_pool(
     lone_start: bool = False,
 ) -> Measured:
     """The lanes' best centres, measured on the pool. A `lone_start` is only one lane's."""
-    settings, pool = run.settings, pooled.handle
     ground = ground or run.executor.submit(
-        "ground", prepare_ground, pool, settings.metric, plan, settings.seed, small=True
+        "ground", prepare_ground, pooled.handle, pooled.space, plan, run.settings.seed, small=True
     )
     first = None if start is None else Incumbent(start, math.inf)
     lanes = Lanes(run, strategy, _leg, (ground, plan.k, strategy.name == "inner"), first, attempt)
@@ -133,7 +125,7 @@ def search_pool(
         until = math.inf
         if plan.by_cells and run.deadline is not None:  # iterations get only what the legs leave
             until = 0.0 if run.outcome is None else run.deadline
-        return polish_centers(run, pool, centers, plan.tolerance, until=until)
+        return polish_centers(run, pooled, centers, plan.tolerance, until)
 
     return search(run, pooled, lanes, rounds, finish)
 
@@ -206,6 +198,4 @@ def _leg(
     ground: Ground, k: int, inner: bool, leg: Leg, own: Any, partner: Any, seed: tuple[int, ...]
 ) -> Incumbent:
     start, other = own and own.centers, partner and partner.centers
-    if inner:
-        return run_leg(ground, k, leg, start, other, seed, search_in_pieces)
-    return run_leg(ground, k, leg, start, other, seed)
+    return run_leg(ground, k, leg, start, other, seed, inner)

@@ -57,7 +57,7 @@ def fit_by_passes(run: Run, algorithm: Lloyd | SOSK) -> Outcome:
         # No iteration could read every row, so the pool stands in for them.
         centers = lloyd.on_pool(centers, exact=False, reserve=run.read_seconds * (n_passes > 0))
     if n_passes < 1 or run.deadline is not None:
-        estimate = polish_centers(run, pooled.handle, centers, 0.0, move=False)
+        estimate = polish_centers(run, pooled, centers, None)
         run.outcome = estimated(run, pooled, estimate)
     if n_passes >= 1:
         lloyd.on_source(centers, n_passes)
@@ -87,16 +87,14 @@ def _read_samples(run: Run, sosk: SOSK) -> Pooled:
 
 
 def _seed(run: Run, pooled: Pooled, sosk: SOSK | None) -> Doubles:
-    k, metric, seed = run.settings.k, run.settings.metric, run.settings.seed
+    k, space, seed = run.settings.k, pooled.space, run.settings.seed
     run.emit(PhaseStarted(run.seconds, "search", 0))
     if sosk is None:
-        found = run.executor.map("seed", seed_greedily, [(pooled.handle, metric, k, seed)], True)
+        found = run.executor.map("seed", seed_greedily, [(pooled.handle, space, k, seed)], True)
         return np.asarray(found[0])
     n_rows = pooled.census.n_usable
     size, count = _sample_size(run, sosk, n_rows), count_preclusters(n_rows, k, sosk.alpha)
-    calls = [
-        (pooled.handle, place, size, count, k, metric, seed) for place in range(sosk.n_samples)
-    ]
+    calls = [(pooled.handle, place, size, count, k, space, seed) for place in range(sosk.n_samples)]
     seedings: list[tuple[float, Doubles]] = []
     # Against the clock, samples go in waves, and another starts only while most time is left.
     wave = len(calls) if run.deadline is None else max(run.executor.n_threads, 1)

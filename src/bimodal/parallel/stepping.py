@@ -9,6 +9,7 @@ from functools import partial
 
 from bimodal.algorithms import BigMeans, BiModalClust
 from bimodal.events import PhaseStarted, Planned
+from bimodal.kernels.arrays import Doubles
 from bimodal.parallel import timing
 from bimodal.parallel.coordinator import estimated, needs_pass, polish_centers, search
 from bimodal.parallel.executor import Handle
@@ -19,6 +20,7 @@ from bimodal.parallel.run import Outcome, Run
 from bimodal.parallel.strategies import Strategy, choose_strategy, cut_leg
 from bimodal.search.ground import plain_ground
 from bimodal.search.plan import Leg, pool_capacity
+from bimodal.search.polish import Measured
 from bimodal.search.steps import Record, Steps, take_steps
 
 _STEPS = 200  # at effort 1
@@ -54,17 +56,19 @@ def fit_by_steps(run: Run, algorithm: BiModalClust | BigMeans) -> Outcome:
         if fresh.space.unit == pooled.space.unit:  # the lanes' centres are in this unit
             pooled, lanes.args = fresh, _leg_args(run, fresh, steps)
 
+    def measure_on_pool(centers: Doubles) -> Measured:
+        return polish_centers(run, pooled, centers, None)
+
     n_refreshes = _refreshes_allowed(run, pooled)
     leg = Leg(0, -(-n_steps // strategy.n_lanes), 0, algorithm.tolerance, strategy.n_lanes)
     if run.deadline is None or algorithm.n_steps:
         n_drawn = n_steps * steps.sample_size / pooled.census.n_kept
         n_pools = int(min(math.ceil(n_drawn / _REUSE), n_refreshes + 1, leg.n_shakes))
         _run_counted(run, lanes, _cut_rounds(run, leg, steps, strategy, n_pools), n_pools, refresh)
-        estimate = polish_centers(run, pooled.handle, lanes.best.centers, 0.0, move=False)
+        estimate = measure_on_pool(lanes.best.centers)
     else:
         _run_stretches(run, lanes, leg, n_refreshes, refresh)
-        finish = partial(polish_centers, run, pooled.handle, tolerance=0.0, move=False)
-        estimate = search(run, pooled, lanes, [leg], finish)
+        estimate = search(run, pooled, lanes, [leg], measure_on_pool)
 
     run.outcome = estimated(run, pooled, estimate)
     if needs_pass(run, pooled):
@@ -104,7 +108,7 @@ def _read(run: Run, size: int, number: int) -> Pooled:
 
 
 def _leg_args(run: Run, pooled: Pooled, steps: Steps) -> tuple[Handle, float, Steps]:
-    call = (pooled.handle, run.settings.metric, steps.k, run.settings.seed)
+    call = (pooled.handle, pooled.space, steps.k, run.settings.seed)
     return (
         run.executor.submit("ground", plain_ground, *call, small=True),
         pooled.census.weight,

@@ -35,17 +35,18 @@ def best_so_far(run: Run, patience: float | None = None) -> Outcome | None:
 
 
 def _finish_early(pool: Pool, settings: Settings, centers: Doubles | None, hurry: bool) -> Measured:
-    k, metric, seed = settings.k, settings.metric, settings.seed
+    k, seed = settings.k, settings.seed
     check_census(pool.census, k, "the callback")
+    space = pool_space(pool, settings.metric)
     if hurry:
         pool = _fewer_rows(pool, k)
     if centers is None:
-        centers = settings.start_in(pool_space(pool, metric))
+        centers = settings.start_in(space)
     if centers is None:
         plan = make_plan(pool.census.n_kept, pool.parts[0].rows.shape[1], k, 0.01)
-        ground = prepare_ground(pool, metric, plan, seed)
+        ground = prepare_ground(pool, space, plan, seed)
         centers = run_leg(ground, k, Leg(0, 0, by_cells=plan.by_cells), None, None, (seed,)).centers
-    return polish(pool, metric, centers, 0.1)
+    return polish(pool, space, centers, 0.1)
 
 
 def _fewer_rows(pool: Pool, k: int) -> Pool:

@@ -29,7 +29,7 @@ from bimodal.search.nearest import Finder
 from bimodal.search.plan import Plan, make_plan
 from bimodal.search.polish import Measured, polish
 from bimodal.search.pool import Pool
-from bimodal.search.space import Metric
+from bimodal.search.space import Space
 
 # Measures several sets of centres at once, or gives None if the limits allow no more.
 Remeasure = Callable[[list[Doubles]], list[Measured] | None]
@@ -75,7 +75,7 @@ class _Sweep:
 
         def on_pool(solutions: list[Doubles]) -> list[Measured]:
             tolerance = plans[self._ks[-1]].tolerance
-            return [polish_centers(run, pooled.handle, each, tolerance) for each in solutions]
+            return [polish_centers(run, pooled, each, tolerance) for each in solutions]
 
         keep_falling(estimates, on_pool)
         self.outcomes = {k: estimated(run, pooled, found) for k, found in estimates.items()}
@@ -86,11 +86,11 @@ class _Sweep:
         Merging centres finds optima that adding them misses. With many centres the optima differ
         too little for that to pay.
         """
-        run, metric, seed = self._run, self._run.settings.metric, self._run.settings.seed
+        run, space, seed = self._run, pooled.space, self._run.settings.seed
         # Each kind of search has one ground, made for its largest k.
         largest = {plan.by_cells: plan for plan in plans.values()}
         grounds = {
-            kind: run.executor.submit("ground", prepare_ground, pooled.handle, metric, plan, seed)
+            kind: run.executor.submit("ground", prepare_ground, pooled.handle, space, plan, seed)
             for kind, plan in largest.items()
         }
         run.emit(Planned(run.seconds, "auto", *_strategy(plans[self._ks[-1]])[:3]))
@@ -107,7 +107,7 @@ class _Sweep:
             start = found.centers
 
         above = {k: estimates[more].centers for k, more in pairwise(plans) if not plans[k].by_cells}
-        calls = [(pooled.handle, grounds[False], plans[k], above[k], metric, seed) for k in above]
+        calls = [(pooled.handle, grounds[False], plans[k], above[k], space, seed) for k in above]
         for k, found in zip(above, run.executor.map("leg", _search_down, calls), strict=True):
             estimates[k] = lowest(estimates[k], found)
         return estimates
@@ -145,12 +145,12 @@ class _Sweep:
 
 
 def _search_down(
-    pool: Pool, ground: Ground, plan: Plan, centers: Doubles, metric: Metric, seed: int
+    pool: Pool, ground: Ground, plan: Plan, centers: Doubles, space: Space, seed: int
 ) -> Measured:
     """All of a plan's shakes in one lane and one task, from more centres than it wants."""
     for number, leg in enumerate(adapt_rounds(plan.rounds, choose_strategy("sequential", 1, 1))):
         centers = run_leg(ground, plan.k, leg, centers, None, (seed, plan.k, number)).centers
-    return polish(pool, metric, centers, plan.tolerance)
+    return polish(pool, space, centers, plan.tolerance)
 
 
 def _strategy(plan: Plan) -> Strategy:

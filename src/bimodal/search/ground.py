@@ -14,10 +14,10 @@ from bimodal.kernels.shaking import Shaking
 from bimodal.search.large import needs_float64
 from bimodal.search.local import search_sample
 from bimodal.search.plan import Plan, make_plan
-from bimodal.search.pool import Pool, pool_space
+from bimodal.search.pool import Pool
 from bimodal.search.projection import project
 from bimodal.search.samples import centered, convert_parts, make_sample, middle
-from bimodal.search.space import Metric, Space
+from bimodal.search.space import Space
 from bimodal.search.summary import Level, summarize
 
 # Below this share of the rows' squared norms, float32 blurs the clusters.
@@ -50,9 +50,9 @@ class Ground(NamedTuple):
         return self.space.report((inertia + level.residual) * self.mass / self.scale / self.scale)
 
 
-def prepare_ground(pool: Pool, metric: Metric, plan: Plan, seed: int) -> Ground:
+def prepare_ground(pool: Pool, space: Space, plan: Plan, seed: int) -> Ground:
     """The pool must hold some weight."""
-    space, stream = pool_space(pool, metric), make_stream(seed, "ground")
+    stream = make_stream(seed, "ground")
     if not plan.by_cells:  # so few centres keep no GPU busy
         pool = pool._replace(parts=[part.on_host() for part in pool.parts])
     ground = _build(pool, space, plan, np.float32, stream)
@@ -71,10 +71,10 @@ def prepare_ground(pool: Pool, metric: Metric, plan: Plan, seed: int) -> Ground:
     return ground
 
 
-def plain_ground(pool: Pool, metric: Metric, k: int, seed: int) -> Ground:
+def plain_ground(pool: Pool, space: Space, k: int, seed: int) -> Ground:
     """A ground whose one level is the pool itself."""
     plan = make_plan(pool.census.n_kept, pool.parts[0].rows.shape[1], 1, 1.0)
-    return prepare_ground(pool, metric, plan._replace(k=k, summaries=(), rank=0), seed)
+    return prepare_ground(pool, space, plan._replace(k=k, summaries=(), rank=0), seed)
 
 
 def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream) -> Ground:

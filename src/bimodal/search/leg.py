@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from bimodal.kernels.arrays import Descent, Doubles
@@ -12,7 +10,7 @@ from bimodal.kernels.random import make_stream
 from bimodal.kernels.shaking import Shaking
 from bimodal.search.ground import Ground
 from bimodal.search.large import search_cells
-from bimodal.search.local import Found, search_sample
+from bimodal.search.local import search_sample
 from bimodal.search.plan import Leg
 
 _MOMENTUM = 0.9
@@ -33,7 +31,7 @@ def run_leg(
     start: Doubles | None,
     partner: Doubles | None,
     seed: tuple[int, ...],
-    search: Callable[..., Found] = search_sample,
+    inner: bool = False,
 ) -> Incumbent:
     """Descend from `start` or from k-means++, recombine with `partner`, then shake."""
     stream, level = make_stream(*seed, "leg"), ground.levels[leg.level]
@@ -44,8 +42,8 @@ def run_leg(
     centers = None if start is None else ground.enter(start, level)
     other = None if partner is None or not leg.n_crosses else ground.enter(partner, level)
     shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses)
-    search = partial(search_cells, until=leg.until) if leg.by_cells else search
-    found = search(level.sample, centers, k, shaking, descent, stream, other)
+    given = (level.sample, centers, k, shaking, descent, stream, other)
+    found = search_cells(*given, leg.until) if leg.by_cells else search_sample(*given, inner)
     return Incumbent(
         ground.leave(found.centers, level),
         ground.report(found.inertia, level),

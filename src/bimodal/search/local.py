@@ -8,6 +8,7 @@ import numpy as np
 
 from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats, Sample, Stream
 from bimodal.kernels.shaking import Scratch, Shaking, improve
+from bimodal.search.inner import improve_in_pieces
 from bimodal.search.samples import make_partition
 
 
@@ -27,8 +28,12 @@ def search_sample(
     descent: Descent,
     stream: Stream,
     partner: Floats | None = None,
+    inner: bool = False,
 ) -> Found:
-    """Descend from `start`, which is first filled up or merged down to k centres, then shake."""
+    """Descend from `start`, which is first filled up or merged down to k centres, then shake.
+
+    With `inner`, threads share the rows of each Lloyd iteration.
+    """
     (n_rows, width), dtype = sample.rows.shape, sample.rows.dtype
     n_given = 0 if start is None else len(start)
     room = max(n_given, k + max(shaking.p_max, 0 if partner is None else len(partner)))
@@ -43,7 +48,6 @@ def search_sample(
         scratch.centers[:n_given] = start
     centers, accepted = np.empty((k, width), dtype), np.zeros(shaking.p_max + 1, np.int64)
     partner = centers[:0] if partner is None else partner
-    inertia = improve(
-        sample, centers, n_given, partner, shaking, descent, scratch, stream, accepted
-    )
+    search = improve_in_pieces(sample, k) if inner else improve
+    inertia = search(sample, centers, n_given, partner, shaking, descent, scratch, stream, accepted)
     return Found(centers, inertia, accepted, scratch.kept.sums[:k, width])

@@ -13,8 +13,8 @@ from bimodal.search.importance import Part, join
 from bimodal.search.leg import Incumbent
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import Piece
-from bimodal.search.pool import Census, Pool, pool_space
-from bimodal.search.space import Metric, Space
+from bimodal.search.pool import Census, Pool
+from bimodal.search.space import Space
 from bimodal.search.tally import (
     Tally,
     Update,
@@ -38,29 +38,22 @@ class Measured(NamedTuple):
 
 
 def polish(
-    pool: Pool,
-    metric: Metric,
-    centers: Doubles,
-    tolerance: float,
-    move: bool = True,
-    until: float = math.inf,
+    pool: Pool, space: Space, centers: Doubles, tolerance: float | None, until: float = math.inf
 ) -> Measured:
     """Iterate while that gains over `tolerance`, and leave no centre idle that could have a row.
 
     The tally is exact if the pool is complete. Otherwise it estimates the source's, counts too.
-    Unless `move`, centres that have rows stay where they are. They also stay if another iteration
-    would end after `until`, a `time.time()`.
+    Without a tolerance, centres that have rows stay where they are. They also stay if another
+    iteration would end after `until`, a `time.time()`.
     """
-    space = pool_space(pool, metric)
     if space.spherical:
         centers = on_sphere(centers)
-    if pool.census.n_kept * centers.size < _CHEAP:
-        tolerance = 0.0
+    worth = 0.0 if pool.census.n_kept * centers.size < _CHEAP else tolerance or 0.0
     for left in reversed(range(_MAX_ITERATIONS)):
         began = time.time()
         tally = _tally(pool.parts, Finder(centers), space)
         update = next_update(centers, tally, space.spherical)
-        if not move:
+        if tolerance is None:
             update = Update(centers, np.zeros(len(centers)), settled=False)
         if left and not tally.weights.all():
             revived = revive(pool, space, update.centers, tally.weights == 0)
@@ -71,7 +64,7 @@ def polish(
             centers, tally = update.centers, apply_settled(tally, update)
             break
         late = 2 * time.time() - began > until
-        if not left or late or update.gains.sum() <= tolerance * tally.inertia:
+        if not left or late or update.gains.sum() <= worth * tally.inertia:
             break
         centers = update.centers
     if not pool.census.complete:

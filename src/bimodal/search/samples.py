@@ -107,14 +107,15 @@ def make_sample(rows: Floats, weights: Floats | float) -> Sample:
     sample.weights[: len(rows)] = weights
     zeros = np.zeros(rows.shape[1], rows.dtype)
 
-    def fill(span: slice) -> None:
-        panels = sample.panels[span.start // LANES : span.stop // LANES]
-        fill_sample(
-            Sample(sample.rows[span], panels, sample.weights[span], sample.norms[span]), zeros
-        )
-
-    thread_map(fill, row_ranges(len(rows), rows.shape[1]))
+    spans = row_ranges(len(rows), rows.shape[1])
+    thread_map(lambda span: fill_sample(stretch_of(sample, span), zeros), spans)
     return sample
+
+
+def stretch_of(sample: Sample, span: slice) -> Sample:
+    """A view of whole panels."""
+    panels = sample.panels[span.start // LANES : span.stop // LANES]
+    return Sample(sample.rows[span], panels, sample.weights[span], sample.norms[span])
 
 
 def make_partition(n_rows: int, k: int, n_features: int, dtype: DTypeLike) -> Partition:

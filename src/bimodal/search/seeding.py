@@ -15,9 +15,9 @@ from bimodal.search.importance import Part
 from bimodal.search.local import search_sample
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import Piece
-from bimodal.search.pool import Pool, pool_space
+from bimodal.search.pool import Pool
 from bimodal.search.reservoir import keep_largest
-from bimodal.search.space import Metric, Space
+from bimodal.search.space import Space
 from bimodal.search.tally import tally_pieces
 
 _SAMPLE_FACTOR = 10  # times the least size that the paper allows
@@ -38,33 +38,33 @@ def count_preclusters(n_rows: int, k: int, alpha: float) -> int:
     return max(k, int(min(alpha * k, n_rows**0.625)))
 
 
-def seed_greedily(pool: Pool, metric: Metric, k: int, seed: int) -> Doubles:
+def seed_greedily(pool: Pool, space: Space, k: int, seed: int) -> Doubles:
     """Greedy k-means++ on the pool."""
-    ground, stream = plain_ground(pool, metric, k, seed), make_stream(seed, "seeding")
+    ground, stream = plain_ground(pool, space, k, seed), make_stream(seed, "seeding")
     found = search_sample(ground.levels[-1].sample, None, k, Shaking(0), Descent(0), stream)
     return ground.leave(found.centers, ground.levels[-1])
 
 
 def seed_from_sample(
-    pool: Pool, number: int, size: int, count: int, k: int, metric: Metric, seed: int
+    pool: Pool, number: int, size: int, count: int, k: int, space: Space, seed: int
 ) -> tuple[float, Doubles]:
     """Choose k of `count` pre-clusters in one of the pool's reservoirs, cut to `size` rows.
 
     Returns the seeding's inertia on all the reservoirs, and its centres.
     """
-    space, weight = pool_space(pool, metric), pool.census.weight
+    weight = pool.census.weight
     samples = [r if len(r.keys) <= size else keep_largest([r], size) for r in pool.reservoirs]
     sample = samples[number]
     count = max(k, min(count, len(sample.rows)))
 
-    ground = plain_ground(pool_of([sample], pool), metric, count, seed)
+    ground = plain_ground(pool_of([sample], pool), space, count, seed)
     level = ground.levels[-1]
     # Equal rows would start pre-clusters that stay empty.
-    first = _distinct(ground.space.enter(sample.rows[np.argsort(-sample.keys)[: 16 * count]]))
+    first = _distinct(space.enter(sample.rows[np.argsort(-sample.keys)[: 16 * count]]))
     start = ground.enter(first[:count].astype(np.float64), level)
     descent, stream = Descent(spherical=space.spherical), make_stream(seed, "precluster", number)
     found = search_sample(level.sample, start, count, Shaking(0), descent, stream)
-    centers = ground.leave(found.centers, level) * (space.unit / ground.space.unit)
+    centers = ground.leave(found.centers, level)
 
     chosen = choose_centers(describe(sample.as_part(weight), centers, space), k)
     union = [Piece(other.rows, other.as_part(weight).masses) for other in samples]

@@ -13,7 +13,6 @@ from bimodal.kernels.reservoir import draw_uniformly
 from bimodal.kernels.shaking import Shaking
 from bimodal.kernels.splitting import fill_sample
 from bimodal.search.ground import Ground
-from bimodal.search.inner import search_in_pieces
 from bimodal.search.local import search_sample
 from bimodal.search.plan import Leg
 from bimodal.search.samples import empty_sample, read_only
@@ -76,7 +75,6 @@ def take_steps(
     level, k, stream = ground.levels[-1], steps.k, make_stream(*seed, "steps")
     sampler = Sampler(level.sample, steps.sample_size, stream)
     rng = np.random.default_rng(make_stream(*seed, "shakes"))
-    search = search_in_pieces if steps.inner else search_sample
     descent = Descent(steps.max_iterations, leg.tolerance, 0.0, ground.space.spherical)
     record = own or Record(np.empty((0, level.sample.rows.shape[1])))
     centers = ground.enter(record.centers, level)
@@ -91,7 +89,7 @@ def take_steps(
                 picks = rng.choice(len(sample.rows), len(sound) - len(start))
                 start = np.concatenate([start, sample.rows[picks]])
         # The search fills up what is missing by greedy k-means++.
-        found = search(sample, start, k, Shaking(0), descent, stream)
+        found = search_sample(sample, start, k, Shaking(0), descent, stream, None, steps.inner)
         # Per unit of weight, or a sample of light rows would set a record that none could beat.
         inertia = found.inertia / float(found.weights.sum()) / ground.scale / ground.scale * weight
         improved = inertia < lowest or not len(sound)
