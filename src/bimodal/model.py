@@ -324,6 +324,8 @@ def make_model(
 
 
 def _number_clusters(centers: Doubles, tally: Tally) -> Counts:
+    if len({*tally.weights.tolist()}) == len(centers):
+        return (-tally.weights).argsort()
     sizes = (-tally.weights, -tally.counts * (tally.weights == 0))
     # Sorting by every feature is slow for wide rows, so skip those that cannot break a tie.
     features = np.flatnonzero(centers.min(axis=0) < centers.max(axis=0))
@@ -337,7 +339,6 @@ def _number_clusters(centers: Doubles, tally: Tally) -> Counts:
 
 
 def _report(tally: Tally, space: Space) -> Evaluation:
-    with np.errstate(over="ignore"):  # an inertia beyond float64 is reported as infinite
-        inertias = tally.inertias / space.unit / space.unit
+    inertias = tally.inertias / space.unit / space.unit
     inertia, weights = space.report(tally.inertia), tally.weights.copy()
     return Evaluation(inertia, tally.counts, int(tally.n_skipped), weights, inertias)

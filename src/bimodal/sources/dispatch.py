@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -34,38 +34,24 @@ def open_source(
     X: Any,
     *,
     sample_weight: Any = None,
-    feature_dim: Any = None,
-    columns: Any = None,
-    variables: Any = None,
-    storage_options: Mapping[str, Any] | None = None,
-    fitted: Features | None = None,
     device: str | None = None,
     in_part: bool = False,
+    **options: Any,
 ) -> Source:
     """Plan the batches of `X` without reading its rows.
 
-    With `fitted`, the features of an earlier source, `X` is opened with the options remembered
-    there and must have the same features. `in_part` says that only some batches may be read.
+    `options` are those of `Options`. `in_part` says that only some batches may be read.
 
     >>> source = open_source([[0, 1], [2, 3], [4, 5]])
     >>> source.n_rows, source.n_features
     (3, 2)
     """
-    reader = _open(X, feature_dim, columns, variables, storage_options, fitted, sample_weight)
+    reader = _open(X, Options(sample_weight, **options))
     return place(reader, device, in_part).source(sample_weight)
 
 
 def map_rows(
-    X: Any,
-    fn: RowFunction,
-    outputs: Sequence[Output],
-    *,
-    feature_dim: Any = None,
-    columns: Any = None,
-    variables: Any = None,
-    storage_options: Mapping[str, Any] | None = None,
-    fitted: Features | None = None,
-    device: str | None = None,
+    X: Any, fn: RowFunction, outputs: Sequence[Output], *, device: str | None = None, **options: Any
 ) -> tuple[Any, ...]:
     """Apply `fn` to every piece of `X`, giving each output in the container that suits `X`.
 
@@ -74,24 +60,13 @@ def map_rows(
     >>> map_rows([[0, 1], [2, 3]], lambda rows: [rows.sum(1)], [Output("sum", "i4")])
     (array([1, 5], dtype=int32),)
     """
-    reader = _open(X, feature_dim, columns, variables, storage_options, fitted, None)
-    return place(reader, device).map(fn, outputs)
+    return place(_open(X, Options(None, **options)), device).map(fn, outputs)
 
 
-def _open(
-    X: Any,
-    feature_dim: Any,
-    columns: Any,
-    variables: Any,
-    storage_options: Mapping[str, Any] | None,
-    fitted: Features | None,
-    weights: Any,
-) -> Reader:
-    choices = {"feature_dim": feature_dim, "columns": columns, "variables": variables}
-    given = {name: value for name, value in choices.items() if value is not None}
-    reader = _reader(X, Options(given, fitted, storage_options, weights))
-    if fitted is not None:
-        fitted.check(reader.features)
+def _open(X: Any, options: Options) -> Reader:
+    reader = _reader(X, options)
+    if options.fitted is not None:
+        options.fitted.check(reader.features)
     return reader
 
 

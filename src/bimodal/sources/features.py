@@ -33,10 +33,11 @@ class Features:
                 f"{_difference(self.names, given.names)}. "
                 f"Give the model {listed(self.names)}, in that order."
             )
-        positions = tuple(map(str, range(self.count)))
-        if self.names is None and given.names and {*given.names} == {*positions}:
+        if self.names is None and given.names:
             # Columns named 0, 1, 2 count as unnamed, but only in that order.
-            Features(self.count, positions).check(given)
+            positions = tuple(map(str, range(self.count)))
+            if {*given.names} == {*positions}:
+                Features(self.count, positions).check(given)
         if self.count != given.count:
             raise ValueError(
                 f"X has {given.count} features, but the model was fitted on {self.count}."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from bimodal.sources.source import Batch, Source, describe_rows
 from bimodal.threads import thread_map
 
 _MAX_BATCH_BYTES = 32 * 2**20
+_Block = tuple[int, int, tuple[Any, ...]]  # its first row, its number of rows, and their arrays
 
 
 def batch_rows(n_rows: int, row_bytes: int) -> int:
@@ -52,13 +52,9 @@ class MemoryReader:
             arrays.append(weighting.in_memory(weights, self.row_shape))
         read = functools.partial(_read, self.dtype, weights is not None)
         batches: list[Batch] = []
-        start = 0
-        for slab in slabs(self.row_shape, self.batch_rows):
-            views = tuple(array[slab] for array in arrays)
-            n_rows = math.prod(views[0].shape[:-1])
+        for start, n_rows, views in self._blocks(arrays):
             where = f"block {len(batches)}{describe_rows(start, n_rows)}"
             batches.append(Batch(read, where, n_rows, sum(view.nbytes for view in views), views))
-            start += n_rows
         return Source(
             batches,
             self.features.count,
@@ -71,19 +67,25 @@ class MemoryReader:
         )
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        batches = self.source(None).batches
-        starts = [0, *itertools.accumulate(batch.n_rows or 0 for batch in batches)]
-        results = empty_results(starts[-1], outputs, self.parts[0])
+        results = empty_results(math.prod(self.row_shape), outputs, self.parts[0])
 
-        def fill(position: int) -> None:
-            batch = batches[position]
-            fill_results(results, fn, batch.read(*batch.arrays), starts[position])
+        def fill(block: _Block) -> None:
+            start, _, views = block
+            fill_results(results, fn, cut(views, None, self.dtype), start)
 
         try:
-            thread_map(fill, range(len(batches)))
+            thread_map(fill, self._blocks(self.parts))
         except BadRow as error:
             raise _locate(self.row_shape, self.dims, error) from None
-        return tuple(result.reshape(*self.row_shape, *result.shape[1:]) for result in results)
+        return tuple([result.reshape(self.row_shape + result.shape[1:]) for result in results])
+
+    def _blocks(self, arrays: Sequence[Any]) -> Iterator[_Block]:
+        start = 0
+        for slab in slabs(self.row_shape, self.batch_rows):
+            views = tuple([array[slab] for array in arrays])
+            n_rows = math.prod(views[0].shape[:-1])
+            yield start, n_rows, views
+            start += n_rows
 
 
 def _locate(shape: Sequence[int], dims: Sequence[str], error: BadRow) -> BadRow:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -47,18 +48,23 @@ class Reader(Protocol):
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]: ...
 
 
-@dataclass(frozen=True)
-class Options:
-    """The caller's choice of features, over the choice that a model remembers."""
+class Options(NamedTuple):
+    """How to open an input.
 
-    given: Mapping[str, Any] = field(default_factory=dict)
-    fitted: Features | None = None
-    storage_options: Mapping[str, Any] | None = None
+    With `fitted`, the features of an earlier source, the input must have the same features, and
+    the choices remembered there stand in for those that are not given.
+    """
+
     weights: Any = None  # a column of weights is no feature
+    feature_dim: Any = None
+    columns: Any = None
+    variables: Any = None
+    storage_options: Mapping[str, Any] | None = None
+    fitted: Features | None = None
 
     def get(self, name: str) -> Any:
-        remembered = None if self.fitted is None else self.fitted.options.get(name)
-        return self.given.get(name, remembered)
+        given = getattr(self, name, None)
+        return self.fitted.options.get(name) if given is None and self.fitted else given
 
     def names(self, name: str) -> list[Any] | None:
         """An option that takes one name or several, as a list of plain values."""
@@ -70,8 +76,8 @@ class Options:
 
     def allow(self, kind: str, *names: str) -> None:
         """Refuse options that `kind` of input would otherwise ignore in silence."""
-        for name in self.given:
-            if name not in names:
+        for name in ("feature_dim", "columns", "variables"):
+            if getattr(self, name) is not None and name not in names:
                 fix = f"Use {' or '.join(names)}" if names else "Slice it"
                 raise ValueError(f"{name} does not apply to {kind}. {fix} to choose its features.")
 
@@ -88,8 +94,8 @@ class OnGpu:
 
 def empty_results(n_rows: int, outputs: Sequence[Output], rows: Any = None) -> list[NDArray[Any]]:
     """On the GPU, if that is where `rows` are."""
-    like: Any = rows if on_gpu(rows) else None
-    return [np.empty((n_rows, *output.tail), output.dtype, like=like) for output in outputs]
+    empty = functools.partial(np.empty, like=rows) if on_gpu(rows) else np.empty
+    return [empty((n_rows, *output.tail), output.dtype) for output in outputs]
 
 
 def fill_results(

@@ -7,6 +7,7 @@ rows, which are numbered in C order. Every conversion of values happens in `as_r
 from __future__ import annotations
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -69,7 +70,7 @@ def working_dtype(dtype: np.dtype[Any], what: str = "X") -> np.dtype[Any]:
 
 
 def common_dtype(parts: Iterable[Any]) -> np.dtype[Any]:
-    return FLOAT64 if FLOAT64 in [working_dtype(part.dtype) for part in parts] else FLOAT32
+    return max([working_dtype(dtype) for dtype in {part.dtype for part in parts}])
 
 
 def device_dtype(parts: Sequence[Any]) -> np.dtype[Any]:
@@ -81,20 +82,19 @@ def piece_rows(n_features: int, dtype: np.dtype[Any]) -> int:
     return max(_MIN_PIECE_ROWS, PIECE_BYTES // (n_features * dtype.itemsize))
 
 
-def slabs(shape: Sequence[int], max_rows: int) -> Iterator[tuple[slice, ...]]:
+def slabs(shape: Sequence[int], max_rows: int) -> list[tuple[slice, ...]]:
     """Cut `shape` evenly into runs of at most `max_rows` cells, consecutive in C order."""
-    if 0 in shape:
-        return
+    if (n_cells := math.prod(shape)) <= max_rows:
+        return [(slice(0, shape[0]),)] if n_cells else []
     axis, inner = len(shape) - 1, 1
     while axis > 0 and inner * shape[axis] <= max_rows:
         inner *= shape[axis]
         axis -= 1
     length = shape[axis]
     n_cuts = -(-length // (max_rows // inner))
-    for outer in itertools.product(*map(range, shape[:axis])):
-        lead = tuple(slice(i, i + 1) for i in outer)
-        for cut in range(n_cuts):
-            yield (*lead, slice(cut * length // n_cuts, (cut + 1) * length // n_cuts))
+    cuts = [slice(i * length // n_cuts, (i + 1) * length // n_cuts) for i in range(n_cuts)]
+    leads = ([slice(i, i + 1) for i in range(n)] for n in shape[:axis])
+    return list(itertools.product(*leads, cuts))
 
 
 def as_block(values: Any) -> Any:
@@ -118,11 +118,10 @@ def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.asarray(first.reshape(-1, first.shape[-1]))
     n_features = sum(part.shape[-1] for part in parts)
     rows = np.empty((*first.shape[:-1], n_features), dtype)
+    if n_features >= 4 and (addresses := _column_addresses(parts, dtype)) is not None:
+        join_columns(addresses, rows := rows.reshape(-1, n_features))
+        return rows
     if len(parts) == n_features > _FEW and all(_is_plain(part, dtype) for part in parts):
-        if all(part.flags.c_contiguous and part.shape == first.shape for part in parts):
-            rows = rows.reshape(-1, n_features)
-            join_columns(np.array([part.ctypes.data for part in parts], np.int64), rows)
-            return rows
         # Joining columns and transposing is thrice as fast as scattering each. Small tiles stay
         # in cache, and their memory is reused without page faults.
         for slab in slabs(first.shape[:-1], max(_MIN_PIECE_ROWS, _TILE_VALUES // n_features)):
@@ -138,6 +137,18 @@ def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
             np.copyto(target, np.nan, where=part.mask)
         start += part.shape[-1]
     return rows.reshape(-1, n_features)
+
+
+def _column_addresses(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[np.int64] | None:
+    """Where each feature's values start, if each lies in one run of `dtype`, as in a table."""
+    addresses: list[int] = []
+    for part in parts:
+        in_runs = _is_plain(part, dtype) and part[..., :1].flags.c_contiguous
+        if not in_runs or dtype == FLOAT16 or part.shape[:-1] != parts[0].shape[:-1]:
+            return None
+        start, step = part.ctypes.data, part.strides[-1]
+        addresses += [start + feature * step for feature in range(part.shape[-1])]
+    return np.array(addresses, np.int64)
 
 
 def _is_plain(part: Any, dtype: np.dtype[Any]) -> bool:
@@ -169,11 +180,9 @@ def cut(parts: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[Pi
         start = 0
         for piece in parts[0].pieces():
             stop = start + len(piece.rows)
-            yield (
-                piece
-                if weights is None
-                else Piece(piece.rows, to_host(as_weights(weights[start:stop])))
-            )
+            if weights is not None:
+                piece = Piece(piece.rows, to_host(as_weights(weights[start:stop])))
+            yield piece
             start = stop
         return
     n_features = sum(part.shape[-1] for part in parts)
