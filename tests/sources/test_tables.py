@@ -221,3 +221,19 @@ def test_columns_of_any_name_are_remembered(names):
     frame = pd.DataFrame(np.c_[B, W], columns=names)
     fitted = open_source(frame, columns=list(names[:2])).features
     np.testing.assert_array_equal(rows_of(frame, fitted=fitted), B)
+
+
+@pytest.mark.parametrize("other", ["u8", "f2", "f4", "i8", "?"])
+def test_neighbouring_columns_of_any_types_keep_their_values(hold, other):
+    largest = {"u8": 2**64 - 1, "i8": 2**53}.get(other, 1)
+    columns = [np.array([-128, 127], "i1"), np.array([0, largest], other), np.array([1, 2**31 - 1])]
+    table = pa.table(columns, names=[*"abc"])
+    np.testing.assert_array_equal(rows_of(hold(table)), np.array(columns, "f8").T)
+
+
+def test_a_partition_of_another_type_than_declared_names_its_text():
+    parts = [pd.DataFrame({"a": [1.0, 2.0]}), pd.DataFrame({"a": [3.0, "4"]})]
+    with dask.config.set({"dataframe.convert-string": False}):
+        X = dd.from_map(parts.__getitem__, [0, 1], meta=parts[0], enforce_metadata=False)
+        with pytest.raises(ValueError, match="holds '4' in row 1 of partition 1"):
+            rows_of(X)

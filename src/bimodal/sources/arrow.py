@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bimodal.sources.columns import Column, TableStream, Unusable, select, wrong_length
+from bimodal.sources.columns import Column, Unusable, select
 from bimodal.sources.memory import MemoryReader
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
-from bimodal.sources.rows import FLOAT32, FLOAT64
-from bimodal.sources.source import Source
+from bimodal.sources.rows import FLOAT32, FLOAT64, working_dtype
+from bimodal.sources.tables import TableReader, TableStream, runs, wrong_length
 
 _LISTS = (
     pa.ListType,
@@ -22,10 +22,17 @@ _LISTS = (
     pa.ListViewType,
     pa.LargeListViewType,
 )
+# Beside other types, `to_tensor` refuses float16 and wraps uint64 round.
+_PLAIN = {
+    pa.from_numpy_dtype(dtype).id: working_dtype(dtype)
+    for dtype in map(np.dtype, ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4"])
+}
 
 
 def inspect(name: Any, kind: Any, chunks: Callable[[], Iterable[Any]]) -> Column:
     """A column of Arrow type `kind`. Its `chunks` are read only for the length of a list."""
+    if (dtype := _PLAIN.get(kind.id)) is not None:
+        return Column(name, dtype, plain=True)
     kind = getattr(kind, "storage_type", kind)
     if not isinstance(kind, _LISTS):
         return Column(name, _number_dtype(kind, str(kind)))
@@ -82,7 +89,15 @@ def as_part(array: Any, column: Column) -> Any:
 
 
 def convert(table: Any, columns: Sequence[Column]) -> list[Any]:
-    return [as_part(table.column(column.name), column) for column in columns]
+    parts = []
+    for plain, run in runs(columns):
+        if plain:
+            chosen = table.select([column.name for column in run])
+            batch = chosen.combine_chunks().to_batches()[0] if type(chosen) is pa.Table else chosen
+            parts.append(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+        else:
+            parts += [as_part(table.column(column.name), column) for column in run]
+    return parts
 
 
 def index_columns(schema: Any) -> list[str]:
@@ -107,19 +122,18 @@ class _ArrowStream(TableStream):
         return {**vars(self), "table": self.table.take(np.arange(len(self.table)))}
 
 
-class ArrowReader:
+class ArrowReader(TableReader):
     def __init__(self, table: Any, options: Options) -> None:
+        kinds = dict(zip(table.schema.names, table.schema.types, strict=True))
+
         def describe(name: str) -> Column:
-            return inspect(name, table.schema.field(name).type, lambda: table.column(name).chunks)
+            return inspect(name, kinds[name], lambda: table.column(name).chunks)
 
         self.selection, self.features = select(
             data_columns(table.schema, options), describe, options
         )
         stream = _ArrowStream(table.select(self.selection.names), convert, self.selection)
         self.inner = MemoryReader([stream], self.features)
-
-    def source(self, weights: Any) -> Source:
-        return self.inner.source(weights if self.selection.weight is None else None)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         return tuple(

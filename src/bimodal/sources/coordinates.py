@@ -11,15 +11,18 @@ import numpy as np
 import xarray as xr
 
 
-def describe(array: Any, name: Any, dims: Sequence[str]) -> dict[str, Any]:
-    """The features that `array` has along `dims`. Its `name` is None outside a Dataset."""
-    coords = {
+def describe(
+    name: Any, variable: Any, coords: Mapping[Any, Any], feature_dims: Sequence[str]
+) -> dict[str, Any]:
+    """The features that a variable has. Its `name` is None outside a Dataset."""
+    dims = [dim for dim in feature_dims if dim in variable.dims]
+    along = {
         str(key): {"dims": list(coord.dims), **_plain(coord.values)}
-        for key, coord in array.coords.items()
+        for key, coord in coords.items()
         if coord.ndim == 1 and coord.dims[0] in dims
     }
-    shape = [array.sizes[dim] for dim in dims]
-    return {"name": name, "dims": list(dims), "shape": shape, "coords": coords}
+    shape = [variable.sizes[dim] for dim in dims]
+    return {"name": name, "dims": dims, "shape": shape, "coords": along}
 
 
 def _plain(values: Any) -> dict[str, Any]:
@@ -48,12 +51,11 @@ def feature_names(arrays: Sequence[Mapping[str, Any]]) -> tuple[str, ...] | None
             else [str(i) for i in range(length)]
             for dim, length in zip(dims, array["shape"], strict=True)
         ]
+        if name is None and len(dims) == 1:
+            return tuple(ticks[0])
         for cell in itertools.product(*ticks):
             place = ", ".join(f"{dim}={tick}" for dim, tick in zip(dims, cell, strict=True))
-            if name is None:
-                names.append(cell[0] if len(cell) == 1 else place)
-            else:
-                names.append(f"{name}[{place}]" if dims else name)
+            names.append(place if name is None else f"{name}[{place}]" if dims else name)
     return tuple(names)
 
 

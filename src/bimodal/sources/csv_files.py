@@ -83,7 +83,7 @@ class _Lines(Stream):
         self.file, self.layout, self.keep_empty_rows = file, layout, keep_empty_rows
         self.start, self.stop = span
         self.n_features, self.weighted = selection.n_features, selection.weight is not None
-        names = [column.name for column in selection.columns] + [selection.weight] * self.weighted
+        names = [column.name for column in (*selection.columns, selection.weight) if column]
         positions = {name: i for i, name in enumerate(layout.names)}
         self.fields = [positions[name] for name in names]
 

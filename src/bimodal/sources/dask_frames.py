@@ -17,7 +17,7 @@ from dask.task_spec import Task, TaskRef
 from bimodal.search.piece import BadRow
 from bimodal.sources import frames
 from bimodal.sources.blocks import fresh_name, shared
-from bimodal.sources.columns import Column, Selection, TableStream, Unusable, select
+from bimodal.sources.columns import Column, Selection, Unusable, select
 from bimodal.sources.lazy import DaskReader
 from bimodal.sources.reader import (
     Options,
@@ -30,6 +30,7 @@ from bimodal.sources.reader import (
 )
 from bimodal.sources.rows import FLOAT64
 from bimodal.sources.source import Source
+from bimodal.sources.tables import TableStream
 
 _WEIGHT = "__sample_weight__"
 
@@ -76,7 +77,7 @@ class DaskFrameReader:
         if isinstance(weights, dd.Series) and are_co_aligned(frame.expr, weights.expr):
             # As a column, weights from the same table share its read.
             frame, weight = frame.assign(**{_WEIGHT: weights}), _WEIGHT
-        dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
+        names, dtypes = frame.columns.tolist(), frame.dtypes.to_dict()
         widths = options.get("widths") or {}
 
         def describe(name: Any) -> Column:
@@ -90,8 +91,8 @@ class DaskFrameReader:
             partitions = (frame[name].partitions[i].compute() for i in range(frame.npartitions))
             return frames.inspect(name, dtypes[name], lambda: partitions)
 
-        self.selection, self.features = select(list(frame.columns), describe, options, weight)
-        self.frame = frame[self.selection.names]
+        self.selection, self.features = select(names, describe, options, weight)
+        self.frame = frame if self.selection.names == names else frame[self.selection.names]
 
     def source(self, weights: Any) -> Source:
         frame = self.frame.optimize()

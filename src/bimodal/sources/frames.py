@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import numbers
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from bimodal.search.piece import BadRow
-from bimodal.sources.columns import Column, TableStream, Unusable, select, wrong_length
+from bimodal.sources.columns import Column, Unusable, select, widest
 from bimodal.sources.memory import MemoryReader
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
-from bimodal.sources.rows import FLOAT32, FLOAT64, working_dtype
+from bimodal.sources.rows import FLOAT64, working_dtype
 from bimodal.sources.source import Source
+from bimodal.sources.tables import TableReader, TableStream, runs, wrong_length
 
 _NUMBER = (numbers.Real, Decimal, np.bool_)
 _LIST = (list, tuple, np.ndarray)
@@ -24,18 +25,22 @@ _LIST = (list, tuple, np.ndarray)
 
 def inspect(name: Any, dtype: Any, chunks: Callable[[], Iterable[Any]]) -> Column:
     """A column of `dtype`. Its `chunks`, Series, are read only where the dtype says too little."""
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return Column(name, working_dtype(dtype), plain=True)
     if isinstance(dtype, pd.ArrowDtype):
         from bimodal.sources import arrow
 
         arrays = lambda: (chunk.array.__arrow_array__() for chunk in chunks())  # noqa: E731
-        return arrow.inspect(name, dtype.pyarrow_dtype, arrays)
+        return arrow.inspect(name, dtype.pyarrow_dtype, arrays)._replace(plain=False)
     if isinstance(dtype, pd.SparseDtype):
         raise Unusable("sparse data, which is not supported")
     if dtype.kind in "biuf":
-        return Column(name, working_dtype(getattr(dtype, "numpy_dtype", dtype)))
+        return Column(name, working_dtype(dtype.numpy_dtype))
     if dtype != np.dtype(object):
         raise Unusable("text" if isinstance(dtype, pd.StringDtype) else f"{dtype} values")
-    first = next((value for chunk in chunks() for value in chunk if not _is_null(value)), 0.0)
+    first = next(
+        (value for chunk in chunks() for value in chunk if pd.isna(value) is not True), 0.0
+    )
     if isinstance(first, _NUMBER):
         return Column(name, FLOAT64)
     if not isinstance(first, _LIST):
@@ -46,48 +51,53 @@ def inspect(name: Any, dtype: Any, chunks: Callable[[], Iterable[Any]]) -> Colum
     return Column(name, working_dtype(values.dtype), len(values))
 
 
-def _is_null(value: Any) -> bool:
-    return value is None or value is pd.NA or (isinstance(value, float) and value != value)
-
-
 def convert(frame: Any, columns: Sequence[Column]) -> list[Any]:
-    dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
     parts = []
-    # Neighbouring columns of numbers convert in one call, often to a view.
-    for plain, run in itertools.groupby(columns, lambda column: dtypes[column.name].kind in "biuf"):
-        members = list(run)
-        if not plain:
-            parts += [_as_part(frame[column.name], column) for column in members]
-            continue
-        names = [column.name for column in members]
-        dtype = FLOAT64 if any(column.dtype == FLOAT64 for column in members) else FLOAT32
-        chosen = frame if len(names) == len(dtypes) and names == list(dtypes) else frame[names]
-        if all(isinstance(dtypes[name], np.dtype) for name in names):
-            parts.append(chosen.to_numpy(dtype))
+    for plain, run in runs(columns):
+        names = [column.name for column in run]
+        chosen = frame if names == frame.columns.tolist() else frame[names]
+        # A Dask partition need not have the types that its frame declared.
+        if plain and all(
+            isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+            for dtype in {*chosen.dtypes.tolist()}
+        ):
+            parts.append(chosen.to_numpy(widest(run)))  # often a view
         else:
-            parts.append(chosen.to_numpy(dtype, na_value=np.nan))
+            parts += map(_as_part, (series.array for _, series in chosen.items()), run)
     return parts
 
 
-def _as_part(series: Any, column: Column) -> Any:
-    if isinstance(series.dtype, pd.ArrowDtype):
+def _as_part(array: Any, column: Column) -> Any:
+    if isinstance(array.dtype, pd.ArrowDtype):
         from bimodal.sources import arrow
 
-        return arrow.as_part(series.array.__arrow_array__(), column)
-    part = np.full((len(series), column.width or 1), np.nan, column.dtype)
-    for row, value in enumerate(series.to_numpy()):
-        if isinstance(value, _LIST) and column.width is not None:
-            if len(value) != column.width:
-                raise wrong_length(row, column, len(value))
-        elif _is_null(value):
-            continue
-        elif column.width is not None or not isinstance(value, _NUMBER):
-            raise _not_numbers(row, column, value)
-        try:
-            part[row] = value
-        except (TypeError, ValueError):
-            raise _not_numbers(row, column, value) from None
+        return arrow.as_part(array.__arrow_array__(), column)
+    if array.dtype.kind in "biuf":
+        return array.to_numpy(column.dtype, na_value=np.nan)[:, None]
+    return _from_objects(np.asarray(array, object), column)
+
+
+def _from_objects(values: Any, column: Column) -> Any:
+    part = np.full((len(values), column.width or 1), np.nan, column.dtype)
+    rows = np.flatnonzero(~pd.isna(values))
+    found = _as_matrix(values[rows].tolist(), column) if len(rows) else np.nan
+    if found is None:
+        row = next(row for row in rows.tolist() if _as_matrix([values[row]], column) is None)
+        if column.width and isinstance(value := values[row], _LIST) and len(value) != column.width:
+            raise wrong_length(row, column, len(value))
+        raise _not_numbers(row, column, values[row])
+    part[rows] = found
     return part
+
+
+def _as_matrix(values: list[Any], column: Column) -> Any:
+    """None unless each value is a number or, for a column of lists, as many as the first."""
+    wanted, tail = (_LIST, (column.width,)) if column.width else (_NUMBER, ())
+    if all(issubclass(kind, wanted) for kind in set(map(type, values))):
+        with suppress(TypeError, ValueError):
+            if (found := np.array(values, column.dtype)).shape[1:] == tail:
+                return found.reshape(len(values), -1)
+    return None
 
 
 def _not_numbers(row: int, column: Column, value: Any) -> BadRow:
@@ -101,16 +111,17 @@ def as_series_or_frame(result: Any, output: Output, index: Any) -> Any:
     return pd.DataFrame(result, index, copy=False)
 
 
-class PandasReader:
+class PandasReader(TableReader):
     def __init__(self, frame: Any, options: Options) -> None:
-        dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
+        names = frame.columns.tolist()
+        dtypes = dict(zip(names, frame.dtypes.tolist(), strict=True))
 
         def describe(name: Any) -> Column:
             return inspect(name, dtypes[name], lambda: [frame[name]])
 
-        self.selection, self.features = select(list(frame.columns), describe, options)
+        self.selection, self.features = select(names, describe, options)
         self.index = frame.index
-        if self.selection.names != list(frame.columns):
+        if self.selection.names != names:
             frame = frame[self.selection.names]
         self.inner = MemoryReader([TableStream(frame, convert, self.selection)], self.features)
 
@@ -121,7 +132,7 @@ class PandasReader:
                 "sample_weight and X have different indexes. Pass sample_weight.reindex(X.index) "
                 "to match them by label, or sample_weight.to_numpy() to match them by position."
             )
-        return self.inner.source(weights if self.selection.weight is None else None)
+        return super().source(weights)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         pairs = zip(self.inner.map(fn, outputs), outputs, strict=True)

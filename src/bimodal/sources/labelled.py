@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,24 +38,23 @@ def decode(variable: Any) -> Any:
 
 def open_xarray(X: Any, options: Options) -> Reader:
     remembered: dict[str, Any] = {}
-    names: list[Any] = [None]
-    if isinstance(X, xr.Dataset):
+    if is_dataset := isinstance(X, xr.Dataset):
         options.allow("a Dataset", "variables", "feature_dim")
-        names = _choose_variables(X, options)
-        arrays = [X[name] for name in names]
-        remembered["variables"] = names
+        remembered["variables"] = _choose_variables(X, options)
+        # Not DataArrays: making one looks at all the other variables.
+        named = {name: X.variables[name] for name in remembered["variables"]}
     else:
         options.allow("a DataArray", "feature_dim")
-        arrays = [X]
-    feature_dims = _choose_feature_dims(arrays, options, isinstance(X, xr.Dataset))
-    remembered["feature_dim"] = feature_dims
-    row_dims = _row_dims(arrays, feature_dims, chosen=options.get("variables") is not None)
-    if options.fitted is not None:
-        # Only a fit keeps the other coordinates, and reading them may cost a computation.
-        arrays = [array.reset_coords(drop=True) for array in arrays]
+        named = {None: X.variable}
+    variables = list(named.values())
+    feature_dims = remembered["feature_dim"] = _choose_feature_dims(variables, options, is_dataset)
+    row_dims = _row_dims(named, feature_dims, chosen=options.get("variables") is not None)
+    # Only a fit keeps coordinates that are no index, and reading them may cost a computation.
+    kept = X.coords if options.fitted is None else X.xindexes
+    coords = {key: X.coords.variables[key] for key in X.coords if key in kept}
     described = [
-        coordinates.describe(array, name, [dim for dim in feature_dims if dim in array.dims])
-        for name, array in zip(names, arrays, strict=True)
+        coordinates.describe(name, variable, coords, feature_dims)
+        for name, variable in named.items()
     ]
     count = sum(math.prod(entry["shape"]) for entry in described)
     if count == 0:
@@ -66,7 +65,6 @@ def open_xarray(X: Any, options: Options) -> Reader:
         [{**described[0], "name": None}] if alone else described
     )
     features = Features(count, feature_names, remembered, tuple(described))
-    variables = [array.variable for array in arrays]
     sizes = {dim: X.sizes[dim] for dim in row_dims}
     return XarrayReader(X, _open_variables(variables, sizes, feature_dims, features), sizes)
 
@@ -104,20 +102,20 @@ def _choose_feature_dims(arrays: Sequence[Any], options: Options, is_dataset: bo
     return dims
 
 
-def _row_dims(arrays: Sequence[Any], feature_dims: Sequence[Any], chosen: bool) -> list[Any]:
+def _row_dims(named: Mapping[Any, Any], feature_dims: Sequence[Any], chosen: bool) -> list[Any]:
     """The dimensions of the rows. Only variables that the caller chose are broadcast to them."""
-    own = [[dim for dim in array.dims if dim not in feature_dims] for array in arrays]
+    own = [[dim for dim in array.dims if dim not in feature_dims] for array in named.values()]
     row_dims = max(own, key=len)
     usable, faults = [], []
-    for array, dims in zip(arrays, own, strict=True):
-        if len(arrays) == 1:
+    for (name, array), dims in zip(named.items(), own, strict=True):
+        if len(named) == 1:
             working_dtype(array.dtype)
         if array.dtype.kind not in "biuf":
-            faults.append(f"{array.name!r} has dtype {array.dtype}")
+            faults.append(f"{name!r} has dtype {array.dtype}")
         elif not set(dims) <= set(row_dims) or (len(dims) < len(row_dims) and not chosen):
-            faults.append(f"{array.name!r} has the dimensions {array.dims}")
+            faults.append(f"{name!r} has the dimensions {array.dims}")
         else:
-            usable.append(array.name)
+            usable.append(name)
     if faults:
         raise ValueError(
             f"Features must be numbers along {listed(row_dims)}, but {'; '.join(faults)}. "
@@ -163,7 +161,8 @@ def _open_variables(
 
 def _features_last(variable: Any, sizes: dict[Any, int], feature_dims: Sequence[Any]) -> Any:
     own = {dim: variable.sizes[dim] for dim in feature_dims if dim in variable.dims}
-    array = variable.set_dims({**sizes, **own}).data
+    dims = {**sizes, **own}
+    array = (variable if variable.dims == tuple(dims) else variable.set_dims(dims)).data
     return array if own else array[..., None]
 
 
@@ -232,5 +231,5 @@ class XarrayReader:
         for result, output in zip(results, outputs, strict=True):
             clusters = {} if output.width is None else {"cluster": np.arange(output.width)}
             array = xr.DataArray(result, coords, (*self.sizes, *clusters), name=output.name)
-            labelled.append(array.assign_coords(clusters))
+            labelled.append(array.assign_coords(clusters) if clusters else array)
         return tuple(labelled)

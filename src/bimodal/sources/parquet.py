@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -15,15 +16,15 @@ import pyarrow.parquet as pq
 
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources import arrow
-from bimodal.sources.columns import Column, Selection, TableStream, Unusable, select
+from bimodal.sources.columns import Column, Selection, Unusable, select, widest
 from bimodal.sources.features import listed
 from bimodal.sources.files import File
 from bimodal.sources.graph import group_size
 from bimodal.sources.lazy import open_streams
 from bimodal.sources.reader import Options, Output, RowFunction, empty_results, gather_results
-from bimodal.sources.rows import FLOAT32, FLOAT64, Stream, piece_rows
-from bimodal.sources.source import Source
-from bimodal.threads import thread_map
+from bimodal.sources.rows import Stream, piece_rows
+from bimodal.sources.tables import TableReader, TableStream
+from bimodal.threads import thread_count, thread_map
 
 _PARTITION = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 _BUFFER_BYTES = 2**18  # for each column; without it, a row group is read whole
@@ -32,6 +33,7 @@ _BUFFER_BYTES = 2**18  # for each column; without it, a row group is read whole
 class _Footer(NamedTuple):
     file: File
     schema: Any
+    kinds: dict[str, Any]  # each column's type
     lengths: list[int]  # of its row groups
 
     def numbering(self) -> tuple[range, Any] | None:
@@ -56,31 +58,33 @@ def _opened(file: File) -> Iterator[Any]:
 def _read_footer(file: File) -> _Footer:
     with _opened(file) as parquet:
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-        return _Footer(file, parquet.schema_arrow, [group.num_rows for group in groups])
+        schema = parquet.schema_arrow
+        kinds = dict(zip(schema.names, schema.types, strict=True))
+        return _Footer(file, schema, kinds, [group.num_rows for group in groups])
 
 
+@dataclass(eq=False)
 class _RowGroups(Stream):
-    def __init__(
-        self,
-        file: File,
-        groups: range,
-        start: int,
-        n_rows: int,
-        selection: Selection,
-        numbering: tuple[range, Any] | None,
-    ) -> None:
-        self.file, self.groups, self.start, self.selection = file, groups, start, selection
-        self.n_rows, self.n_features, self.dtype = n_rows, selection.n_features, selection.dtype
-        self.numbering = numbering
+    file: File
+    groups: range
+    start: int
+    n_rows: int
+    selection: Selection
+    numbering: tuple[range, Any] | None
+    alone: bool  # the source's only task, which may decode its columns side by side
+
+    def __post_init__(self) -> None:
+        self.n_features, self.dtype = self.selection.n_features, self.selection.dtype
 
     def pieces(self) -> Iterator[Piece]:
         if not self.n_rows:
             return
         start, size = self.start, piece_rows(self.n_features, self.dtype)
+        threads = self.alone and thread_count() > 1
         with _opened(self.file) as parquet:
             # One call for each row group, or Arrow keeps the buffers of all until the last.
             for group in self.groups:
-                for batch in parquet.iter_batches(size, [group], self.selection.names, False):
+                for batch in parquet.iter_batches(size, [group], self.selection.names, threads):
                     yield from TableStream(batch, arrow.convert, self.selection, start).pieces()
                     start += len(batch)
 
@@ -94,7 +98,7 @@ class _RowGroups(Stream):
         return table.to_pandas().index
 
 
-class ParquetReader:
+class ParquetReader(TableReader):
     def __init__(self, files: Sequence[File], options: Options) -> None:
         self.footers = thread_map(_read_footer, files)
         columns = [arrow.data_columns(footer.schema, options) for footer in self.footers]
@@ -115,20 +119,21 @@ class ParquetReader:
 
     def _inspect(self, name: str) -> Column:
         kinds: dict[Any, list[File]] = {}
-        for file, schema, _ in self.footers:
-            if name not in schema.names:
-                raise Unusable(f"nothing in {file.name}, which lacks it")
-            kinds.setdefault(schema.field(name).type, []).append(file)
-        if len(kinds) > 1:
-            kinds.pop(pa.null(), None)  # a file in which the column is all null
+        for footer in self.footers:
+            if name not in footer.kinds:
+                raise Unusable(f"nothing in {footer.file.name}, which lacks it")
+            kinds.setdefault(footer.kinds[name], []).append(footer.file)
+        all_null_somewhere = len(kinds) > 1 and pa.null() in kinds
+        if all_null_somewhere:
+            del kinds[pa.null()]
         found = [
             arrow.inspect(name, kind, functools.partial(_first_values, files, name))
             for kind, files in kinds.items()
         ]
         if len({column.width is None for column in found}) > 1:
             raise Unusable("lists in some files and single values in others")
-        dtype = FLOAT64 if any(column.dtype == FLOAT64 for column in found) else FLOAT32
-        return Column(name, dtype, found[0].width)
+        plain = not all_null_somewhere and all(column.plain for column in found)
+        return Column(name, widest(found), found[0].width, plain)
 
     def _plan(self) -> list[_RowGroups]:
         lengths = [length for footer in self.footers for length in footer.lengths]
@@ -136,18 +141,19 @@ class ParquetReader:
         step = group_size(len(lengths), max(lengths, default=0) * row_bytes)
         streams, start = [], 0
         for footer in self.footers:
-            file, _, own = footer
+            file, own = footer.file, footer.lengths
             whole, top = footer.numbering(), start
             for first in range(0, max(len(own), 1), step):
                 groups = range(first, min(first + step, len(own)))
                 n_rows = sum(own[first : first + step])
                 numbering = whole and (whole[0][start - top :][:n_rows], whole[1])
-                streams.append(_RowGroups(file, groups, start, n_rows, self.selection, numbering))
+                streams.append(
+                    _RowGroups(
+                        file, groups, start, n_rows, self.selection, numbering, len(lengths) == 1
+                    )
+                )
                 start += n_rows
         return streams
-
-    def source(self, weights: Any) -> Source:
-        return self.inner.source(weights if self.selection.weight is None else None)
 
     def _has_index(self) -> bool:
         """Whether every file stores an index, and these say more than the rows' positions."""
