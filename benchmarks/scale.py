@@ -14,7 +14,7 @@ from clusters import CENTERS, cpu_seconds, local_cluster, planted
 
 import bimodal
 from bimodal.parallel.executor import open_executor
-from bimodal.parallel.passes import fold
+from bimodal.parallel.passes import Reading
 from bimodal.search.nearest import Finder
 from bimodal.search.space import Space
 from bimodal.search.tally import merge_tallies, tally_pieces
@@ -79,7 +79,7 @@ def tasks(client, options):
         source = Source([*one.batches] * n_batches, 2, 4, False, one.graph)
         with open_executor(client) as executor:
             call = (executor, source, "measure", tally_pieces, merge_tallies, args)
-            _, cost = measure(client, fold, *call)
+            _, cost = measure(client, Reading(*call).value)
         print(f"pass, {n_batches:>6,} batches: {cost}")
 
 

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from bimodal.events import Event
 from bimodal.kernels.arrays import Counts, Doubles
 from bimodal.parallel.executor import open_executor
-from bimodal.parallel.passes import fold
+from bimodal.parallel.passes import Reading
 from bimodal.search.polish import Measured
 from bimodal.search.ruler import Ruler
 from bimodal.search.space import Space
@@ -219,8 +219,8 @@ class Model:
         if not source.batches:
             return _report(tally_pieces([], 0, *args), self.space)
         with open_executor(client, source) as executor:
-            read = fold(executor, source, "evaluate", tally_pieces, merge_tallies, args)
-            return _report(executor.gather([read.handle])[0], self.space)
+            read = Reading(executor, source, "evaluate", tally_pieces, merge_tallies, args)
+            return _report(read.value(), self.space)
 
     def save(
         self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None

@@ -65,7 +65,7 @@ def test_a_read_resumes_where_it_was_on_threads_or_a_cluster(path, client, share
             fit(X, client=first, checkpoint=path, callback=crash_at(30))
         READS.clear()
         resumed = fit(X, client=second, checkpoint=path)
-        assert shared or sum(READS.values()) <= 40 + 15
+        assert sum(READS.values()) <= 40 + 15 + 40 * shared
         assert bits(resumed) == bits(fit(X))
         path.unlink()
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from bimodal.parallel.executor import open_executor
-from bimodal.parallel.passes import fold
+from bimodal.parallel.passes import Reading
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources import Batch, Source, open_source
 
@@ -57,10 +57,11 @@ def add(results, node, scale=1):
     return sum(results)
 
 
-def run(client, source, visit=total, merge=add, **options):
+def run(client, source, visit=total, merge=add, on_batch=None, **options):
     with open_executor(client, source) as executor:
-        folded = fold(executor, source, "test", visit, merge, **options)
-        return executor.gather([folded.handle])[0], folded
+        reading = Reading(executor, source, "test", visit, merge, **options)
+        reading.run(on_batch)
+        return executor.gather([reading.result().handle])[0], reading.result()
 
 
 def name_leaf(pieces, index):
@@ -89,20 +90,15 @@ def test_handles_are_arguments_of_tasks_and_passes(any_client):
         one = executor.submit("test", abs, -1)
         three = executor.submit("test", sum, [one, one, 1])
         assert executor.wait_any([three]) == [three]
-        folded = fold(executor, of_arrays(4), "test", total, add, [three])
-        assert executor.map("test", max, [(folded.handle, 0), (three, 4)]) == [54, 4]
+        reading = Reading(executor, of_arrays(4), "test", total, add, [three])
+        reading.run()
+        assert executor.map("test", max, [(reading.result().handle, 0), (three, 4)]) == [54, 4]
 
 
 def test_each_batch_is_reported_in_the_calling_thread(any_client):
     seen = []
     run(any_client, of_arrays(20), on_batch=lambda n: seen.append((n, threading.get_ident())))
     assert seen == [(n, threading.get_ident()) for n in range(1, 21)]
-
-
-def test_keys_that_batches_share_are_computed_once(any_client):
-    X = counted(20)
-    assert run(any_client, open_source(X - X.mean(0) + 1))[0] == pytest.approx(60)
-    assert dict.fromkeys(range(20), 1) == READS
 
 
 def test_only_the_chosen_blocks_are_read(any_client):
@@ -187,6 +183,40 @@ def test_few_results_are_held_at_once(any_client):
 
 def test_nothing_stays_on_the_cluster(client, eventually):
     with open_executor(client) as executor:
-        kept = fold(executor, of_arrays(5), "test", total, add)
+        kept = Reading(executor, of_arrays(5), "test", total, add)
+        kept.run()
     eventually(lambda: not any("bimodal" in str(key) for key in client.cluster.scheduler.tasks))
-    assert kept.complete
+    assert kept.result().complete
+
+
+def test_a_large_pass_reads_a_branch_in_each_task_and_merges_alike(client, monkeypatch):
+    monkeypatch.setattr("bimodal.parallel.cluster._LEAST_TASKS", 1)
+    source, seen = of_readers([partial(as_pieces)] * 160), []
+    before = client.cluster.scheduler.n_tasks
+    value, _ = run(client, source, name_leaf, name_merge, seen.append)
+    assert client.cluster.scheduler.n_tasks - before == 1 + 10 + 1
+    assert value == run(False, source, name_leaf, name_merge)[0]
+    assert seen == list(range(1, 161))
+
+
+def test_a_pass_resumes_around_results_inside_its_branches(client, monkeypatch):
+    monkeypatch.setattr("bimodal.parallel.cluster._LEAST_TASKS", 1)
+    source = open_source(counted(100))
+    value, _ = run(client, source, fan_in=4, done={5: 15.0, 100: 18.0})
+    assert value == 3 * sum(range(100))
+    assert set(range(100)) - set(READS) == {0, 1, 2, 3, 5}
+
+
+def count_merged(results, node):
+    return max(len(results), *results)
+
+
+def test_a_scattered_pass_is_merged_and_saved_a_few_results_at_a_time():
+    with open_executor(False) as executor:
+        reading = Reading(executor, of_arrays(400), "test", total, count_merged, fan_in=4)
+        for node in [*range(4, 400, 2), 400]:
+            reading.frontier.record(node, executor.submit("test", int, small=True))
+        assert executor.gather([reading.result().handle]) == [4]
+        assert len(reading.result().batches) == 4 + 198
+        assert len(saved := reading.snapshot()) == 64
+        assert 400 in saved

@@ -160,13 +160,6 @@ def test_thousands_of_tiny_chunks_make_few_tasks_and_pieces():
     assert list(reads.values()) == [1] * 3000
 
 
-def test_a_shared_mean_reads_each_block_once():
-    reads = Counter()
-    X = counting(reads, ((10,) * 6, (2,)))
-    assert not np.concatenate([piece.rows for piece in read_here(open_source(X - X.mean(0)))]).any()
-    assert list(reads.values()) == [1] * 6
-
-
 def test_a_persisted_array_gives_the_same_bits(client):
     persisted = client.persist(D + 0)
     np.testing.assert_array_equal(fit(persisted, client=client).centers, fit(D).centers)

@@ -10,7 +10,7 @@ import numpy as np
 from bimodal.device import to_host
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.parallel.executor import Executor
-from bimodal.parallel.passes import fold
+from bimodal.parallel.passes import Reading
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import BadRow, Piece
 from bimodal.search.space import Space
@@ -33,9 +33,7 @@ def take_glimpse(
 ) -> Glimpse:
     """Read the source once. Clusters share half of the places evenly; the rest go by lot."""
     args = (Finder(centers), space, _Quota(n_rows, n_rows // (2 * len(centers))))
-    glimpse: Glimpse = executor.gather(
-        [fold(executor, source, "glimpse", _visit, _merge, args).handle]
-    )[0]
+    glimpse: Glimpse = Reading(executor, source, "glimpse", _visit, _merge, args).value()
     return glimpse
 
 

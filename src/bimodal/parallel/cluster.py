@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import queue
 import threading
+import time
 import uuid
 import warnings
 import weakref
@@ -13,69 +13,27 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-import numpy as np
-from dask._expr import LLGExpr
-from dask.task_spec import DataNode, List, TaskRef
-from dask.utils import format_bytes
-from distributed import (
-    Client,
-    Future,
-    KilledWorker,
-    Reschedule,
-    get_client,
-    get_worker,
-    rejoin,
-    secede,
-    span,
-)
-from distributed.protocol import pickle
+import dask
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import List, Task, TaskRef
+from distributed import Client, Future, KilledWorker, Reschedule, get_worker, rejoin, secede
 from distributed.utils import thread_state
 
 from bimodal.parallel.blas import one_blas_thread
+from bimodal.parallel.clients import check_batches_fit, in_task
 from bimodal.parallel.compiling import compiling_seconds
-from bimodal.parallel.graph import Graph, add_tree, locate, needed_tasks
+from bimodal.parallel.graph import Graph, add_tree, locate, needed_tasks, with_shared
+from bimodal.parallel.shipping import Shipment
 from bimodal.parallel.tree import Fold, Frontier
-from bimodal.sources.source import Batch, Source
+from bimodal.sources.source import Source
 from bimodal.threads import call_checked
 
-# A worker pauses at 0.8 of its limit and is killed at 0.95, and Python itself needs some.
-USABLE_MEMORY = 0.7
-POLL_SECONDS = 0.02
-SEALED_BYTES = 2**28  # readers may share a large object, of which each sealed one has a copy
-MESSAGES_OF_ROWS = 16  # each is copied whole on its way
-
-
-def _in_task() -> bool:
-    return getattr(thread_state, "execution_state", None) is not None
-
-
-def _address(client: Any) -> str:
-    return str(client.scheduler.address)
-
-
-def find_client(client: Client | Literal[False] | None, source: Source | None) -> Client | None:
-    """The client to use. A fit that is itself a task stays in its worker unless told otherwise."""
-    if not (client is None or client is False or isinstance(client, Client)):
-        raise TypeError(f"client must be a distributed.Client, None or False, not {client!r}.")
-    nodes = () if source is None else source.graph.values()
-    if (held := next((node for node in nodes if isinstance(node, Future)), None)) is not None:
-        owner = held.client or client or get_client()
-        client = owner if client is None else client
-        if client is False or _address(client) != _address(owner):
-            raise ValueError(
-                f"The data is persisted on the cluster of {owner!r}, and can be fitted only there. "
-                "Leave out `client`, or give the array as it was before `persist`."
-            )
-    if client is False:
-        return None
-    if client is None:
-        with suppress(ValueError):
-            client = None if _in_task() else Client.current()
-    if client is not None and client.asynchronous:
-        raise ValueError("bimodal needs a blocking Client, not one with asynchronous=True.")
-    return client
+_POLL_SECONDS = 0.02
+_RECOUNT_SECONDS = 0.4  # how long a list of the workers is trusted
+# A pass of many batches is not made fewer tasks than either of these, which even out the load.
+_LEAST_TASKS, _TASKS_PER_THREAD = 256, 4
 
 
 def _run(fn: Callable[..., Any], *args: Any) -> Any:
@@ -98,36 +56,14 @@ def _as_argument(arg: Any) -> Any:
     return TaskRef(arg.key) if isinstance(arg, Future) else arg
 
 
-def _seal_readers(source: Source) -> Source:
-    """Pickle each reader once a fit. The scheduler then passes on bytes, where it would rebuild
-    and pickle again the tasks of every block, in every pass."""
-    batches, room = [], SEALED_BYTES
-    for batch in source.batches:
-        if room > 0:
-            sealed = pickle.dumps(batch.read)
-            room -= len(sealed)
-            batch = dataclasses.replace(batch, read=partial(_read_sealed, sealed))
-        batches.append(batch)
-    return dataclasses.replace(source, batches=batches)
-
-
-def _read_sealed(sealed: bytes, *inputs: Any) -> Any:
-    return pickle.loads(sealed)(*inputs)
-
-
-def check_batches_fit(batches: Sequence[Batch], workers: Sequence[dict[str, Any]]) -> None:
-    """Refuse a block that would kill one worker after another."""
-    largest = max(batches, key=lambda batch: batch.n_bytes or 0)
-    for worker in workers:
-        n_at_once = min(worker["nthreads"], len(batches))
-        allowed = int(USABLE_MEMORY * (worker["memory_limit"] or 0) / n_at_once)
-        if allowed and largest.n_bytes and largest.n_bytes > allowed:
-            raise MemoryError(
-                f"Reading {largest.where} needs {format_bytes(largest.n_bytes)}, but a worker "
-                f"with {format_bytes(worker['memory_limit'])} and {worker['nthreads']} thread(s) "
-                f"can spare {format_bytes(allowed)} for a task. Use smaller chunks, or give each "
-                "thread more memory."
-            )
+@contextmanager
+def _submitting() -> Iterator[None]:
+    # The scheduler and the workers never forget a span, so all fits use the same one.
+    outer = dask.get_annotations().get("span", {"name": (), "ids": ()})
+    name, ids = (*outer["name"], "bimodal"), (*outer["ids"], "-".join(["bimodal", *outer["ids"]]))
+    with dask.annotate(span={"name": name, "ids": ids}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # our caller cannot act on it
+        yield
 
 
 class ClusterExecutor:
@@ -138,15 +74,16 @@ class ClusterExecutor:
         self._token = uuid.uuid4().hex[:16]
         self._serial = itertools.count()
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
-        self._sent: dict[Any, Future[Any]] = {}
-        self._sealed: dict[int, tuple[Source, Source]] = {}
+        self._spent: list[Future[Any]] = []
+        self._shipments: dict[int, tuple[Source, Shipment]] = {}  # by the id of the source
         self._placed: dict[Future[Any], str] = {}
         self._news = threading.Event()
-        self._workers: dict[str, Any] | None = None
+        self._workers: dict[str, Any] = {}
+        self._counted = 0.0
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
-        if _in_task():
+        if in_task():
             # Waiting in one of the worker's threads could leave none to run our tasks.
             with suppress(KeyError):
                 secede()
@@ -155,51 +92,84 @@ class ClusterExecutor:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for future in list(self._futures):
-            future.release()
-        self._sent.clear()
-        self._sealed.clear()
-        self._placed.clear()
+        self.cancel(list(self._futures))
+        self._shipments.clear()
         self._exit.close()
 
     def _new_token(self) -> str:
         return f"{self._token}{next(self._serial):016x}"
 
-    def _known_workers(self, refresh: bool = False) -> dict[str, Any]:
-        if refresh or not self._workers:
+    def _known_workers(self) -> dict[str, Any]:
+        if not self._workers or time.monotonic() > self._counted + _RECOUNT_SECONDS:
             self._workers = self.client.scheduler_info(n_workers=-1)["workers"]
+            self._counted = time.monotonic()
         return self._workers
 
     @property
     def n_threads(self) -> int:
-        return max(1, sum(worker["nthreads"] for worker in self._known_workers(True).values()))
+        return max(1, sum(worker["nthreads"] for worker in self._known_workers().values()))
+
+    def _start(self, graph: Graph, keys: list[Any], **options: Any) -> list[Future[Any]]:
+        # Given a plain dict, Dask pickles and hashes all of it several times to name it.
+        layered = HighLevelGraph({"bimodal": graph}, {"bimodal": set()})
+        with _submitting(), dask.annotate(**options):
+            futures: list[Future[Any]] = self.client.get(layered, keys, sync=False)
+        self._futures.update(futures)
+        # A client sends at most one message in 10 ms, so a release must not go ahead of work.
+        self.cancel(self._spent)
+        self._spent.clear()
+        return futures
+
+    def _submit_all(
+        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], spread: bool
+    ) -> list[Future[Any]]:
+        keys = [(f"bimodal-{name}-{self._token}", next(self._serial)) for _ in calls]
+        graph: Graph = {
+            key: Task(key, _run, fn, *map(_as_argument, args))
+            for key, args in zip(keys, calls, strict=True)
+        }
+        # Left alone, Dask queues every leg on the worker that holds the pool.
+        if spread and (workers := self._known_workers()):
+            places = dict(zip(keys, self._idlest_workers(workers), strict=False))
+            futures = self._start(graph, keys, workers=places.get, allow_other_workers=True)
+            self._placed.update(zip(futures, places.values(), strict=True))
+        else:
+            futures = self._start(graph, keys)
+        for future in futures:
+            future.add_done_callback(lambda _: self._news.set())
+        return futures
+
+    def _idlest_workers(self, workers: dict[str, Any]) -> Iterator[str]:
+        self._placed = {task: at for task, at in self._placed.items() if not task.done()}
+        load = Counter(self._placed.values())
+        while True:
+            yield (idlest := min(workers, key=lambda at: load[at] / workers[at]["nthreads"]))
+            load[idlest] += 1
 
     def submit(self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False) -> Any:
-        # Left alone, Dask queues every leg on the worker that holds the pool.
-        worker = None if small else self._idlest_worker()
-        with span(f"bimodal {name}"), _large_graphs_allowed():
-            future = self.client.submit(
-                _run,
-                fn,
-                *args,
-                key=f"bimodal-{name}-{self._new_token()}",
-                workers=worker,
-                allow_other_workers=worker is not None,
-            )
-        self._futures.add(future)
-        if worker is not None:
-            self._placed[future] = worker
-        future.add_done_callback(lambda _: self._news.set())
-        return future
+        return self._submit_all(name, fn, [args], not small)[0]
 
-    def _idlest_worker(self) -> str | None:
-        self._placed = {task: at for task, at in self._placed.items() if not task.done()}
-        load, workers = Counter(self._placed.values()), self._known_workers()
-        return min(workers, key=lambda at: load[at] / workers[at]["nthreads"], default=None)
+    def map(
+        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
+    ) -> list[Any]:
+        # One small task runs where its arguments are.
+        futures = self._submit_all(name, fn, calls, len(calls) > 1 or not small) if calls else []
+        try:
+            self._wait_all(futures)
+            values = self.gather(futures)
+        except BaseException:
+            self.cancel(futures)
+            raise
+        self._spent += futures
+        return values
 
     def gather(self, handles: Sequence[Any]) -> list[Any]:
-        with _explained():
+        try:
             return list(self.client.gather(list(handles)))
+        except RuntimeError as error:
+            if "deserialization" in str(error):
+                error.add_note("bimodal must be installed on the scheduler and on every worker.")
+            raise
 
     def wait_any(self, handles: Sequence[Any], timeout: float | None = None) -> list[Any]:
         while True:
@@ -208,18 +178,10 @@ class ClusterExecutor:
             if done or not self._news.wait(timeout):
                 return done
 
-    def map(
-        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
-    ) -> list[Any]:
-        small = small and len(calls) == 1  # which then runs where its arguments are
-        futures = [self.submit(name, fn, *args, small=small) for args in calls]
-        try:
-            # An interrupted `client.gather` would go on waiting, and then log errors.
-            while "error" not in (states := {f.status for f in futures}) and "pending" in states:
-                self.wait_any([f for f in futures if f.status == "pending"], POLL_SECONDS)
-            return self.gather(futures)
-        finally:
-            self.cancel(futures)
+    def _wait_all(self, futures: Sequence[Future[Any]]) -> None:
+        """Or until one fails. An interrupted `client.gather` would wait on, and log errors."""
+        while "error" not in (states := {f.status for f in futures}) and "pending" in states:
+            self.wait_any([f for f in futures if f.status == "pending"], _POLL_SECONDS)
 
     def cancel(self, handles: Sequence[Any]) -> None:
         for future in handles:
@@ -230,69 +192,54 @@ class ClusterExecutor:
         answers: Any = self.client.run(compiling_seconds, last, on_error="ignore")
         return float(max(answers.values(), default=0.0))
 
-    def _send_rows(self, graph: Graph, fold: Fold) -> list[list[TaskRef]]:
-        """Send the caller's own rows once a fit, and refer to each batch's.
+    def prepare(self, source: Source) -> Source:
+        if id(source) in self._shipments:
+            return source
+        check_batches_fit(source.batches, self._known_workers().values())
+        shipment = Shipment(self._start, self._new_token())
+        if source.shared:
+            graph = needed_tasks(source, source.shared)
+            shipment.send_data(graph)
+            self._wait_all(futures := self._start(graph, list(source.shared)))
+            for failed in (f for f in futures if f.status in ("error", "cancelled")):
+                self._raise(source, failed)
+            source = with_shared(source, futures)
+        self._shipments[id(source)] = source, shipment  # kept, so that no other gets its id
+        return source
 
-        They go as tasks, because scattered data would be lost with its worker.
-        """
-        rows: Graph = {
-            key: graph.pop(key)
-            for key, node in list(graph.items())
-            if isinstance(node, DataNode) and isinstance(node.value, np.ndarray)
-        }
-        name = f"bimodal-rows-{self._token}{id(fold.source):016x}"
-        references = []
-        for leaf, batch in fold.batches.items():
-            own = {(name, fold.order[leaf], i): array for i, array in enumerate(batch.arrays)}
-            rows.update({key: DataNode(key, array) for key, array in own.items()})
-            references.append([TaskRef(key) for key in own])
-        unsent = [key for key in rows if key not in self._sent]
-        step = -(-len(unsent) // MESSAGES_OF_ROWS) or 1
-        for keys in (unsent[first : first + step] for first in range(0, len(unsent), step)):
-            futures = self._start({key: rows[key] for key in keys}, keys)
-            self._sent.update(zip(keys, futures, strict=True))
-        return references
-
-    def _start(self, graph: Graph, keys: list[Any]) -> list[Future[Any]]:
-        # Given no name for a graph, Dask pickles and hashes all of it several times to make one.
-        named = LLGExpr(graph, _determ_token=self._new_token())
-        futures: list[Future[Any]] = self.client.get(named, keys, sync=False)
-        self._futures.update(futures)
-        return futures
-
-    def _submit_fold(self, fold: Fold) -> dict[int, Future[Any]]:
-        check_batches_fit(fold.source.batches, list(self._known_workers().values()))
-        if id(fold.source) not in self._sealed:  # the source is kept so that no other gets its id
-            self._sealed[id(fold.source)] = fold.source, _seal_readers(fold.source)
-        fold = dataclasses.replace(fold, source=self._sealed[id(fold.source)][1])
-        graph = needed_tasks(fold)
-        with span(f"bimodal {fold.name}"), _large_graphs_allowed():
-            arrays = self._send_rows(graph, fold)
-            work = [_as_argument(arg) for arg in fold.work]
-            token = self._new_token()
-            keys = add_tree(graph, fold, arrays, work, _task_was_cancelled, token)
-            futures = self._start(graph, list(keys.values()))
-        return dict(zip(keys, futures, strict=True))
+    def _submit_fold(self, fold: Fold, timed: bool) -> dict[int, Future[Any]]:
+        _, shipment = self._shipments[id(fold.source)]
+        graph = needed_tasks(fold.source, fold.keys)
+        shipment.send_data(graph)
+        arrays, work = shipment.send_arrays(fold), [_as_argument(arg) for arg in fold.work]
+        # Against the clock, each batch must count as soon as it is read.
+        least = None if timed else max(_LEAST_TASKS, _TASKS_PER_THREAD * self.n_threads)
+        keys = add_tree(
+            graph, fold, arrays, work, _task_was_cancelled, self._new_token(), least, shipment.seal
+        )
+        return dict(zip(keys, self._start(graph, list(keys.values())), strict=True))
 
     def run_fold(self, fold: Fold, frontier: Frontier) -> None:
         # A result is freed as soon as it is merged, since only the frontier keeps its future.
         news: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-        waiting = {future.key: (node, future) for node, future in self._submit_fold(fold).items()}
+        futures = self._submit_fold(fold, frontier.deadline is not None)
+        waiting = {future.key: (node, future) for node, future in futures.items()}
+        del futures
         try:
             for _, future in waiting.values():
                 future.add_done_callback(news.put)
             while not frontier.over:
                 with suppress(queue.Empty):
-                    node, future = waiting.pop(news.get(timeout=POLL_SECONDS).key)
+                    node, future = waiting.pop(news.get(timeout=_POLL_SECONDS).key)
                     if future.status in ("error", "cancelled"):
-                        self._raise(fold, node, future)
+                        first = fold.order[fold.tree.leaves(node)[0]]
+                        self._raise(fold.source, future, fold.source.batches[first].where)
                     frontier.record(node, future)
                     frontier.report()
         finally:
-            for _, future in waiting.values():
-                future.release()
+            self.cancel([future for _, future in waiting.values()])
 
-    def _raise(self, fold: Fold, node: int, future: Future[Any]) -> None:
+    def _raise(self, source: Source, future: Future[Any], where: str = "the input") -> None:
         try:
             self.gather([future])
         except Exception as error:
@@ -301,26 +248,7 @@ class ClusterExecutor:
                 cause = self.client.sync(scheduler.get_error_cause, keys=[future.key])
                 name = cause[0] if isinstance(cause, tuple) else cause
                 if cause is not None and not str(name).startswith("bimodal-"):
-                    error.add_note(locate(fold, cause))
-                elif isinstance(error, KilledWorker) and node < fold.tree.n_leaves:
-                    where = fold.source.batches[fold.order[node]].where
-                    error.add_note(f"Workers died while reading {where}. Use smaller chunks.")
+                    error.add_note(locate(source, cause))
+                elif isinstance(error, KilledWorker):
+                    error.add_note(f"Workers died at or after {where}. Use smaller chunks.")
             raise
-
-
-@contextmanager
-def _large_graphs_allowed() -> Iterator[None]:
-    """Dask's advice against large graphs is nothing that our caller could act on."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        yield
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        if "deserialization" in str(error):
-            error.add_note("bimodal must be installed on the scheduler and on every worker.")
-        raise

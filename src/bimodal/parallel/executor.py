@@ -49,8 +49,11 @@ class Executor(Protocol):
     ) -> list[Any]:
         """Run `fn` on each tuple of arguments and return the values in order."""
 
+    def prepare(self, source: Source) -> Source:
+        """The source as a `Fold` needs it: with its shared keys computed. Keep it for more."""
+
     def run_fold(self, fold: Fold, frontier: Frontier) -> None:
-        """Record the fold's nodes in `frontier` until it is finished. Use `passes.fold`."""
+        """Record the fold's nodes in `frontier` until it is finished. Use a `Reading`."""
 
 
 @contextmanager
@@ -64,7 +67,8 @@ def open_executor(
     """
     # A client can exist only if its module is loaded, and loading it takes most of a second.
     if client or "distributed" in sys.modules:
-        from bimodal.parallel.cluster import ClusterExecutor, find_client
+        from bimodal.parallel.clients import find_client
+        from bimodal.parallel.cluster import ClusterExecutor
 
         if (found := find_client(client, source)) is not None:
             with ClusterExecutor(found) as on_cluster:

@@ -15,6 +15,7 @@ from bimodal.threads import call_checked, thread_count, thread_map
 
 if TYPE_CHECKING:
     from bimodal.parallel.graph import Graph
+    from bimodal.sources.source import Source
 
 
 class Value:
@@ -101,6 +102,13 @@ class ThreadExecutor:
     ) -> list[Any]:
         return thread_map(lambda args: _call(fn, args), calls, 1 if small else None)
 
+    def prepare(self, source: Source) -> Source:
+        if not source.shared:
+            return source
+        from bimodal.parallel.graph import compute_shared
+
+        return compute_shared(source, self.n_threads)
+
     def run_fold(self, fold: Fold, frontier: Frontier) -> None:
         work = Work(*map(_resolve, fold.work))
         batches = fold.batches
@@ -114,7 +122,7 @@ class ThreadExecutor:
 
             from bimodal.parallel.graph import needed_tasks
 
-            graph = needed_tasks(fold)
+            graph = needed_tasks(fold.source, fold.keys)
             if not all(isinstance(node, DataNode) for node in graph.values()):
                 return self._run_graph(fold, frontier, graph, ended)
 
@@ -165,22 +173,11 @@ class ThreadExecutor:
     ) -> None:
         """Batches need computed keys, so Dask's own scheduler orders the work."""
         import dask.threaded
-        from dask.task_spec import DataNode, Task, TaskRef
 
-        from bimodal.parallel.graph import add_tree, locate
+        from bimodal.parallel.graph import add_tree, noting_errors
 
-        def compute(key: Any, node: Any, needs: list[Any], *values: Any) -> Any:
-            try:
-                return node[0](dict(zip(needs, values, strict=True)))
-            except Exception as error:
-                error.add_note(locate(fold, key))
-                raise
-
-        for key, node in graph.items():
-            if not isinstance(node, DataNode):
-                needs = list(node.dependencies)
-                graph[key] = Task(key, compute, key, (node,), needs, *map(TaskRef, needs))
-        arrays = [batch.arrays for batch in fold.batches.values()]
+        graph = noting_errors(fold.source, graph)
+        arrays = {leaf: batch.arrays for leaf, batch in fold.batches.items()}
         keys = add_tree(graph, fold, arrays, list(map(_resolve, fold.work)), ended, "local")
         nodes = {key: node for node, key in keys.items()}
 

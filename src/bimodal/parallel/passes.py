@@ -10,6 +10,8 @@ from bimodal.parallel.tree import MOST_FAN_IN, BadRowInBatch, Cut, Fold, Frontie
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.source import Source
 
+_MOST_SAVED = 64  # a large cluster has a result for each thread, too many for one client
+
 
 class Folded(NamedTuple):
     handle: Handle
@@ -18,9 +20,11 @@ class Folded(NamedTuple):
 
 
 class Reading:
-    """A pass that can be looked at, and resumed, before it is over. See `fold`.
+    """A pass over the batches in `order` (all, by default), which reads each once.
 
-    `done` is an earlier `snapshot` of the same pass.
+    ``visit(pieces, batch_index, *args)`` runs on each batch. Then ``merge(results, node, *args)``
+    reduces up to `fan_in` results at a time, in a tree that depends only on the number of batches.
+    `args` may hold handles. `done` is a `snapshot` of the same pass, from which it resumes.
     """
 
     def __init__(
@@ -42,12 +46,14 @@ class Reading:
         if not order:
             raise ValueError("There are no rows to read.")
         tree, work = Tree(len(order), fan_in), (visit, merge, deadline, *args)
-        self.fold = Fold(name, source, order, tree, work, small, done or {})
+        self.fold = Fold(name, executor.prepare(source), order, tree, work, small, done or {})
         self.frontier = Frontier(tree, deadline)
-        self._executor = executor
+        self._executor, self._fan_in = executor, fan_in
         self._result: Folded | None = None
 
     def run(self, on_batch: Callable[[int], bool | None] | None = None) -> None:
+        """Wait for the pass. It ends early, with at least one piece read, at the `deadline` (a
+        `time.time()`) or when ``on_batch(n_batches_read)`` returns True."""
         self.frontier.on_batch = on_batch
         try:
             self._executor.run_fold(self.fold, self.frontier)
@@ -59,11 +65,16 @@ class Reading:
         finally:
             self.frontier.stopped, self.frontier.on_batch = True, None
 
+    def value(self) -> Any:
+        """Run, and bring the result here."""
+        self.run()
+        return self._executor.gather([self.result().handle])[0]
+
     def snapshot(self) -> dict[int, Any]:
-        """Bring here the results so far that lack no rows."""
+        """Bring here the results so far that lack no rows, or those that cover the most."""
         handles = self.frontier.handles.copy()
-        values = self._executor.gather(list(handles.values()))
-        found = zip(handles, values, strict=True)
+        nodes = sorted(handles, reverse=True)[:_MOST_SAVED]
+        found = zip(nodes, self._executor.gather([handles[node] for node in nodes]), strict=True)
         return {node: value for node, value in found if not isinstance(value, Cut)}
 
     def result(self) -> Folded:
@@ -71,39 +82,19 @@ class Reading:
         if self._result is None:
             fold, found = self.fold, dict(sorted(self.frontier.handles.copy().items()))
             handles = list(found.values())
-            handle = handles[0]
-            if cut := len(handles) > 1 or handle.type is Cut:
-                name, node = f"{fold.name}-merge", fold.tree.root + 1
-                handle = self._executor.submit(name, _join_rest, node, handles, *fold.work)
+            cut = len(handles) > 1 or handles[0].type is Cut
             batches = [fold.order[leaf] for node in found for leaf in fold.tree.leaves(node)]
+            handle = self._join(handles) if cut else handles[0]
             self._result = Folded(handle, batches, not cut and fold.tree.root in found)
         return self._result
 
-
-def fold(
-    executor: Executor,
-    source: Source,
-    name: str,
-    visit: Callable[..., Any],
-    merge: Callable[..., Any],
-    args: Sequence[Any] = (),
-    order: Sequence[int] | None = None,
-    *,
-    on_batch: Callable[[int], bool | None] | None = None,
-    **options: Any,
-) -> Folded:
-    """Read the batches in `order` (all, by default) once each, and wait for the result.
-
-    One task per batch runs ``visit(pieces, batch_index, *args)``. Then
-    ``merge(results, node, *args)`` reduces two or more results at a time, in a tree that
-    depends only on the number of batches. `args` may hold handles.
-
-    The pass ends early, with at least one piece read, at `deadline` (a `time.time()`) or when
-    ``on_batch(n_batches_read)`` returns True.
-    """
-    reading = Reading(executor, source, name, visit, merge, args, order, **options)
-    reading.run(on_batch)
-    return reading.result()
+    def _join(self, handles: list[Handle]) -> Handle:
+        """Merge what a cut pass left, which on a large cluster is too much for one task."""
+        fold = self.fold
+        for node, children in (Tree(len(handles), self._fan_in).children or {1: range(1)}).items():
+            call = (fold.tree.root + node, [handles[child] for child in children], *fold.work)
+            handles.append(self._executor.submit(f"{fold.name}-merge", _join_rest, *call))
+        return handles[-1]
 
 
 def _join_rest(node: int, results: list[Any], *work: Any) -> Any:
@@ -115,8 +106,7 @@ def _rows_before(executor: Executor, source: Source, index: int) -> int:
     lengths = [batch.n_rows for batch in source.batches[:index]]
     n_rows = sum(length or 0 for length in lengths)
     if unknown := [batch for batch, length in enumerate(lengths) if length is None]:
-        counted = fold(executor, source, "count", _count_rows, _add, order=unknown)
-        n_rows += executor.gather([counted.handle])[0]
+        n_rows += Reading(executor, source, "count", _count_rows, _add, order=unknown).value()
     return n_rows
 
 

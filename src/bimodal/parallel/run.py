@@ -132,7 +132,7 @@ class Run:
         resumable: bool = True,
         **options: Any,
     ) -> Folded:
-        """Read the source once: `fold`, with progress, stopping and checkpoints.
+        """Read the source once: a `Reading`, with progress, stopping and checkpoints.
 
         A "read" resumes where a broken run left it. A "pass" always starts again, so that what
         it reports is true of the source as it is now.
@@ -157,7 +157,7 @@ class Run:
             folded = reading.result()
             return folded._replace(handle=self._part(folded.handle, 0)) if stamped else folded
 
-        began = time.time()
+        self.source = self.executor.prepare(self.source)
         reading = Reading(
             self.executor, self.source, name, visit, merge, args, order, done=done, **options
         )
@@ -171,6 +171,7 @@ class Run:
 
         if makes_pool and self.pool is None:
             self.pool = pool
+        began = time.time()
         reading.run(on_batch)
         folded = result()
         if makes_pool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -130,6 +130,11 @@ class Fold:
         """Their batches."""
         return {leaf: self.source.batches[self.order[leaf]] for leaf in self.todo}
 
+    @property
+    def keys(self) -> list[Hashable]:
+        """What those need of the source's graph."""
+        return [key for batch in self.batches.values() for key in batch.keys]
+
 
 class Frontier:
     """Handles of the finished nodes that no finished node includes: all that a cut pass has."""
@@ -138,7 +143,7 @@ class Frontier:
         self.handles: dict[int, Any] = {}
         self.stopped = False
         self.on_batch: Callable[[int], bool | None] | None = None
-        self._tree, self._deadline = tree, deadline
+        self._tree, self.deadline = tree, deadline
         self._seen = bytearray(tree.root + 1)
         self._n_read = self._n_reported = 0
 
@@ -164,7 +169,7 @@ class Frontier:
             return True
         if self._n_read in (0, self._tree.n_leaves):
             return False
-        return self.stopped or (self._deadline is not None and time.time() > self._deadline)
+        return self.stopped or (self.deadline is not None and time.time() > self.deadline)
 
     def report(self) -> None:
         """Tell the caller, from the caller's own thread, of each batch not yet reported."""

@@ -12,8 +12,9 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.task_spec import DataNode
 
-from bimodal.sources.graph import futures_in, group_size, optimize
+from bimodal.sources.graph import group_size
 from bimodal.sources.grid import is_known
+from bimodal.sources.tasks import futures_in, optimize
 
 MAX_BLOCK_BYTES = 256 * 2**20
 _CONTIGUOUS_BYTES = 4 * 2**20

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dask._task_spec import convert_legacy_graph
-from dask.array import Array
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task
 
 from bimodal.search.piece import Piece
-from bimodal.sources.kinds import is_instance
 from bimodal.sources.rows import coalesce
 from bimodal.sources.source import Batch, describe_rows
+from bimodal.sources.stages import find_shared, in_stages
+from bimodal.sources.tasks import (
+    Tasks,
+    count_uses,
+    futures_in,
+    is_barrier,
+    is_task,
+    optimize,
+    private_tasks,
+    run_tasks,
+)
 
 _GROUP_BYTES = 32 * 2**20
 _MIN_BATCHES = 64  # a small block may still be slow to make, so leave work for every thread
@@ -41,7 +48,7 @@ def group_size(n_blocks: int, block_bytes: int | None) -> int:
 @dataclass(frozen=True)
 class _ReadBlocks:
     blocks: Sequence[Block]  # with their arrays' positions in place of the arrays
-    tasks: Mapping[Hashable, Any]
+    tasks: Sequence[Tasks]  # for each block, those that the batch runs itself
     keys: tuple[Hashable, ...]
 
     def __call__(self, *values: Any) -> Iterator[Piece]:
@@ -50,104 +57,94 @@ class _ReadBlocks:
         return coalesce(pieces) if len(self.blocks) > 1 else pieces
 
     def _pieces(self, arrays: Sequence[Any], known: Mapping[Hashable, Any]) -> Iterator[Piece]:
-        for block in self.blocks:
+        for block, tasks in zip(self.blocks, self.tasks, strict=True):
             yield from block.cut(
-                *(
-                    self.tasks[key](known) if key in self.tasks else known[key]
-                    for key in block.keys
-                ),
+                *run_tasks(tasks, block.keys, known),
                 *(arrays[position] for position in block.arrays),
             )
 
 
 def plan_batches(
     original: HighLevelGraph, blocks: Sequence[Block]
-) -> tuple[list[Batch], dict[Hashable, Any]]:
-    """Batches of `blocks`, and the part of the optimised graph that is left to the scheduler."""
-    graph = optimize(original, [key for block in blocks for key in block.keys])
-    own = _take_own_tasks(graph, blocks)
+) -> tuple[list[Batch], Tasks, list[Hashable]]:
+    """Batches of `blocks`, the tasks that are left to the scheduler, and `Source.shared`."""
+    keys = [key for block in blocks for key in block.keys]
+    graph = optimize(original, keys)
+    kept: list[Hashable] = []
+    if shared := find_shared(graph, [block.keys for block in blocks]):
+        graph, names, kept = in_stages(graph, keys, shared)
+        blocks = [block._replace(keys=tuple(map(names.get, block.keys))) for block in blocks]
+    own = _take_own_tasks(graph, blocks, set(kept))
     sizes = [block.n_bytes for block in blocks]
     largest = None if None in sizes else max(filter(None, sizes), default=0)
     step = group_size(len(blocks), largest)
     batches = []
     start: int | None = 0
     for first in range(0, len(blocks), step):
-        batch = _batch(blocks[first : first + step], own, first, start)
+        batch = _batch(blocks[first : first + step], own[first : first + step], first, start)
         start = None if start is None or batch.n_rows is None else start + batch.n_rows
         batches.append(batch)
-    # Optimising drops futures. They name the client that holds them, and keep their data alive.
+    # Futures name the client that holds them, and keep their data alive.
     wanted = {key for batch in batches for key in batch.keys}
     wanted.update(*(task.dependencies for task in graph.values()))
     if wanted - graph.keys():
         graph.update((key, future) for key, future in futures_in(original) if key in wanted)
-    return batches, graph
+    return batches, graph, kept
 
 
-def optimize(graph: HighLevelGraph, keys: list[Any]) -> dict[Hashable, Any]:
-    return dict(convert_legacy_graph(dict(Array.__dask_optimize__(graph, keys))))
-
-
-def futures_in(graph: HighLevelGraph) -> Iterator[tuple[Hashable, Any]]:
-    for layer in graph.layers.values():
-        if layer.is_materialized():
-            yield from (
-                item for item in layer.items() if is_instance(item[1], "distributed", "Future")
-            )
-
-
-def _take_own_tasks(graph: dict[Hashable, Any], blocks: Sequence[Block]) -> dict[Hashable, Any]:
-    """Remove and return the tasks that a batch can run itself, one block at a time.
+def _take_own_tasks(graph: Tasks, blocks: Sequence[Block], kept: set[Hashable]) -> list[Tasks]:
+    """Remove and return, for each block, the tasks that its batch can run itself.
 
     Such a block never waits in a worker's memory or travels. A task stays in the graph if anything
     else needs it, or if its inputs would pile up while a batch waits for all of them.
     """
-    uses = Counter(key for block in blocks for key in block.keys)
-    for task in graph.values():
-        uses.update(task.dependencies)
+    uses = count_uses(graph, (block.keys for block in blocks))
 
     def is_held_anyway(key: Hashable) -> bool:
-        return key not in graph or isinstance(graph[key], DataNode) or uses[key] >= len(blocks) > 1
+        if key in kept or not is_task(graph, key):
+            return True
+        return uses[key] >= len(blocks) > 1 and not is_barrier(graph[key])
 
-    own = {}
-    for block in blocks:
-        # Many column chunks of one block are worth reading in parallel.
-        for key in block.keys if len(block.keys) <= 2 or len(blocks) >= _MIN_BATCHES else ():
-            task, chain = graph.get(key), [key]
-            # Fusion leaves an alias from a block's key to the task that makes it.
-            while (target := getattr(task, "target", None)) in graph and uses[target] == 1:
-                task = graph[target]
-                chain.append(target)
-            if uses[key] > 1 or not isinstance(task, Task):
-                continue
-            if all(map(is_held_anyway, task.dependencies)):
-                own[key] = task, chain
-    for _, chain in own.values():
-        for key in chain:
-            del graph[key]
-    return {key: task for key, (task, _) in own.items()}
+    def take(block: Block) -> Tasks:
+        tasks, left = private_tasks(graph, block.keys, uses), set()
+        n_first = 0
+        for key, task in tasks.items():
+            n_first += tasks.keys().isdisjoint(task.dependencies)
+            if key in kept or not all(
+                need not in left if need in tasks else is_held_anyway(need)
+                for need in task.dependencies
+            ):
+                left.add(key)
+        if n_first > 2 and len(blocks) < _MIN_BATCHES:
+            return {}  # the many chunks of a block are worth reading in parallel
+        for key in reversed(tasks) if left else ():
+            if key in left:
+                left.update(tasks[key].dependencies)
+        return {key: task for key, task in tasks.items() if key not in left}
+
+    own = [take(block) for block in blocks]
+    for key in itertools.chain.from_iterable(own):
+        del graph[key]
+    return own
 
 
-def _batch(
-    blocks: Sequence[Block], own: Mapping[Hashable, Any], first: int, start: int | None
-) -> Batch:
-    tasks = {key: own[key] for block in blocks for key in block.keys if key in own}
+def _batch(blocks: Sequence[Block], own: Sequence[Tasks], first: int, start: int | None) -> Batch:
     keys: dict[Hashable, None] = {}
     arrays: list[Any] = []
     bare = []
-    for block in blocks:
-        for key in block.keys:
-            keys.update(
-                dict.fromkeys(sorted(own[key].dependencies, key=str) if key in own else [key])
-            )
+    one_by_one = True
+    for block, tasks in zip(blocks, own, strict=True):
+        needs = (need for task in tasks.values() for need in task.dependencies)
+        keys.update((key, None) for key in (*block.keys, *needs) if key not in tasks)
+        one_by_one &= all(key in tasks for key in block.keys)
         positions = tuple(range(len(arrays), len(arrays) + len(block.arrays)))
-        bare.append(block._replace(arrays=positions))
+        bare.append(block._replace(arrays=positions) if positions else block)
         arrays.extend(block.arrays)
     sizes = [block.n_bytes for block in blocks]
-    one_by_one = all(key in own for block in blocks for key in block.keys)
     n_rows = _total([block.n_rows for block in blocks])
     where = f"block {first}" if len(blocks) == 1 else f"blocks {first} to {first + len(blocks) - 1}"
     return Batch(
-        _ReadBlocks(bare, tasks, tuple(keys)),
+        _ReadBlocks(bare, own, tuple(keys)),
         where + describe_rows(start, n_rows),
         n_rows,
         # Blocks that the batch makes itself come one at a time.

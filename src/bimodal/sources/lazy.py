@@ -25,6 +25,7 @@ from bimodal.sources.kinds import refuse_sparse
 from bimodal.sources.reader import Options, Output, RowFunction
 from bimodal.sources.rows import Stream, check_matrix, common_dtype
 from bimodal.sources.source import Source
+from bimodal.sources.stages import staged_arrays
 
 _STREAM_BYTES = 64 * 2**20  # what a stream holds at most, however long it is
 
@@ -113,7 +114,7 @@ class DaskReader:
             blocks.append(Block(cut, tuple(keys), n_rows, n_bytes, tuple(arrays)))
         collections = [*self.parts, weights] if lazy_weights else self.parts
         graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in collections))
-        batches, rest = plan_batches(graph, blocks)
+        batches, rest, shared_keys = plan_batches(graph, blocks)
         chunks = [[None if math.isnan(n) else int(n) for n in lengths] for lengths in grid.chunks]
         return Source(
             batches,
@@ -121,6 +122,7 @@ class DaskReader:
             grid.dtype.itemsize,
             in_memory=False,  # also if persisted, which must not change the result
             graph=rest,
+            shared=shared_keys,
             feature_names=self.features.names,
             layout={"chunks": chunks, "n_features": grid.n_features, "dtype": grid.dtype.char},
             features=self.features,
@@ -131,7 +133,8 @@ class DaskReader:
         axes = tuple(range(len(self.grid.chunks)))
         positions = ArrayBlockIdDep(self.grid.chunks)
         # Each part has a feature axis of its own, whose chunks arrive as a list.
-        pairs = [(part, (*axes, len(axes) + 1 + i)) for i, part in enumerate(self.parts)]
+        parts = staged_arrays(self.parts)
+        pairs = [(part, (*axes, len(axes) + 1 + i)) for i, part in enumerate(parts)]
 
         like: Any = self.parts[0]._meta if on_gpu(self.parts[0]._meta) else None
 

@@ -37,6 +37,7 @@ class Source:
     itemsize: int  # 4 or 8: the precision in which its pieces arrive
     in_memory: bool  # whether another pass is free of reading and computing
     graph: Mapping[Hashable, Any] = field(default_factory=dict)
+    shared: Sequence[Hashable] = ()  # keys of `graph` to compute once, for all passes
     feature_names: tuple[str, ...] | None = None
     # Shape, dtype and chunks as plain JSON values; a checkpoint compares them.
     layout: Mapping[str, Any] = field(default_factory=dict)
