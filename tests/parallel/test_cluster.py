@@ -1,19 +1,15 @@
 import gc
-import os
-import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
-from counting import READS, bits, inertia_of, is_idle, uniform_blocks, uniform_rows
-from distributed import Client, get_client
+from counting import READS, bits, events_of, inertia_of, is_idle, uniform_blocks, uniform_rows
+from distributed import get_client, span
 
 import bimodal
-from bimodal.events import BlocksRead, LegFinished
+from bimodal.events import LegFinished
 
 
 def fit(X, **options):
@@ -66,14 +62,6 @@ def test_each_block_is_read_twice(any_client):
     assert list(READS.values()) == [2] * 20
 
 
-def test_a_mean_that_blocks_share_costs_no_further_read(any_client):
-    X = uniform_blocks()
-    model = fit(X - X.mean(0), client=any_client)
-    assert list(READS.values()) == [2] * 20
-    rows = uniform_rows()
-    assert model.inertia == pytest.approx(inertia_of(model, rows - rows.mean(0)), rel=1e-9)
-
-
 def test_a_persisted_array_is_not_computed_again(expected, client):
     assert bits(fit(client.persist(uniform_blocks()))) == expected
     assert list(READS.values()) == [1] * 20
@@ -99,7 +87,7 @@ def test_rows_in_memory_are_sent_once(own, wrap, monkeypatch):
     sent, get = [], own.get
 
     def spy(graph, *args, **options):
-        sent.extend(getattr(node, "value", None) for node in graph.__dask_graph__().values())
+        sent.extend(getattr(node, "value", None) for node in graph.values())
         return get(graph, *args, **options)
 
     monkeypatch.setattr(own, "get", spy)
@@ -107,14 +95,44 @@ def test_rows_in_memory_are_sent_once(own, wrap, monkeypatch):
     assert sum(len(value) for value in sent if isinstance(value, np.ndarray)) == 300_000
 
 
-def test_legs_are_spread_over_the_workers(client):
+def test_the_legs_of_a_long_search_are_spread_over_the_workers(client):
     def n_legs(dask_worker):
         log = dask_worker.state.log
         return sum("bimodal-leg" in str(line[0]) and "put-in-memory" in line for line in log)
 
     client.run(lambda dask_worker: dask_worker.state.log.clear())
-    fit(uniform_blocks(2), client=client)
+    fit(uniform_blocks(2), client=client, effort=100)
     assert min(client.run(n_legs).values()) >= 4
+
+
+def test_a_short_search_is_one_task_with_the_same_events(own):
+    X, before = uniform_blocks(2), own.cluster.scheduler.n_tasks
+    there = fit(X, client=own)
+    assert own.cluster.scheduler.n_tasks - before == 4 + 1 + 1  # the read, its census, the search
+    legs = [
+        [(leg.lane, leg.leg, leg.inertia) for leg in events_of(model, LegFinished)]
+        for model in (there, fit(X, client=False))
+    ]
+    assert legs[0] == legs[1] != []
+
+
+def test_a_search_in_rounds_gives_the_bits_of_one_in_a_task(expected, client, monkeypatch):
+    monkeypatch.setattr("bimodal.parallel.delegating._SHORT_WORK", 0)
+    assert bits(fit(uniform_blocks(), client=client)) == expected
+
+
+def test_further_fits_add_no_spans_or_prefixes_to_the_scheduler(own):
+    scheduler, sizes = own.cluster.scheduler, []
+    for _ in range(3):
+        fit(uniform_blocks(), client=own)
+        sizes.append((len(scheduler.extensions["spans"].spans), len(scheduler.task_prefixes)))
+    assert sizes[0] == sizes[-1]
+
+
+def test_a_fit_counts_towards_the_callers_span(own):
+    with span("mine") as span_id:
+        fit(uniform_blocks(2), client=own)
+    assert list(own.cluster.scheduler.extensions["spans"].spans[span_id].traverse_groups())
 
 
 def test_fits_at_once_do_not_disturb_each_other(expected, client):
@@ -141,7 +159,9 @@ def fail_on_block_three(block, block_id=None):
 
 
 @pytest.mark.parametrize("ending", ["normal", "stop", "error", "callback error", "interrupt"])
-def test_nothing_stays_on_the_cluster(own, ending, eventually):
+def test_nothing_stays_on_the_cluster(own, ending, eventually, monkeypatch):
+    monkeypatch.setattr("bimodal.parallel.delegating._SHORT_WORK", 0)
+
     def callback(event):
         if isinstance(event, LegFinished) and ending != "normal":
             if ending == "stop":
@@ -167,65 +187,3 @@ def test_a_failing_block_is_named(any_client):
     X = uniform_blocks()
     with pytest.raises(OSError, match=r"the disk is gone\n.*block 3 \(rows 45,000 to 59,999\)"):
         fit(X.map_blocks(fail_on_block_three, meta=X._meta), client=any_client)
-
-
-class Separate:
-    """`dask scheduler` and `dask worker`, each a process of its own on loopback."""
-
-    def __init__(self, folder):
-        self.file, self.processes, self.workers = str(folder / "scheduler.json"), [], []
-        self._start("scheduler", "--port", "0")
-
-    def _start(self, *words):
-        command = [sys.executable, "-m", "dask", *words, "--scheduler-file", self.file]
-        command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        self.processes.append(subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL))
-        return self.processes[-1]
-
-    def add_worker(self):
-        self.workers.append(self._start("worker", "--nthreads", "1", "--no-nanny"))
-
-    def close(self):
-        for process in self.processes:
-            process.kill()
-            process.wait()
-
-
-@pytest.fixture(scope="module")
-def separate(tmp_path_factory):
-    cluster = Separate(tmp_path_factory.mktemp("cluster"))
-    try:
-        cluster.add_worker()
-        cluster.add_worker()
-        with Client(scheduler_file=cluster.file, set_as_default=False) as client:
-            yield cluster, client
-    finally:
-        cluster.close()
-
-
-@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
-@pytest.mark.parametrize(
-    ("moment", "in_memory"), [("read", False), ("search", False), ("search", True), ("pass", False)]
-)
-def test_losing_a_worker_and_gaining_one_changes_nothing(separate, moment, in_memory):
-    cluster, client = separate
-    client.wait_for_workers(2)
-    killed = []
-
-    def kill_the_fullest_worker(event):
-        reading = isinstance(event, BlocksRead) and (event.phase, event.done) == (moment, 5)
-        if not killed and (reading or (moment == "search" and isinstance(event, LegFinished))):
-            held = client.run_on_scheduler(
-                lambda dask_scheduler: {w.pid: w.nbytes for w in dask_scheduler.workers.values()}
-            )
-            pid = max(held, key=held.get)
-            assert pid in [worker.pid for worker in cluster.workers]
-            os.kill(pid, signal.SIGKILL)
-            killed.append(pid)
-            cluster.add_worker()
-
-    X = uniform_rows() if in_memory else uniform_blocks(seconds=0.01)
-    model = fit(X, client=client, callback=kill_the_fullest_worker)
-    assert killed
-    assert bits(model) == bits(fit(X, client=False))

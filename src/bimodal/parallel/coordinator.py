@@ -10,6 +10,7 @@ from typing import Any
 from bimodal.events import PhaseStarted, Planned
 from bimodal.kernels.arrays import Doubles
 from bimodal.parallel import timing
+from bimodal.parallel.delegating import delegate, is_short
 from bimodal.parallel.executor import Handle
 from bimodal.parallel.lanes import Lanes
 from bimodal.parallel.measuring import Candidate, announce, lowest, measure, passes_left, refine
@@ -106,6 +107,10 @@ def search_pool(
     lone_start: bool = False,
 ) -> Measured:
     """The lanes' best centres, measured on the pool. A `lone_start` is only one lane's."""
+    if is_short(run, pooled, plan, strategy):
+        return delegate(
+            search_pool, run, pooled, plan, strategy, start, attempt, ground, lone_start
+        )
     ground = ground or run.executor.submit(
         "ground", prepare_ground, pooled.handle, pooled.space, plan, run.settings.seed, small=True
     )

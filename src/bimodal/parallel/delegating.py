@@ -1,0 +1,61 @@
+"""Running a short search inside one task, where its rounds do not wait for the scheduler."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from bimodal.events import Event
+from bimodal.parallel.local import ThreadExecutor
+from bimodal.parallel.reading import Pooled
+from bimodal.parallel.run import Run
+from bimodal.parallel.strategies import Strategy, adapt_rounds
+from bimodal.search.plan import Plan
+from bimodal.search.pool import Pool
+from bimodal.sources.source import Source
+
+T = TypeVar("T")
+
+_SHORT_WORK = 1e9  # shakes x rows x centres x features: about 0.15 s on one thread
+
+
+def is_short(run: Run, pooled: Pooled, plan: Plan, strategy: Strategy) -> bool:
+    """Whether one worker would end the search before a cluster had sent all of its rounds."""
+    if run.executor.client is None or run.deadline is not None:
+        return False
+    sizes, rounds = (*plan.summaries, pooled.census.n_kept), adapt_rounds(plan.rounds, strategy)
+    n_rows = sum(
+        (leg.n_shakes + leg.n_crosses + 4) * leg.n_lanes * sizes[min(leg.level, len(sizes) - 1)]
+        for leg in rounds
+    )
+    return n_rows * plan.k * (run.source.n_features + 8) < _SHORT_WORK
+
+
+def delegate(step: Callable[..., T], run: Run, pooled: Pooled, *args: Any) -> T:
+    """``step(run, pooled, *args)`` on the threads of the worker that holds the pool.
+
+    The step may not read the source. Its events are announced once it is over.
+    """
+    source = Source((), run.source.n_features, run.source.itemsize, run.source.in_memory)
+    call = (step, source, run.settings, run.seconds, pooled._replace(handle=None), pooled.handle)
+    result: T
+    ((result, events, run.centers),) = run.executor.map("search", _step, [(*call, *args)], True)
+    for event in events:
+        run.emit(event)
+    return result
+
+
+def _step(
+    step: Callable[..., T],
+    source: Source,
+    settings: Any,
+    seconds: float,
+    pooled: Pooled,
+    pool: Pool,
+    *args: Any,
+) -> tuple[T, list[Event], Any]:
+    events: list[Event] = []
+    with ThreadExecutor() as executor:
+        run = Run(executor, source, settings, [events.append], began=time.time() - seconds)
+        return step(run, pooled._replace(handle=pool), *args), events, run.centers
