@@ -3,9 +3,10 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-from source_helpers import B, W, assert_planted, rows_of, weights_of
+from source_helpers import HOLES, B, W, assert_planted, rows_of, weights_of
 
-from bimodal.sources import CSV, csv_files, open_source
+from bimodal.sources import CSV, open_source
+from bimodal.sources.csv import reader
 
 ROWS = np.c_[B[::150].round(3), np.arange(40) * 7]
 BODY = "".join(f"{a},{b},{c:.0f}\n" for a, b, c in ROWS)
@@ -93,11 +94,10 @@ def test_without_names_no_row_is_lost_or_added(save, text):
     ("text", "message"),
     [
         (with_line(2, "cm,kg,s\n"), "Line 2 .* part of the header"),
-        (with_line(9, ",,\n"), "empty rows"),
         (pd.DataFrame(ROWS, columns=[*"abc"]).to_csv(), "taken for an index"),
         (pd.DataFrame(ROWS).to_csv(), "taken for an index"),
     ],
-    ids=["units", "empty row", "index", "index and numbered header"],
+    ids=["units", "index", "index and numbered header"],
 )
 def test_what_is_left_out_is_mentioned(save, text, message):
     with pytest.warns(UserWarning, match=message):
@@ -106,7 +106,7 @@ def test_what_is_left_out_is_mentioned(save, text, message):
 
 @pytest.mark.parametrize("line", [2, 9])
 def test_missing_cells(save, line):
-    rows = rows_of(CSV(save(with_line(line, "NA,1,\n#N/A,nan,n/a\n,,\n")), keep_empty_rows=True))
+    rows = rows_of(save(with_line(line, "NA,1,\n#N/A,nan,n/a\n,,\n")))
     missing = [[np.nan, 1, np.nan], [np.nan] * 3, [np.nan] * 3]
     np.testing.assert_array_equal(rows, np.insert(ROWS, line - 2, missing, axis=0))
 
@@ -125,7 +125,6 @@ FAULTS = {
     "decimals or thousands": 'a,b\n"1,234",1\n"2,500",2\n',
     "a header or a damaged row": "x,1,2\n" + BODY,
     "may be a header or a row": "400,410,420\n" + BODY.replace("\n", ".5\n"),
-    "one with decimal commas": "value\n1,5\n2,25\n3,5\n",
     "'d' holds text such as 'x'": "a,b,c,d\n" + BODY.replace("\n", ",x\n"),
     "'d' holds text such as '2020-01-02'": "a,b,c,d\n" + BODY.replace("\n", ",2020-01-02\n"),
     "'d' holds no values": "a,b,c,d\n" + BODY.replace("\n", ",\n"),
@@ -179,8 +178,8 @@ def test_fit_and_predict(tmp_path, name, any_client):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("size", [37, 100])
 def test_lines_cut_by_blocks_and_chunks(save, monkeypatch, end, size):
-    monkeypatch.setattr(csv_files, "_BLOCK_BYTES", size)
-    monkeypatch.setattr(csv_files, "_CHUNK_BYTES", 29)
+    monkeypatch.setattr(reader, "_BLOCK_BYTES", size)
+    monkeypatch.setattr(reader, "_CHUNK_BYTES", 29)
     path = save(CLEAN.replace("\n", end))
     np.testing.assert_array_equal(rows_of(path), ROWS)
     np.testing.assert_array_equal(weights_of(path, "c"), ROWS[:, 2])
@@ -191,7 +190,7 @@ def test_lines_cut_by_blocks_and_chunks(save, monkeypatch, end, size):
 
 
 def test_line_ends_inside_quoted_text(save, monkeypatch):
-    monkeypatch.setattr(csv_files, "_CHUNK_BYTES", 200)
+    monkeypatch.setattr(reader, "_CHUNK_BYTES", 200)
     path = save("a,b,c,note\n" + BODY.replace("\n", ',"see\n1,2,3,x"\n'))
     np.testing.assert_array_equal(rows_of(path, columns=[*"abc"]), ROWS)
 
@@ -271,3 +270,88 @@ def test_a_header_of_years_or_wavelengths_is_not_taken_for_a_row(save, text):
 
 def test_rows_that_all_run_in_steps_are_rows(save):
     assert rows_of(save("1,2,3,4\n5,6,7,8\n9,10,11,12\n")).shape == (3, 4)
+
+
+def with_holes(*rows):
+    holed = ROWS.copy()
+    holed[list(rows)] = np.nan
+    return holed
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz"])
+@pytest.mark.parametrize("size", [37, 2**20])
+@pytest.mark.parametrize(
+    "style", [{}, {"sep": "\t"}, {"quoting": 1}, {"lineterminator": "\r\n"}, {"header": False}]
+)
+def test_empty_rows_keep_their_place_but_for_the_last(tmp_path, monkeypatch, name, size, style):
+    monkeypatch.setattr(reader, "_BLOCK_BYTES", size)
+    monkeypatch.setattr(reader, "_CHUNK_BYTES", size)
+    rows = with_holes(0, 1, 7, *range(12, 36))
+    padded = np.r_[rows, np.full((60, 3), np.nan)]
+    pd.DataFrame(padded, columns=[*"abc"]).to_csv(tmp_path / name, index=False, **style)
+    np.testing.assert_array_equal(rows_of(tmp_path / name), rows)
+
+
+def test_empty_rows_get_the_label_minus_one(tmp_path):
+    pd.DataFrame(HOLES, columns=[*"ab"]).to_csv(tmp_path / "rows.csv", index=False)
+    assert_planted(tmp_path / "rows.csv", holes=True)
+
+
+def test_empty_rows_keep_their_place_among_untidy_lines_and_weights(save):
+    path = save(with_line(9, ",,\n \n,\n").replace("-", "−"))
+    rows = np.insert(ROWS, [7, 7], np.nan, axis=0)
+    np.testing.assert_array_equal(rows_of(path), rows)
+    np.testing.assert_array_equal(weights_of(path, "c"), rows[:, 2])
+
+
+def test_many_empty_rows_may_come_first(save):
+    rows = rows_of(save(with_line(2, ",,\n" * 50_000)))
+    assert np.isnan(rows[:50_000]).all()
+    np.testing.assert_array_equal(rows[50_000:], ROWS)
+
+
+def test_empty_rows_that_end_a_partition_or_fill_it_keep_their_place(tmp_path):
+    rows = with_holes(8, 9, *range(10, 20))
+    for start in range(0, 40, 10):
+        part = pd.DataFrame(rows[start : start + 10], columns=[*"abc"])
+        part.to_csv(tmp_path / f"{start}.csv", index=False)
+    np.testing.assert_array_equal(rows_of(tmp_path), rows)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [7, 8, 2**20])
+def test_a_blank_line_in_one_column_is_a_missing_value(save, monkeypatch, end, size):
+    monkeypatch.setattr(reader, "_BLOCK_BYTES", 3 * size)
+    monkeypatch.setattr(reader, "_CHUNK_BYTES", size)
+    rows = with_holes(3, 20, 21)[:, :1]
+    lines = ["x", *("" if np.isnan(value) else str(value) for value in rows[:, 0]), "", ""]
+    np.testing.assert_array_equal(rows_of(save(end.join(lines))), rows)
+
+
+def test_quoted_text_may_end_with_a_line_end(save):
+    path = save('x,y,note\n1,2,a\n3,4,b\n5,6,"c\n"\n,,\n')
+    assert rows_of(path, columns=[*"xy"])[:, 0].tolist() == [1, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1,5\n2,05\n3\n", [[1.5], [2.05], [3]]),
+        ("1,5\n-0,5\n3,5\n", [[1.5], [-0.5], [3.5]]),
+        ("length\n1,50\n2,05\n3,25\n", [[1.5], [2.05], [3.25]]),
+        ("1,5\n2,-5\n3,5\n", [[1, 5], [2, -5], [3, 5]]),
+        ("1,5\n2,120\n3,25\n", [[1, 5], [2, 120], [3, 25]]),
+        ("x,y\n1,5\n2,05\n", [[1, 5], [2, 5]]),
+    ],
+)
+def test_the_digits_tell_decimal_commas_from_two_columns(save, text, expected):
+    assert rows_of(save(text)).tolist() == expected
+
+
+@pytest.mark.parametrize("above", ["", "length\n"])
+def test_where_they_do_not_a_setting_decides(save, above):
+    path = save(above + "1,5\n2,25\n")
+    with pytest.raises(ValueError, match=r"'1,5', which may be two columns or one"):
+        open_source(path)
+    assert rows_of(CSV(path, decimal=",")).tolist() == [[1.5], [2.25]]
+    assert rows_of(CSV(path, delimiter=",")).tolist() == [[1, 5], [2, 25]]

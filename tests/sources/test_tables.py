@@ -234,6 +234,6 @@ def test_neighbouring_columns_of_any_types_keep_their_values(hold, other):
 def test_a_partition_of_another_type_than_declared_names_its_text():
     parts = [pd.DataFrame({"a": [1.0, 2.0]}), pd.DataFrame({"a": [3.0, "4"]})]
     with dask.config.set({"dataframe.convert-string": False}):
-        X = dd.from_map(parts.__getitem__, [0, 1], meta=parts[0], enforce_metadata=False)
+        X = dd.from_map(lambda i: parts[i], [0, 1], meta=parts[0], enforce_metadata=False)
         with pytest.raises(ValueError, match="holds '4' in row 1 of partition 1"):
             rows_of(X)

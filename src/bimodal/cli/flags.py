@@ -75,9 +75,6 @@ reading = together(
     click.option("--decimal", metavar=".|,", help="CSV: the decimal mark."),
     click.option("--header/--no-header", default=None, help="CSV: whether columns are named."),
     click.option("--skip", type=int, help="CSV: the number of lines above the table."),
-    click.option(
-        "--keep-empty-rows", is_flag=True, default=None, help="CSV: label empty rows -1, too."
-    ),
     storage,
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
     as_json,

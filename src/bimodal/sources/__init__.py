@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bimodal.sources.csv_options import CSV
+from bimodal.sources.csv.options import CSV
 from bimodal.sources.dispatch import map_rows, open_source
 from bimodal.sources.features import Features
 from bimodal.sources.reader import Output

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.sources.csv_options import CSV
+from bimodal.sources.csv.options import CSV
 from bimodal.sources.features import Features
 from bimodal.sources.gpu import place
 from bimodal.sources.kinds import is_instance, refuse_sparse

@@ -7,7 +7,7 @@ from typing import Any
 
 from fsspec.utils import compressions
 
-from bimodal.sources.csv_options import CSV
+from bimodal.sources.csv.options import CSV
 from bimodal.sources.files import File, base_name, is_zarr, list_files, resolve
 from bimodal.sources.kinds import require
 from bimodal.sources.reader import Options, Reader
@@ -57,7 +57,7 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
         return ParquetReader(files, options)
     if kind == "CSV":
         require("Reading CSV", "csv", "duckdb", "pyarrow")
-        from bimodal.sources.csv_files import CsvReader
+        from bimodal.sources.csv.reader import CsvReader
 
         return CsvReader(files, settings or CSV(""), options)
     if kind == "npy":
@@ -106,7 +106,7 @@ def _data_files(files: Sequence[File]) -> tuple[str, list[File]]:
         return "CSV", text
     raise ValueError(
         f"{others[0].name} is not Zarr, NetCDF, Parquet, npy or CSV. Convert it to one of those, "
-        "or pass bimodal.sources.CSV(path) if it is delimited text."
+        "or pass bimodal.CSV(path) if it is delimited text."
     )
 
 

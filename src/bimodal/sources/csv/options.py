@@ -24,8 +24,6 @@ class CSV:
         Whether the table starts with the columns' names.
     skip
         The number of lines above the table.
-    keep_empty_rows
-        Count a line of bare delimiters as a missing row, so that it gets a label.
     """
 
     path: Any
@@ -34,7 +32,6 @@ class CSV:
     decimal: str | None = None
     header: bool | None = None
     skip: int | None = None
-    keep_empty_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and len(self.delimiter.encode()) != 1:
