@@ -160,6 +160,39 @@ def test_a_block_too_large_for_a_worker_is_refused(client):
         run(client, of_arrays(3, n_bytes=2**50))
 
 
+def of_size(n_bytes):
+    return da.zeros((3, n_bytes), dtype="u1", chunks=(1, -1)).map_blocks(np.copy)
+
+
+def test_a_block_is_refused_if_its_copies_would_not_fit(start_client):
+    with (
+        start_client(n_workers=1, memory_limit="8GB") as client,
+        pytest.raises(MemoryError, match=r"needs 6\.00 GiB, copies included"),
+    ):
+        run(client, open_source(of_size(2**31)))
+
+
+READING = set()
+
+
+def count_readers(pieces, index):
+    READING.add(index)
+    time.sleep(0.05)
+    n_readers = len(READING)
+    READING.remove(index)
+    return n_readers
+
+
+def take_most(results, node):
+    return max(results)
+
+
+def test_threads_take_turns_with_blocks_that_do_not_all_fit(start_client):
+    batches = [Batch(as_pieces, "block", None, 10**9, n_spare=15 * 10**8)] * 8
+    with start_client(n_workers=1, threads_per_worker=4, memory_limit="8GB") as client:
+        assert run(client, Source(batches, 1, 8, False), count_readers, take_most)[0] <= 2
+
+
 class Tracked:
     def __init__(self):
         self.most = len(ALIVE)

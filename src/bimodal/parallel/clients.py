@@ -1,19 +1,14 @@
-"""Which cluster a source is read on, and whether its workers can hold the blocks."""
+"""Which cluster a source is read on."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from dask.utils import format_bytes
 from distributed import Client, Future, get_client
 from distributed.utils import thread_state
 
-from bimodal.sources.source import Batch, Source
-
-# A worker pauses at 0.8 of its limit and is killed at 0.95, and Python itself needs some.
-USABLE_MEMORY = 0.7
+from bimodal.sources.source import Source
 
 
 def in_task() -> bool:
@@ -45,18 +40,3 @@ def find_client(client: Client | Literal[False] | None, source: Source | None) -
     if client is not None and client.asynchronous:
         raise ValueError("bimodal needs a blocking Client, not one with asynchronous=True.")
     return client
-
-
-def check_batches_fit(batches: Sequence[Batch], workers: Iterable[dict[str, Any]]) -> None:
-    """Refuse a block that would kill one worker after another."""
-    largest = max(batches, key=lambda batch: batch.n_bytes or 0)
-    for worker in workers:
-        n_at_once = min(worker["nthreads"], len(batches))
-        allowed = int(USABLE_MEMORY * (worker["memory_limit"] or 0) / n_at_once)
-        if allowed and largest.n_bytes and largest.n_bytes > allowed:
-            raise MemoryError(
-                f"Reading {largest.where} needs {format_bytes(largest.n_bytes)}, but a worker "
-                f"with {format_bytes(worker['memory_limit'])} and {worker['nthreads']} thread(s) "
-                f"can spare {format_bytes(allowed)} for a task. Use smaller chunks, or give each "
-                "thread more memory."
-            )

@@ -22,9 +22,10 @@ from distributed import Client, Future, KilledWorker, Reschedule, get_worker, re
 from distributed.utils import thread_state
 
 from bimodal.parallel.blas import one_blas_thread
-from bimodal.parallel.clients import check_batches_fit, in_task
+from bimodal.parallel.clients import in_task
 from bimodal.parallel.compiling import compiling_seconds
 from bimodal.parallel.graph import Graph, add_tree, locate, needed_tasks, with_shared
+from bimodal.parallel.room import check_room
 from bimodal.parallel.shipping import Shipment
 from bimodal.parallel.tree import Fold, Frontier
 from bimodal.sources.source import Source
@@ -195,7 +196,7 @@ class ClusterExecutor:
     def prepare(self, source: Source) -> Source:
         if id(source) in self._shipments:
             return source
-        check_batches_fit(source.batches, self._known_workers().values())
+        check_room(source.batches, self._known_workers().values())
         shipment = Shipment(self._start, self._new_token())
         if source.shared:
             graph = needed_tasks(source, source.shared)

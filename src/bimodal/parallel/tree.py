@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bimodal.parallel.blas import one_blas_thread
+from bimodal.parallel.room import room_for
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.source import Batch, Source
 
@@ -90,7 +91,7 @@ class Work:
                     return
 
         try:
-            with one_blas_thread, _GPU_TURNS if batch.on_gpu else nullcontext():
+            with one_blas_thread, room_for(batch), _GPU_TURNS if batch.on_gpu else nullcontext():
                 value = self._visit(pieces(), index, *self._args)
         except BadRow as error:
             raise BadRowInBatch(index, error.row, error.template) from None

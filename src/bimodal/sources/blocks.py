@@ -16,7 +16,7 @@ from bimodal.sources.graph import group_size
 from bimodal.sources.grid import is_known
 from bimodal.sources.tasks import futures_in, optimize
 
-MAX_BLOCK_BYTES = 256 * 2**20
+MAX_BLOCK_BYTES = 220 * 10**6  # with its copies, it fits a worker of 1 GB
 _CONTIGUOUS_BYTES = 4 * 2**20
 
 

@@ -37,6 +37,7 @@ class Block(NamedTuple):
     n_rows: int | None
     n_bytes: int | None
     arrays: tuple[Any, ...] = ()
+    n_spare: int = 0  # bytes of the copies that making it may take
 
 
 def group_size(n_blocks: int, block_bytes: int | None) -> int:
@@ -151,6 +152,7 @@ def _batch(blocks: Sequence[Block], own: Sequence[Tasks], first: int, start: int
         max(filter(None, sizes), default=0) if one_by_one and None not in sizes else _total(sizes),
         tuple(arrays),
         tuple(keys),
+        n_spare=max(block.n_spare for block in blocks) if one_by_one else 0,
     )
 
 

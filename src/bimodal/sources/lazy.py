@@ -28,6 +28,7 @@ from bimodal.sources.source import Source
 from bimodal.sources.stages import staged_arrays
 
 _STREAM_BYTES = 64 * 2**20  # what a stream holds at most, however long it is
+_COPIES = 2  # of a chunk while it is read: a store holds it compressed, and again decoded
 
 
 def open_dask(X: Any, options: Options) -> DaskReader:
@@ -97,7 +98,7 @@ class DaskReader:
         edges = [[0, *itertools.accumulate(lengths)] for lengths in grid.chunks]
         row_bytes = sum(part.shape[-1] * part.dtype.itemsize for part in self.parts)
         columns = [(part.name, j) for part in self.parts for j in range(part.numblocks[-1])]
-        blocks = []
+        blocks, whole = [], self.max_bytes == math.inf
         for index in grid.indices():
             keys = [(name, *index, j) for name, j in columns]
             arrays = []
@@ -111,7 +112,8 @@ class DaskReader:
             n_rows = None if math.isnan(size) else int(size)
             n_bytes = None if n_rows is None else int(min(n_rows * row_bytes, self.max_bytes))
             cut = expected.cut if weights is None else expected.cut_weighted
-            blocks.append(Block(cut, tuple(keys), n_rows, n_bytes, tuple(arrays)))
+            n_spare = _COPIES * (n_bytes or 0) // len(columns) if whole else 0
+            blocks.append(Block(cut, tuple(keys), n_rows, n_bytes, tuple(arrays), n_spare))
         collections = [*self.parts, weights] if lazy_weights else self.parts
         graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in collections))
         batches, rest, shared_keys = plan_batches(graph, blocks)
