@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -17,7 +17,6 @@ from bimodal.sources.kinds import is_instance
 
 __all__ = ["Contingency", "Scores", "contingency", "scores"]
 
-_Cells = Counter[tuple[Any, Any] | None]  # rows by (class, label); None counts those left out
 _SLICE = 2**20
 
 
@@ -62,6 +61,16 @@ class Contingency:
         )
 
 
+@dataclass(frozen=True)
+class _Cells:
+    """A table without its zeros: `counts[i]` rows have `classes[i]` and `labels[i]`."""
+
+    classes: NDArray[Any]
+    labels: NDArray[Any]
+    counts: NDArray[np.int64]
+    n_skipped: int
+
+
 def scores(classes: Any, labels: Any) -> Scores:
     """Score cluster `labels` against known `classes`. See `contingency` for what they may be.
 
@@ -92,18 +101,21 @@ def contingency(classes: Any, labels: Any) -> Contingency:
         cells = _count_lazily(classes, labels)
     else:
         cells = _count(classes, labels)
-    pairs = [pair for pair in cells if pair is not None]
     (down, class_names), (across, cluster_names) = (
-        pd.factorize(pd.Index([pair[side] for pair in pairs]), sort=True) for side in (0, 1)
+        pd.factorize(pd.Index(side).infer_objects(), sort=True)
+        for side in (cells.classes, cells.labels)
     )
     counts = np.zeros((len(class_names), len(cluster_names)), np.int64)
-    counts[down, across] = [cells[pair] for pair in pairs]
-    return Contingency(np.asarray(class_names), np.asarray(cluster_names), counts, cells[None])
+    counts[down, across] = cells.counts
+    return Contingency(np.asarray(class_names), np.asarray(cluster_names), counts, cells.n_skipped)
 
 
 def _pairs(sizes: NDArray[np.int64]) -> int:
     # Python's integers, since products of these overflow 64 bits from 100,000 rows.
-    return sum(math.comb(size, 2) for size in sizes[sizes > 1].tolist())
+    distinct, times = np.unique(sizes, return_counts=True)
+    return sum(
+        math.comb(size, 2) * n for size, n in zip(distinct.tolist(), times.tolist(), strict=True)
+    )
 
 
 def _share(part: int, whole: int) -> float:
@@ -154,30 +166,49 @@ def _count_block(classes: Any, labels: Any) -> NDArray[Any]:
 
 
 def _add_up(boxes: NDArray[Any], **_: Any) -> NDArray[Any]:
-    return np.full((1,) * boxes.ndim, sum(boxes.flat, Counter()))
+    return np.full((1,) * boxes.ndim, _merge(list(boxes.flat)))
 
 
 def _count(classes: NDArray[Any], labels: NDArray[Any]) -> _Cells:
     _check_shapes(classes, labels)
-    cells: _Cells = Counter()
     classes, labels = classes.reshape(-1), labels.reshape(-1)
-    for start in range(0, len(labels), _SLICE):
-        down, class_names = _encode(classes[start : start + _SLICE])
-        across, names = _encode(labels[start : start + _SLICE])
-        kept = (down >= 0) & (across >= 0)
-        if -1 in names:
-            kept &= across != names.index(-1)
-        cells[None] += len(kept) - int(kept.sum())
-        for code, count in pd.Series((down * len(names) + across)[kept]).value_counts().items():
-            cells[class_names[code // len(names)], names[code % len(names)]] += count
+    cells = _group(classes[:_SLICE], labels[:_SLICE])
+    for start in range(_SLICE, len(labels), _SLICE):
+        rows = slice(start, start + _SLICE)
+        cells = _merge([cells, _group(classes[rows], labels[rows])])
     return cells
 
 
-def _encode(values: NDArray[Any]) -> tuple[NDArray[np.intp], list[Any]]:
+def _merge(tables: Sequence[_Cells]) -> _Cells:
+    merged = _group(
+        np.concatenate([cells.classes for cells in tables]),
+        np.concatenate([cells.labels for cells in tables]),
+        np.concatenate([cells.counts for cells in tables]),
+    )
+    return replace(merged, n_skipped=sum(cells.n_skipped for cells in tables))
+
+
+def _group(classes: NDArray[Any], labels: NDArray[Any], times: Any = None) -> _Cells:
+    """Count each pair of a class and a label, which stands once or `times` times."""
+    (down, class_names), (across, names) = _encode(classes), _encode(labels)
+    # One more row and column, the first, hold the missing values.
+    width = len(names) + 1
+    places, codes = pd.factorize((down + 1) * width + across + 1)
+    counts = np.bincount(places, times).astype(np.int64)
+    down, across = codes // width - 1, codes % width - 1
+    kept = (down >= 0) & (across >= 0)
+    kept[kept] = names[across[kept]] != -1
+    n_skipped = int(counts[~kept].sum())
+    return _Cells(class_names[down[kept]], names[across[kept]], counts[kept], n_skipped)
+
+
+def _encode(values: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
     """Each value's place among the distinct ones, or -1 if it is missing; and those values."""
     plain = np.ma.getdata(values)
-    codes, names = pd.factorize(plain if plain.dtype.isnative else plain.astype(object))
-    return np.where(np.ma.getmask(values), -1, codes), names.tolist()
+    suits_pandas = plain.dtype.isnative and plain.dtype != np.float16
+    codes, names = pd.factorize(plain if suits_pandas else plain.astype(object))
+    codes[np.ma.getmask(values)] = -1
+    return codes, names
 
 
 def _check_shapes(classes: Any, labels: Any) -> None:

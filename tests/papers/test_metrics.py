@@ -122,3 +122,9 @@ def test_a_perfect_clustering_scores_one_even_without_pairs(labels):
 def test_errors_name_the_cause(classes, labels, message):
     with pytest.raises(ValueError, match=message):
         scores(classes, labels)
+
+
+@pytest.mark.parametrize("dtype", ["f2", ">i4", "?", "U1", "M8[D]"])
+def test_classes_may_be_of_any_type(dtype):
+    table = contingency(np.array([0, 1, 1, 0]).astype(dtype), [0, 1, 1, -1])
+    assert (table.counts.tolist(), table.n_skipped) == ([[1, 0], [0, 2]], 1)
