@@ -151,6 +151,7 @@ def test_settings_decide_what_is_ambiguous(save):
 
 
 def test_one_column(save):
+    assert open_source(save("x,\n1.5,\n2,\n")).feature_names == ("x",)
     assert rows_of(save("x\n1.5\n2\n3\n")).ravel().tolist() == [1.5, 2, 3]
     assert rows_of(save("1.5\n2\n3\n")).ravel().tolist() == [1.5, 2, 3]
 
@@ -163,6 +164,10 @@ def test_a_fraction_after_many_integers_is_kept(save, spell):
 @pytest.mark.parametrize("text", ['a,b\n"-1,234.5",2.5\n', "a;b\n-1.234,5;2,5\n"])
 def test_thousands_marks_beside_a_decimal_mark(save, text):
     assert rows_of(save(text)).tolist() == [[-1234.5, 2.5]]
+
+
+def test_a_space_or_an_apostrophe_marks_thousands_by_itself(save):
+    assert rows_of(save("a;b\n1\xa0841;-2'500\n")).tolist() == [[1841, -2500]]
 
 
 def test_unnamed_columns_are_chosen_by_position(save):

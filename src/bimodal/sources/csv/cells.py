@@ -15,10 +15,10 @@ MISSING = frozenset(
 _LIKE_A_NUMBER = re.compile(
     r"[-+−(]?((\d[\d.,'\xa0\u202f]*|[.,]\d+)([eE][-+]?\d+)?|inf|infinity)[-)]?", re.IGNORECASE
 )
-# Thousands marks are beyond doubt only beside a decimal mark.
+# A comma or a point marks thousands beyond doubt only beside a decimal mark.
 _GROUPED = {
-    ".": re.compile(r"[-+−]?\d{1,3}([,'\xa0\u202f]\d{3})+\.\d+"),
-    ",": re.compile(r"[-+−]?\d{1,3}([.'\xa0\u202f]\d{3})+,\d+"),
+    ".": re.compile(r"[-+−]?\d{1,3}((,\d{3})+\.\d+|(['\xa0\u202f]\d{3})+(\.\d+)?)"),
+    ",": re.compile(r"[-+−]?\d{1,3}((\.\d{3})+,\d+|(['\xa0\u202f]\d{3})+(,\d+)?)"),
 }
 
 

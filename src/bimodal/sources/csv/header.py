@@ -45,7 +45,8 @@ class Top:
         if self._lacks_numbers(row):
             return False
         filled = [cell for cell in cells if cell]
-        enough = max(min(self.width, 2), self.width - 2)
+        ends_empty = not any(other.cells[-1] for other in self.rows)
+        enough = max(min(self.width - ends_empty, 2), self.width - 2)
         return len(filled) >= enough and not self._count(Row(0, cells), is_number)
 
     def _fail(self, row: Row, problem: str, fix: str) -> ValueError:
