@@ -110,6 +110,12 @@ def test_sentinel_rows_take_one_centre_and_leave_the_others_sharp(copies, dtype,
     assert model.inertia == pytest.approx(copies * BLOBS_INERTIA, rel=1e-3)
 
 
+@pytest.mark.parametrize(("k", "effort"), [(4, 0.05), (100, 0.01)])
+def test_sentinel_rows_add_nothing_where_the_pool_is_not_measured(k, effort):
+    rows = np.insert(np.tile(BLOBS, (30, 1)), np.arange(0, 180_000, 1000), 9.96921e36, axis=0)
+    assert bimodal.fit(rows, k, effort=effort, random_state=0).inertia < 30.3 * BLOBS_INERTIA
+
+
 @pytest.mark.parametrize(
     ("dtype", "scale"),
     [("f4", FLOAT32.max / 15), ("f4", 1e-41), ("f8", 1e150), ("f8", 1e-150)],

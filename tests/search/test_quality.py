@@ -93,6 +93,26 @@ def test_rows_that_the_pool_never_saw_get_their_centre_in_a_third_read():
     assert_exact(model, rows)
 
 
+@pytest.mark.parametrize("others", ["missing", "weightless", "light"])
+def test_a_block_that_holds_all_the_weight_is_read_again_to_fill_the_pool(others):
+    rows, weights = np.random.default_rng(0).random((2_000_000, 8), np.float32), None
+    alone = bimodal.fit(rows[:50_000], 25, random_state=0, client=False).inertia
+    if others == "missing":
+        rows[50_000:] = np.nan
+    else:
+        weights = np.full(len(rows), 1e-9 * (others == "light"))
+        weights[:50_000] = 1
+    X, reads = counting_reads(rows, 50_000)
+
+    model = bimodal.fit(X, 25, sample_weight=weights, random_state=0, client=False)
+
+    assert model.inertia < 1.004 * alone
+    assert model.exact
+    assert model.counts.sum() + model.n_skipped == len(rows)
+    counts = np.bincount(reads)
+    assert (counts[0], counts[-1], counts.max()) == (3, 3 if others == "light" else 2, 3)
+
+
 @pytest.mark.skipif("BIMODAL_DATA" not in os.environ, reason="BIMODAL_DATA names no data folder")
 @pytest.mark.parametrize("name", ["d15112", "pcb3038", "skin", "shuttle", "eeg", "isolet"])
 def test_public_sets_come_within_reach_of_their_lowest_published_inertia(name):

@@ -178,24 +178,26 @@ def tally_rows(
             distances[row] = 0.0
             continue
         center = signed(np.uint32(labels[row]))  # tells the compiler that no index wraps around
-        weight = weights[row] if weights.size else 1.0
-        running, factor = splat_four(0.0), splat_four(weight)
-        for feature in range(0, whole, 4):
-            gap = subtract(
-                load_four(rows, row * width + feature), load_four(centers, center * width + feature)
-            )
-            running = add_product(running, gap, gap)
-            at = center * (width + 4) + feature
-            store(sums, at, add_product(load_four(sums, at), gap, factor))
-        distance = total(running)
-        for rest in range(width & 3):
+        weight, distance = weights[row] if weights.size else 1.0, 0.0
+        if whole:
+            running, factor = splat_four(0.0), splat_four(weight)
+            for feature in range(0, whole, 4):
+                values = load_four(rows, row * width + feature)
+                gap = subtract(values, load_four(centers, center * width + feature))
+                running = add_product(running, gap, gap)
+                at = center * (width + 4) + feature
+                store(sums, at, add_product(load_four(sums, at), gap, factor))
+            distance = total(running)
+        for rest in range(3):  # a fixed count unrolls into three tests
+            if whole + rest >= width:
+                break
             column = np.uint64(whole + rest)
             single = rows[row, column] - centers[center, column]
             distance += single * single
             sums[center, column] += weight * single
         distances[row] = distance
-        sums[center, width] += weight
-        sums[center, width + 1] += 1.0
-        sums[center, width + 2] += weight * distance
-        if margins[row] < sums[center, width + 3]:
-            sums[center, width + 3] = margins[row]
+        sums[center, np.uint64(width)] += weight
+        sums[center, np.uint64(width + 1)] += 1.0
+        sums[center, np.uint64(width + 2)] += weight * distance
+        if margins[row] < sums[center, np.uint64(width + 3)]:
+            sums[center, np.uint64(width + 3)] = margins[row]

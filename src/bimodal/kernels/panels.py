@@ -14,11 +14,14 @@ from bimodal.kernels.vector import (
     consider,
     lane_of,
     load,
+    load_column,
+    multiply,
     score_four,
     score_one,
     score_two,
     splat,
     store,
+    subtract,
     transpose,
 )
 
@@ -41,6 +44,13 @@ def pack(rows: Floats, origin: Floats, scale: Any, panels: Floats) -> None:
                 for lane in range(0, LANES, 8):
                     at = (panel * n_features + feature) * LANES + lane
                     transpose(rows, (first + lane, feature), origin, scale, panels, at)
+        elif first + LANES <= n_rows:
+            for feature in range(n_features):
+                values = multiply(
+                    subtract(load_column(rows, first, feature), splat(rows, origin[feature])),
+                    splat(rows, scale),
+                )
+                store(panels, (panel * n_features + feature) * LANES, values)
         else:
             for feature in range(n_features):
                 shift = origin[feature]

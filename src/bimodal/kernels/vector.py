@@ -123,6 +123,19 @@ def load_four(code: Code, array: Any, offset: Any) -> Any:
     return code.convert(code.read(code.array(0, array).data, offset, 4), ir.DoubleType())
 
 
+@instruction(lambda rows, first, feature: Vector(rows.dtype))
+def load_column(code: Code, rows: Any, first: Any, feature: Any) -> Any:
+    """One feature of the rows from `first` on."""
+    builder, table = code.builder, code.array(0, rows)
+    width = builder.extract_value(table.shape, 1)
+    address = builder.gep(table.data, [builder.add(builder.mul(first, width), feature)])
+    column = ir.Constant(code.result, None)
+    for lane in range(LANES):
+        column = builder.insert_element(column, builder.load(address), _INT(lane))
+        address = builder.gep(address, [width])
+    return column
+
+
 @instruction(lambda labels, offset, like: Vector(like.dtype))
 def load_labels(code: Code, labels: Any, offset: Any, like: Any) -> Any:
     """Integers, as floats of the type that the array `like` has."""

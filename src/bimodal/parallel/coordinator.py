@@ -125,8 +125,9 @@ def search_pool(
         rounds = _shorten_legs(rounds, plan, sizes, per_row)
 
     def finish(centers: Doubles) -> Measured:
-        if plan.by_cells and needs_pass(run, pooled):
-            return presume(lanes.best, pooled.census, pooled.space)
+        skips = needs_pass(run, pooled) and (plan.by_cells or (plan.hasty and run.source.in_memory))
+        if skips and (estimate := presume(lanes.best, pooled.census, pooled.space)):
+            return estimate
         until = math.inf
         if plan.by_cells and run.deadline is not None:  # iterations get only what the legs leave
             until = 0.0 if run.outcome is None else run.deadline

@@ -29,10 +29,10 @@ class Candidate(NamedTuple):
 
 
 def passes_left(run: Run) -> int:
-    """How many passes may follow the first read."""
+    """How many passes may follow the reading of the pool."""
     most = _MAX_PASSES_IN_MEMORY if run.source.in_memory else _MAX_READS
     max_passes = run.settings.max_passes
-    return max(0, int(most if max_passes is None else min(most, max_passes)) - 1)
+    return max(0, int(most if max_passes is None else min(most, max_passes)) - run.n_pool_reads)
 
 
 def measure(run: Run, candidates: Sequence[Candidate], space: Space) -> list[Measured] | None:

@@ -13,8 +13,8 @@ from bimodal.parallel.executor import Handle
 from bimodal.parallel.run import Run
 from bimodal.parallel.tree import choose_fan_in
 from bimodal.search.drawing import Drawing, draw_batch, merge_drawn
-from bimodal.search.plan import choose_pool_size
-from bimodal.search.polish import Measured
+from bimodal.search.plan import choose_pool_size, worth_a_read
+from bimodal.search.polish import Measured, whole_counts
 from bimodal.search.pool import (
     LEAST_RATE,
     Census,
@@ -23,6 +23,8 @@ from bimodal.search.pool import (
     merge_pools,
     pool_space,
     sample_batch,
+    sampling_noise,
+    with_rows_of,
 )
 from bimodal.search.space import Metric, Space
 from bimodal.sources.source import Source
@@ -32,9 +34,11 @@ _MANY_ROWS = 10_000
 
 class Pooled(NamedTuple):
     handle: Handle
+    whole: bool  # whether the read saw every row
     census: Census
     space: Space
-    whole: bool  # whether the read saw every row
+    noise: float  # see `sampling_noise`
+    holders: tuple[int, ...] | None  # as in `Pool`
 
 
 def choose_batches(run: Run) -> list[int]:
@@ -48,29 +52,58 @@ def choose_batches(run: Run) -> list[int]:
     return sorted(order) if run.deadline is None else order
 
 
-def read_pool(
+def read_pool(run: Run, size: int | None = None) -> Pooled:
+    """Keep `size` rows by importance.
+
+    Reads the source once, or as much as the limits allow. A batch's share of the pool follows from
+    its length, so where a few turn out to hold nearly all the weight, those are read again.
+    """
+    settings, source, order = run.settings, run.source, choose_batches(run)
+    shape, n_rows = (source.n_features, source.itemsize), _count_rows(source, order)
+    size = size or choose_pool_size(settings.k, *shape, settings.effort, n_rows)
+    sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed, settings.k)
+    deadline = timing.end_of_first_read(run)
+    pooled = _read(run, sample_batch, merge_pools, sampling, order, deadline=deadline)
+    if not (pooled.whole and _is_starved(run, pooled.noise, size)):
+        return pooled
+    sampling, seconds = sampling._replace(weight=pooled.census.weight), run.read_seconds
+    fan_in = choose_fan_in(size * (source.n_features + 2) * source.itemsize)
+    again = run.read(
+        "read", "sample", sample_batch, merge_pools, (sampling,), pooled.holders, fan_in=fan_in
+    )
+    run.read_seconds, run.n_pool_reads = seconds, 2
+    pool = run.executor.submit("refill", with_rows_of, pooled.handle, again.handle, small=True)
+    return _describe(run, pool, True)
+
+
+def _is_starved(run: Run, noise: float, size: int) -> bool:
+    """Whether a fuller pool is worth a read, and the limits leave room for one and a pass."""
+    settings = run.settings
+    # A full pool is as good as size / 4 even rows at worst, and n rows leave centres 2 k / n high.
+    starved = noise * size > 5 and 2 * settings.k * noise > worth_a_read(settings.effort)
+    allowed = (settings.max_passes or 3) >= 3
+    return starved and allowed and timing.has_time_for(run, 3 * run.read_seconds)
+
+
+def _read(
     run: Run,
-    size: int | None = None,
-    visit: Callable[..., Pool] = sample_batch,
-    merge: Callable[..., Pool] = merge_pools,
+    visit: Callable[..., Pool],
+    merge: Callable[..., Pool],
+    sampling: Sampling,
+    order: list[int],
     **options: Any,
 ) -> Pooled:
-    """Read the source once, or as much as the limits allow, and keep `size` of its rows."""
-    source, settings, order = run.source, run.settings, choose_batches(run)
+    source, settings, size, n_rows = run.source, run.settings, sampling.size, sampling.n_rows
     if not order:
         check_census(Census(), settings.k)
     # With few rows it is worth a read to say how many are usable.
     if source.n_rows is not None and _MANY_ROWS < source.n_rows < settings.k:
         check_census(Census(source.n_rows), settings.k)
-    n_rows = _count_rows(source, order)
-    size = size or choose_pool_size(settings.k, source.n_features, source.itemsize, settings.effort)
-    sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed, settings.k)
     small = source.in_memory and n_rows is not None and n_rows <= size
     if n_rows is None or n_rows * LEAST_RATE > size:  # the batches keep many pools' worth in all
         options.setdefault(
             "fan_in", choose_fan_in(size * (source.n_features + 2) * source.itemsize)
         )
-    options.setdefault("deadline", timing.end_of_first_read(run))
     read = run.read(
         "read",
         "sample",
@@ -82,12 +115,16 @@ def read_pool(
         small=small,
         **options,
     )
-    census, space = run.executor.map("census", describe, [(read.handle, settings.metric)], True)[0]
-    whole = read.complete and len(order) == len(source.batches)
-    limit = None if whole else "max_passes" if read.complete else "time_limit"
-    check_census(census, settings.k, limit)
-    run.n_partial = census.n_partial
-    return Pooled(read.handle, census, space, whole)
+    pooled = _describe(run, read.handle, read.complete and len(order) == len(source.batches))
+    limit = None if pooled.whole else "max_passes" if read.complete else "time_limit"
+    check_census(pooled.census, settings.k, limit)
+    run.n_partial = pooled.census.n_partial
+    return pooled
+
+
+def _describe(run: Run, pool: Handle, whole: bool) -> Pooled:
+    (facts,) = run.executor.map("census", describe, [(pool, run.settings.metric)], True)
+    return Pooled(pool, whole, *facts)
 
 
 def read_reservoirs(
@@ -98,11 +135,15 @@ def read_reservoirs(
     longest = max((batch.n_rows or 0 for batch in run.source.batches), default=0)
     drawing = Drawing(sizes, by_weight, number, longest if known else None)
     # A merge holds all of its inputs, and without lengths each may be a whole reservoir.
-    options: dict[str, Any] = {"fan_in": 4 if known else 2}
-    if number:  # cheaper to repeat than to save, and started only if there is time
-        options |= {"resumable": False, "deadline": None}
+    fan_in, order = 4 if known else 2, choose_batches(run)
+    settings, n_rows = run.settings, _count_rows(run.source, order)
+    sampling = Sampling(min(sizes), n_rows, len(order), settings.metric, settings.seed)
     visit, merge = partial(draw_batch, drawing), partial(merge_drawn, drawing)
-    return read_pool(run, min(sizes), visit, merge, **options)
+    # A later read is cheaper to repeat than to save, and is started only if there is time.
+    deadline = None if number else timing.end_of_first_read(run)
+    return _read(
+        run, visit, merge, sampling, order, fan_in=fan_in, resumable=not number, deadline=deadline
+    )
 
 
 def _count_rows(source: Source, order: Sequence[int]) -> int | None:
@@ -110,8 +151,9 @@ def _count_rows(source: Source, order: Sequence[int]) -> int | None:
     return None if None in lengths else int(sum(lengths))
 
 
-def describe(pool: Pool, metric: Metric) -> tuple[Census, Space]:
-    return pool.census, pool_space(pool, metric) if pool.parts else Space()
+def describe(pool: Pool, metric: Metric) -> tuple[Census, Space, float, tuple[int, ...] | None]:
+    space = pool_space(pool, metric) if pool.parts else Space()
+    return pool.census, space, sampling_noise(pool), pool.holders
 
 
 def check_census(census: Census, k: int, limit: str | None = None) -> None:
@@ -134,9 +176,7 @@ def extrapolate(run: Run, measured: Measured) -> Measured:
     factor = (run.source.n_rows or n_read / run.share_read) / n_read
     if factor == 1:
         return measured
-    # Rounding the running total keeps the sum right.
-    ends = np.rint(np.append(tally.counts, tally.n_skipped).cumsum() * factor).astype(np.int64)
-    counts = np.diff(ends, prepend=0)
+    counts = whole_counts(np.append(tally.counts, tally.n_skipped), round(n_read * factor))
     scaled = tally._replace(
         offsets=tally.offsets * factor,
         weights=tally.weights * factor,

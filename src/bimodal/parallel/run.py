@@ -73,6 +73,7 @@ class Run:
         self.short_of_time = False  # whether the deadline cut a read short or ruled one out
         self.read_seconds = 0.0  # what the last read took, or would have taken in full
         self.share_read = 1.0  # of the batches, by the read that made the pool
+        self.n_pool_reads = 1
         self.n_partial = 0  # rows skipped though only partly missing
         self._stopping = False
         self._n_saved_reads = 0

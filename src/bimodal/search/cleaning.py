@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from bimodal.device import on_gpu
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats
 from bimodal.kernels.scaling import all_finite
 from bimodal.search.piece import BadRow, Piece
@@ -12,6 +13,10 @@ from bimodal.search.samples import read_only
 
 def refuse_infinity(rows: Floats) -> None:
     """Raise `BadRow` for the first value, if any, that is infinite or too large to square."""
+    if not on_gpu(rows):  # these skip NaN, and are far quicker than looking for the place
+        low, high = np.fmin.reduce(rows, None, initial=0), np.fmax.reduce(rows, None, initial=0)
+        if max(-float(low), float(high)) <= LARGEST:
+            return
     for row, column in np.argwhere(np.abs(rows) > np.float64(LARGEST))[:1].tolist():
         raise BadRow(
             row,
@@ -42,10 +47,11 @@ def drop_missing(piece: Piece, need_direction: bool) -> tuple[Piece, int]:
     usable, n_partial = None, 0
     if not all_finite(read_only(rows)):
         refuse_infinity(rows)
-        # A product is far quicker than a reduction along short rows.
-        n_missing = np.isnan(rows) @ np.ones_like(rows, np.float32, shape=rows.shape[1])
-        usable = n_missing == 0
-        n_partial = int(np.count_nonzero(~usable & (n_missing < rows.shape[1])))
+        # A product is far quicker than a reduction along short rows. This one cannot overflow.
+        ones = np.ones_like(rows, np.float32, shape=rows.shape[1])
+        usable = ~np.isnan(rows @ (ones / (2 * len(ones))))
+        n_absent = np.isnan(rows.compress(~usable, axis=0)) @ ones
+        n_partial = int(np.count_nonzero(n_absent < len(ones)))
     if need_direction and not rows[:, 0].all():
         usable = rows.any(axis=1) if usable is None else usable & rows.any(axis=1)
     if usable is None or usable.all():

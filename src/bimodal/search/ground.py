@@ -11,12 +11,13 @@ from numpy.typing import DTypeLike
 from bimodal.kernels.arrays import Descent, Doubles, Floats, Sample, Stream
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.shaking import Shaking
+from bimodal.search.importance import Part
 from bimodal.search.large import needs_float64
 from bimodal.search.local import search_sample
 from bimodal.search.plan import Plan, make_plan
 from bimodal.search.pool import Pool
 from bimodal.search.projection import project
-from bimodal.search.samples import centered, convert_parts, make_sample, middle
+from bimodal.search.samples import centered, convert_parts, make_sample, middle, padded, stretch_of
 from bimodal.search.space import Space
 from bimodal.search.summary import Level, summarize
 
@@ -58,17 +59,20 @@ def prepare_ground(pool: Pool, space: Space, plan: Plan, seed: int) -> Ground:
     ground = _build(pool, space, plan, np.float32, stream)
     if plan.by_cells:
         blurred = needs_float64(ground.levels[0].sample.rows, plan.k, _FLOAT32_RESOLVES)
-        return _build(pool, space, plan, np.float64, stream) if blurred else ground
-    (coarsest, residual, _), pool_sample = ground.levels[0], ground.levels[-1].sample
-    floor = _FLOAT32_RESOLVES * float(np.einsum("i,i", pool_sample.norms, pool_sample.weights))
-    if residual <= floor:
-        n_rows = len(coarsest.rows)
-        if (step := max(n_rows // max(4096, 32 * plan.k), 1)) > 1:
-            coarsest = make_sample(coarsest.rows[::step].copy(), coarsest.weights[:n_rows:step])
-        rough = search_sample(coarsest, None, plan.k, Shaking(0), Descent(2), stream)
-        if step * rough.inertia + residual < floor:
-            return _build(pool, space, plan, np.float64, stream)
-    return ground
+    else:
+        blurred = _looks_blurred(ground.levels, plan.k, stream)
+    return _build(pool, space, plan, np.float64, stream) if blurred else ground
+
+
+def _looks_blurred(levels: list[Level], k: int, stream: Stream) -> bool:
+    """Whether k centres leave next to no inertia. A few rows nearly always show that they don't."""
+    (coarsest, residual, _), whole = levels[0], levels[-1].sample
+    floor = _FLOAT32_RESOLVES * float(np.einsum("i,i", whole.norms, whole.weights)) - residual
+    samples = stretch_of(coarsest, slice(0, padded(8 * k + 64))), coarsest
+    return floor > 0 and all(
+        search_sample(sample, None, k, Shaking(0), Descent(2), stream).inertia < floor
+        for sample in samples
+    )
 
 
 def plain_ground(pool: Pool, space: Space, k: int, seed: int) -> Ground:
@@ -77,18 +81,25 @@ def plain_ground(pool: Pool, space: Space, k: int, seed: int) -> Ground:
     return prepare_ground(pool, space, plan._replace(k=k, summaries=(), rank=0), seed)
 
 
-def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream) -> Ground:
+def _weighty_rows(parts: list[Part], dtype: DTypeLike) -> tuple[list[Floats], Floats, float]:
+    """The rows that have weight, their weights brought near 1, and what those were divided by."""
     blocks, masses = [], []
-    for part in pool.parts:
+    for part in parts:
         rows, own = part.rows, part.masses
         if own is not None and not own.all():
             rows, own = rows[own > 0], own[own > 0]
         if len(rows):
             blocks.append(rows)
             masses.append(np.ones_like(rows, dtype, shape=len(rows)) if own is None else own)
-    weights = np.concatenate(masses)
+    weights = masses[0] if len(masses) == 1 else np.concatenate(masses)
+    if all(part.weights is None and part.repeats is None for part in parts):
+        return blocks, weights, 1.0
     mass = 2.0 ** math.frexp(float(weights.max()))[1]
-    weights = np.maximum(weights / mass, 1e-30).astype(dtype, copy=False)
+    return blocks, np.maximum(weights / mass, 1e-30).astype(dtype, copy=False), mass
+
+
+def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream) -> Ground:
+    blocks, weights, mass = _weighty_rows(pool.parts, dtype)
     if space.spherical:  # centres are kept on the unit sphere, so it must not move
         origin, scale = np.zeros(blocks[0].shape[1]), 1.0
         rows = np.empty((len(weights), len(origin)), dtype, like=weights)
@@ -100,7 +111,7 @@ def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Strea
         if blank.any():
             rows, weights = rows[~blank], weights[~blank]
     else:
-        origin = middle(np.array([middle(block) for block in blocks])).astype(np.float64)
+        origin = middle(np.array([middle(block) for block in blocks]))
         rows, scale = centered(blocks, origin, dtype, space.scale)
         origin = space.enter(origin[None])[0].astype(np.float64)
     if plan.by_cells:  # which packs rows as it goes

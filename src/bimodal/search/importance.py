@@ -9,7 +9,7 @@ import numpy as np
 
 from bimodal.device import beside, portable, to_host
 from bimodal.kernels.arrays import Doubles, Floats, Labels, Stream
-from bimodal.kernels.sampling import draw_rows, score_rows
+from bimodal.kernels.sampling import COPIES, draw_rows, score_rows
 from bimodal.search.nearest import Finder
 from bimodal.search.samples import weights_or_ones
 from bimodal.search.space import Space
@@ -94,7 +94,7 @@ def _finer_centers(
 
     All of those clusters' rows would look as far as the rare ones, and take their chances.
     """
-    if not _N_ROUGH < (count := 3 * k // 2) <= _MOST_FINE:
+    if k <= _N_ROUGH or (count := 3 * k // 2) > _MOST_FINE:
         return None
     spots = (spread_evenly(_N_PROBED)[: len(rows) // 3 + 1] * len(rows)).astype(np.intp)
     there = beside(spots, rows)
@@ -116,7 +116,9 @@ def draw(
     labels: Labels, distances: Doubles, weights: Doubles | None, k: int, size: int, stream: Stream
 ) -> tuple[Labels, Doubles]:
     """Picked rows and their chances, given k rough centres. Overwrites `distances`."""
-    score_rows(labels, distances, weights_or_ones(weights), float(size), np.zeros(k))
-    picks = np.empty(int(distances.sum()) + k + 2, np.int32)
-    picks = picks[: draw_rows(labels, distances, stream, np.empty((k, 2)), picks)]
-    return picks, distances[picks]
+    given, clusters = weights_or_ones(weights), np.zeros((k, COPIES))
+    factor, total = score_rows(labels, distances, given, float(size), clusters)
+    picks, chances = np.empty(room := int(total) + k + 2, np.int32), np.empty(room)
+    marks = np.empty((2, k), np.int64)
+    count = draw_rows(labels, distances, factor, stream, marks, picks, chances)
+    return picks[:count], chances[:count]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +12,7 @@ from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.bundles import Bundles, prune_rows
 from bimodal.kernels.exact import INFINITE, UNSURE, label_rows
+from bimodal.kernels.framing import frame_rows
 from bimodal.kernels.screen import ByteCenters, screen_rows
 from bimodal.kernels.vector import LANES
 from bimodal.search.bundles import bundle_scratch, group, make_bundles
@@ -83,7 +83,8 @@ class Finder:
 
     def _label(self, rows: Floats, screens: list[Screen]) -> Nearest:
         n, size = len(rows), padded(len(rows))
-        found: Columns = (np.full(size, UNSURE, np.int32), np.empty(size), np.empty(size))
+        marks = np.full(size, UNSURE, np.int32) if screens else np.empty(size, np.int32)
+        found: Columns = (marks, np.empty(size), np.empty(size))
         frame = (self._rounded.origin.astype(rows.dtype), rows.dtype.type(self._rounded.scale))
         (screens[0] if screens else self._screen_in_floats)(rows, frame, found)
         labels, distances, margins = _part(found, slice(n))
@@ -136,14 +137,9 @@ class Finder:
 
     @cached_property
     def _rounded(self) -> _Rounded:
-        origin = middle(self.centers)
-        if np.abs(origin).max() < 1e38:  # so that float32 rows can subtract it too
-            origin = origin.astype(np.float32).astype(np.float64)
-        centered = self.centers - origin
-        reach = float(np.abs(centered).max()) or float(np.abs(origin).max())
-        scale = 2.0 ** min(max(-math.frexp(reach)[1], -1000), 1000)
-        suits = 1e-30 < scale < 1e30 and np.abs(origin).max() < 1e37
-        return _Rounded(origin, scale, (centered * scale).astype(np.float32), suits)
+        origin, narrow = middle(self.centers), np.empty(self.centers.shape, np.float32)
+        scale, largest = frame_rows(self.centers, origin, True, narrow)
+        return _Rounded(origin, scale, narrow, 1e-30 < scale < 1e30 and largest < 1e37)
 
     @cached_property
     def _bytes(self) -> tuple[ByteCenters, float]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 _POOL_BYTES = 2**26
 _CELLS_POOL_BYTES = 2**28
 _LEAST_ROWS_PER_CENTER = 24
+_FEW_VALUES = 200_000  # rows x features that are quicker to search than to sample and read again
 _TINY = 20_000  # rows x features x centres at which a leg costs less than starting it
 _EFFORT_FOR_LANES = 0.3  # below this, waking a second thread costs more than it brings
 
@@ -37,6 +38,11 @@ class Plan(NamedTuple):
     def by_cells(self) -> bool:
         return self.rounds[0].by_cells
 
+    @property
+    def hasty(self) -> bool:
+        """Whether measuring the pool would take a good share of the fit's time."""
+        return self.rounds[0].n_lanes == 1 and self.k > 1
+
 
 def suits_cells(k: int) -> bool:
     """Whether to move many centres at once, each row seeing only its centre's neighbours."""
@@ -48,14 +54,18 @@ def pool_capacity(n_features: int, itemsize: int) -> int:
     return _POOL_BYTES // (n_features * itemsize + 16)
 
 
-def choose_pool_size(k: int, n_features: int, itemsize: int, effort: float) -> int:
+def choose_pool_size(
+    k: int, n_features: int, itemsize: int, effort: float, n_rows: int | None = None
+) -> int:
     if suits_cells(k):
         most = _CELLS_POOL_BYTES / (n_features * itemsize)
         wanted = min(max(256 * k, 100_000) * effort**0.25, most)
         return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
     wanted = (40_000 + 2000 * k) * effort**0.5
-    fitting = min(int(wanted), pool_capacity(n_features, itemsize))
-    return max(fitting, _LEAST_ROWS_PER_CENTER * k, 2048)
+    if n_rows and n_rows * (n_features + 4) <= _FEW_VALUES:
+        wanted = max(wanted, n_rows)
+    most = pool_capacity(n_features, itemsize) * min(10 * effort, 1)  # wide rows are slow to search
+    return max(int(min(wanted, most)), _LEAST_ROWS_PER_CENTER * k, 2048)
 
 
 def choose_slack(k: int) -> float:
@@ -67,12 +77,16 @@ def choose_slack(k: int) -> float:
     return 1.1 if suits_cells(k) else 2
 
 
+def worth_a_read(effort: float) -> float:
+    return 2e-3 / effort
+
+
 def _plan_cells(k: int, n_features: int, effort: float) -> Plan:
     # Narrow rows, and fewer centres, make a shake cheaper and leave more to gain from another.
     at_default = min(max(80 * (k * n_features) ** -0.25, 4), 20)
     leg = Leg(0, int(at_default * effort**0.7 + 0.4), tolerance=5e-4 / effort**0.7, by_cells=True)
     # A pass costs as much as many steps of the search, in memory too.
-    return Plan(k, (), 0, 0, (leg,), 2e-3 / effort, 2e-3 / effort)
+    return Plan(k, (), 0, 0, (leg,), worth_a_read(effort), worth_a_read(effort))
 
 
 def make_plan(n_rows: int, n_features: int, k: int, effort: float, n_read: int = 0) -> Plan:
@@ -94,7 +108,9 @@ def make_plan(n_rows: int, n_features: int, k: int, effort: float, n_read: int =
     # Beside a long read, more shakes cost next to nothing.
     boost = min(max(n_read * n_features / 1e8, 1), 4)
     rounds = _plan_rounds(shapes, coarse, k, effort, boost)
-    return Plan(k, summaries, rank, n_probed, rounds, 5 * rounds[-1].tolerance, 2e-3 / effort)
+    return Plan(
+        k, summaries, rank, n_probed, rounds, 5 * rounds[-1].tolerance, worth_a_read(effort)
+    )
 
 
 def _count_shakes(k: int, n_features: int, effort: float) -> float:
@@ -110,7 +126,7 @@ def _plan_rounds(
     if shapes[-1][0] * (shapes[-1][1] + 4) * k < _TINY and effort < 5:
         n_lanes = min(n_lanes, 2)
     boost *= min(max(coarse / shapes[0][0], 1), 6) ** 0.5  # few rows make a shake cheap
-    share = int(boost * _count_shakes(k, shapes[0][1], effort) / n_lanes)
+    share = max(int(boost * _count_shakes(k, shapes[0][1], effort) / n_lanes), int(k > 1))
     top, tolerance = len(shapes) - 1, 4e-5 / effort**0.6
     if n_lanes == 1:
         rounds = [Leg(0, share, 0, 3e-4)]
@@ -123,6 +139,8 @@ def _plan_rounds(
             n_shakes = int(share * costs[0] / costs[level] / (2 if level == 1 else 5))
             if level <= 1 or n_shakes >= 4:
                 rounds.append(Leg(level, n_shakes, 2, min(1e-4, 3 * tolerance), n_lanes))
+    if rounds[-1].level == top and rounds[-1].tolerance <= tolerance:
+        return tuple(rounds)
     # A projection is the cheaper place for the last descent's first steps.
     projected = shapes[top - 1][1] < shapes[top][1]
     closing = [top - 1, top] if projected and rounds[-1].level < top - 1 else [top]

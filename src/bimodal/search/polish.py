@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Counts, Doubles
 from bimodal.search.importance import Part, join
 from bimodal.search.leg import Incumbent
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import Piece
 from bimodal.search.pool import Census, Pool
+from bimodal.search.samples import row_ranges
 from bimodal.search.space import Space
 from bimodal.search.tally import (
     Tally,
@@ -74,11 +76,17 @@ def polish(
     )
 
 
-def presume(found: Incumbent, census: Census, space: Space) -> Measured:
-    """A lane's own estimates, where measuring the pool would cost as much as the pass to come."""
+def presume(found: Incumbent, census: Census, space: Space) -> Measured | None:
+    """A lane's own estimates, to save measuring the pool ahead of an exact pass.
+
+    None if the clusters are so tight that the rounding in a lane's centres would show.
+    """
     centers, shares = found.centers, np.array(found.shares)
-    inertias = shares * (found.inertia * space.unit * space.unit)
-    counts = _whole_counts(shares, census.n_usable)
+    inertia = found.inertia * space.unit * space.unit
+    if math.sqrt(inertia / census.weight) <= 1e-6 * np.abs(centers).max():
+        return None
+    inertias = shares * inertia
+    counts = whole_counts(shares, census.n_usable)
     offsets, margins = np.zeros(centers.shape), np.zeros(len(centers))
     tally = Tally(
         offsets, shares * census.weight, counts, inertias, margins, census.n_skipped, None
@@ -107,11 +115,14 @@ def on_sphere(centers: Doubles) -> Doubles:
 
 
 def _tally(parts: list[Part], finder: Finder, space: Space) -> Tally:
+    k, width = finder.centers.shape
     pieces = [Piece(part.rows, part.masses) for part in parts]
+    if len(pieces) == 1 and not on_gpu(pieces[0].rows):
+        rows, masses = pieces[0]
+        spans = row_ranges(len(rows), 10 + (k + 20) * width / 50)
+        pieces = [Piece(rows[span], None if masses is None else masses[span]) for span in spans]
     # Each tally is as large as the centres, so it should stand for many more rows than that.
-    count = min(
-        len(parts), max(2, sum(len(part.rows) for part in parts) // (32 * len(finder.centers)) & -2)
-    )
+    count = min(len(pieces), max(2, sum(len(part.rows) for part in parts) // (32 * k) & -2))
     tallies = thread_map(lambda i: tally_pieces(pieces[i::count], 0, finder, space), range(count))
     return merge_tallies(tallies)
 
@@ -138,11 +149,12 @@ def _estimate_counts(pool: Pool, centers: Doubles, space: Space, tally: Tally) -
     if any(part.weights is not None for part in pool.parts):
         unweighted = [Part(part.rows, None, part.repeats) for part in pool.parts]
         shares = _tally(unweighted, Finder(centers), space).weights
-    return _whole_counts(shares, pool.census.n_usable)
+    return whole_counts(shares, pool.census.n_usable)
 
 
-def _whole_counts(shares: Doubles, n_rows: int) -> Counts:
+def whole_counts(shares: Doubles, n_rows: int) -> Counts:
     # Rounding the running total keeps the sum right.
     ends = np.rint(shares.cumsum() * (n_rows / shares.sum())).astype(np.int64)
-    counts: Counts = np.diff(ends, prepend=0)
+    counts: Counts = ends.copy()
+    counts[1:] -= ends[:-1]
     return counts

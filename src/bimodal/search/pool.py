@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from bimodal.search.space import (
 
 # A piece keeps at least this much, since all of the weight or all of the variety may lie in it.
 LEAST_RATE, _LEAST_ROWS = 1 / 64, 256
+_MOST_HOLDERS = 1024  # so many batches fill a pool with their least rows alone
 
 
 class Census(NamedTuple):
@@ -49,6 +51,7 @@ class Pool(NamedTuple):
     census: Census
     moments: Moments | None  # of all rows read, if they are to be standardised
     reservoirs: tuple[Reservoir, ...] = ()  # if it was drawn so; its rows are then the first's
+    holders: tuple[int, ...] | None = None  # the batches that have weight, unless they are many
 
 
 class Sampling(NamedTuple):
@@ -60,6 +63,7 @@ class Sampling(NamedTuple):
     metric: Metric
     seed: int
     k: int = 1  # the centres that the pool is to be searched for
+    weight: float | None = None  # of all rows, if an earlier read has told
 
     @property
     def slack(self) -> float:
@@ -78,8 +82,10 @@ def survey(pieces: Iterable[Piece], metric: Metric) -> Iterator[Pool]:
         except BadRow as error:
             raise error.moved(n_seen) from None
         n_seen += len(piece.rows)
-        with np.errstate(over="ignore"):
-            weight = _checked_total(float(len(rows) if weights is None else weights.sum()))
+        weight = float(len(rows))
+        if weights is not None:
+            with np.errstate(over="ignore"):
+                weight = _checked_total(float(weights.sum()))
         moments = measure_moments(rows, weights) if metric.standardize else None
         census = Census(len(rows), len(piece.rows) - len(rows), n_partial, weight, len(rows))
         yield Pool([Part(rows, weights)] if len(rows) else [], census, moments)
@@ -112,7 +118,8 @@ def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Poo
         # Without lengths, suppose that every batch is half as long as this one has been so far.
         n_rows = sampling.n_rows or n_seen * max(sampling.n_batches / 2, 1)
         rate = max(sampling.size / max(n_rows, 1), LEAST_RATE)
-        quota = max(min(round(rate * n_read), sampling.size), _LEAST_ROWS)
+        due = sampling.size * (pool.census.weight / (sampling.weight or np.inf))
+        quota = max(min(round(max(rate * n_read, due)), sampling.size), _LEAST_ROWS)
         if pool.census.n_usable > sampling.slack * quota:
             pool = _thin(pool, quota, sampling, stream)
         pools.append(pool)
@@ -120,11 +127,32 @@ def sample_batch(pieces: Iterable[Piece], index: int, sampling: Sampling) -> Poo
         if n_held > 1.5 * sampling.slack * sampling.size:
             pools = [_merge(pools, sampling, stream)]
             n_held = pools[0].census.n_kept
-    return _merge(pools, sampling, stream)
+    pool = _merge(pools, sampling, stream)
+    return pool._replace(holders=(index,) if pool.census.weight else ())
 
 
 def merge_pools(pools: Sequence[Pool], node: int, sampling: Sampling) -> Pool:
-    return _merge(pools, sampling, make_stream(sampling.seed, "merge", node))
+    merged = _merge(pools, sampling, make_stream(sampling.seed, "merge", node))
+    known = [pool.holders for pool in pools if pool.holders is not None]
+    few = len(known) == len(pools) and sum(map(len, known)) <= _MOST_HOLDERS
+    return merged._replace(holders=tuple(sorted(itertools.chain(*known))) if few else None)
+
+
+def sampling_noise(pool: Pool) -> float:
+    """1 / n, for the number n of evenly drawn rows that would be as noisy as the pool."""
+    noise = 0.0
+    for part in pool.parts:
+        if part.repeats is not None and (masses := part.masses) is not None:
+            shares = masses / (pool.census.weight or 1)
+            noise += float((shares * shares * (1 - 1 / part.repeats)).sum())
+    return noise
+
+
+def with_rows_of(pool: Pool, fuller: Pool) -> Pool:
+    """`fuller` is a second draw from the batches that have weight."""
+    return pool._replace(
+        parts=fuller.parts, census=pool.census._replace(n_kept=fuller.census.n_kept)
+    )
 
 
 def pool_space(pool: Pool, metric: Metric) -> Space:
@@ -132,6 +160,8 @@ def pool_space(pool: Pool, metric: Metric) -> Space:
 
 
 def _merge(pools: Sequence[Pool], sampling: Sampling, stream: Stream) -> Pool:
+    if len(pools) == 1 and pools[0].census.n_kept <= sampling.slack * sampling.size:
+        return pools[0]
     merged, parts = add_up(pools), [part for pool in pools for part in pool.parts]
     crumbs = sum(part.rows.nbytes for part in parts) < len(parts) * 2**16
     too_many = merged.census.n_kept > sampling.slack * sampling.size

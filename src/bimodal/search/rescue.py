@@ -22,14 +22,18 @@ def rescue_centers(measured: Measured, least_gain: float) -> Doubles | None:
     if worst is None or len(centers) == 1 or worst.costs.sum() <= needed:
         return None
     rows = space.enter(worst.rows).astype(np.float64)
-    offers = np.array([((rows - row) ** 2).sum(axis=1) for row in rows]) * worst.weights
     centers, costs, net, weights = centers.copy(), worst.costs, 0.0, tally.weights.copy()
+    offers = None
     for _ in range(min(len(rows), len(centers) - 1)):
         # A centre's margin for itself is the way to the next, where its rows could go.
         losses = np.where(
             np.isfinite(weights), weights * Finder(centers).label(centers).margins ** 2, np.inf
         )
-        spare, gains = losses.argmin(), (costs - offers).clip(0).sum(axis=1)
+        if losses[spare := losses.argmin()] >= costs.sum():
+            break
+        if offers is None:
+            offers = np.array([((rows - row) ** 2).sum(axis=1) for row in rows]) * worst.weights
+        gains = (costs - offers).clip(0).sum(axis=1)
         if gains[best := gains.argmax()] <= losses[spare]:
             break
         net += gains[best] - losses[spare]

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from bimodal.device import on_gpu, to_host
 from bimodal.kernels.arrays import Doubles, Floats, Partition, Sample
+from bimodal.kernels.framing import sort_half
 from bimodal.kernels.scaling import rescale
 from bimodal.kernels.splitting import fill_sample
 from bimodal.kernels.vector import LANES
@@ -49,14 +50,15 @@ def writable(array: NDArray[Any]) -> NDArray[Any]:
 
 def row_ranges(n_rows: int, cost: float) -> list[slice]:
     """Stretches of whole panels for threads. `cost` is the rough nanoseconds that a row takes."""
-    count = min(2 ** int(math.log2(max(n_rows * cost / 250_000, 1))), 16)
+    count = min(2 ** int(math.log2(max(n_rows * cost / 400_000, 1))), 16)
     step = padded(-(-n_rows // count)) or 1
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
-def middle(rows: Floats) -> Floats:
+def middle(rows: Floats) -> Doubles:
     """The median of each feature over a few rows: an origin that far rows do not drag away."""
-    few = np.sort(to_host(rows[:: len(rows) // 15 + 1]), axis=0)
+    few = np.array(to_host(rows[:: len(rows) // 15 + 1]), np.float64, order="C")
+    sort_half(few)
     return few[len(few) // 2]  # type: ignore[no-any-return]
 
 

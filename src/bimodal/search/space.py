@@ -36,7 +36,7 @@ def measure_moments(rows: Floats, weights: Doubles | None) -> Moments:
         return Moments(0.0, np.zeros(rows.shape[1]), np.zeros(rows.shape[1]))
     origin = middle(rows if weights is None or weights.all() else rows[weights > 0])
     sums = np.zeros((2, rows.shape[1]))
-    add_moments(read_only(rows), weights_or_ones(weights), origin.astype(np.float64), sums)
+    add_moments(read_only(rows), weights_or_ones(weights), origin, sums)
     shift, square = sums / weight
     mean, deviation = origin + shift, np.sqrt((square - shift**2).clip(0))
     # Where the squares cancelled or underflowed, measure again about the mean.
@@ -104,7 +104,9 @@ def choose_space(metric: Metric, moments: Moments | None, parts: Sequence[Floats
 def _unit(parts: Sequence[Floats]) -> float:
     """A power of two that lifts rows whose squares would underflow."""
     first = parts[0]
-    if first.dtype != np.float64 or np.abs(first[:: len(first) // 32 + 1]).max() > _TINY:
+    if first.dtype != np.float64 or abs(first[-1, -1]) > _TINY:
+        return 1.0
+    if np.abs(first[:: len(first) // 32 + 1]).max() > _TINY:
         return 1.0
     largest = max(max(float(rows.max()), -float(rows.min())) for rows in parts)
     return 2.0 ** min(-math.frexp(largest)[1], 1000) if largest < _TINY else 1.0

@@ -15,11 +15,11 @@ from numpy.typing import DTypeLike
 
 from bimodal.device import beside, to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, Sample, Stream
+from bimodal.kernels.framing import frame_rows
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.splitting import group_rows, split_groups, weigh_groups
 from bimodal.search.nearest import Finder
 from bimodal.search.samples import (
-    centered,
     empty_sample,
     make_partition,
     make_sample,
@@ -72,16 +72,17 @@ def rough_centers(
     rows: Floats, weights: Floats | None, k: int, stream: Stream, dtype: DTypeLike = np.float32
 ) -> Doubles:
     """Up to k centres from a few rows: k-means++ and one move to the means."""
-    picks = (spread_evenly(max(12 * k, 256)) * len(rows)).astype(np.intp)
-    probe = to_host(rows.take(beside(picks, rows), axis=0))
-    probe[probe != probe] = 0
-    origin = middle(probe).astype(np.float64)
-    narrow, scale = centered([probe], origin, dtype)
+    n_probed = max(min(max(12 * k, 256), len(rows) // 12), 4 * k)
+    picks = (spread_evenly(n_probed) * len(rows)).astype(np.intp)
+    probe = to_host(rows.take(beside(picks, rows), axis=0)).astype(np.float64, copy=False)
+    origin, narrow = middle(probe), np.empty(probe.shape, dtype)
+    scale, _ = frame_rows(probe, origin, False, narrow)
     given = np.ones(len(picks), dtype) if weights is None else weights[picks].astype(dtype)
     cells, masses = np.zeros((k, rows.shape[1]), dtype), np.zeros(k)
     order, starts = np.arange(len(picks), dtype=np.int32), np.array([0, len(picks)])
     _split(narrow, given, order, starts, np.array([0, k]), stream, cells, masses)
-    return (origin + cells[masses > 0].astype(np.float64) / scale).astype(np.float64, copy=False)
+    centers: Doubles = origin + cells[masses > 0] / np.float64(scale)
+    return centers
 
 
 @functools.lru_cache(maxsize=16)

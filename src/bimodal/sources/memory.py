@@ -24,11 +24,9 @@ _Block = tuple[int, int, tuple[Any, ...]]  # its first row, its number of rows, 
 def batch_rows(n_rows: int, row_bytes: int) -> int:
     """Rows in a batch: two batches once a second thread pays, then more and larger ones."""
     n_bytes = n_rows * row_bytes
-    if n_rows < 10_000 and n_bytes < 200_000:
-        return max(n_rows, 1)
     # A power of two shares out evenly among the usual numbers of threads.
-    n_batches = 2 ** max(1, math.ceil(math.log2(n_bytes / 2**20) / 2))
-    return -(-n_rows // max(n_batches, n_bytes // _MAX_BATCH_BYTES))
+    n_batches: int = 2 ** round(math.log2(max(n_bytes / 2**20, 1)) / 2)
+    return max(-(-n_rows // max(n_batches, n_bytes // _MAX_BATCH_BYTES)), 1)
 
 
 def _read(dtype: np.dtype[Any], weighted: bool, *arrays: Any) -> Iterator[Piece]:
