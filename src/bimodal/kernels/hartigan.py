@@ -21,6 +21,7 @@ from bimodal.kernels.vector import (
     load,
     load_labels,
     multiply,
+    score_four,
     score_one,
     splat,
     subtract,
@@ -48,9 +49,16 @@ def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
         first = panel * LANES
         weights, labels = load(sample.weights, first), load_labels(partition.labels, first, panels)
         best, target, own, own_mass = infinity, one, one, one
+        scores = one, one, one, one
         for center in range(k):
+            if center >= k & -4:
+                alone = score_one(panels, panel, centers, None, center)[0]
+                scores = alone, alone, alone, alone
+            elif center & 3 == 0:  # one centre's sum waits on itself, so four cost little more
+                scores = score_four(panels, panel, centers, None, center)
             mass, number = splat(panels, sums[center, width]), splat(panels, center)
-            cost = multiply(score_one(panels, panel, centers, None, center)[0], mass)
+            cost = multiply(scores[0], mass)
+            scores = scores[1], scores[2], scores[3], scores[3]
             apart = multiply(subtract(labels, number), subtract(labels, number))
             own, own_mass = (
                 where_less(apart, one, cost, own),

@@ -17,7 +17,7 @@ from bimodal.search.local import search_sample
 from bimodal.search.plan import Plan, make_plan
 from bimodal.search.pool import Pool
 from bimodal.search.projection import project
-from bimodal.search.samples import centered, convert_parts, make_sample, middle, padded, stretch_of
+from bimodal.search.samples import centered, convert_parts, make_sample, middle
 from bimodal.search.space import Space
 from bimodal.search.summary import Level, summarize
 
@@ -65,11 +65,14 @@ def prepare_ground(pool: Pool, space: Space, plan: Plan, seed: int) -> Ground:
 
 
 def _looks_blurred(levels: list[Level], k: int, stream: Stream) -> bool:
-    """Whether k centres leave next to no inertia. A few rows nearly always show that they don't."""
+    """Whether k centres leave next to no inertia. A few values mostly show that they don't."""
     (coarsest, residual, _), whole = levels[0], levels[-1].sample
     floor = _FLOAT32_RESOLVES * float(np.einsum("i,i", whole.norms, whole.weights)) - residual
-    samples = stretch_of(coarsest, slice(0, padded(8 * k + 64))), coarsest
-    return floor > 0 and all(
+    if floor <= 0:
+        return False
+    few = np.ascontiguousarray(coarsest.rows[: 4 * k + 32, :: coarsest.rows.shape[1] // 16 + 1])
+    samples = make_sample(few, coarsest.weights[: len(few)]), coarsest
+    return all(
         search_sample(sample, None, k, Shaking(0), Descent(2), stream).inertia < floor
         for sample in samples
     )

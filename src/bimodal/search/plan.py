@@ -99,15 +99,20 @@ def make_plan(n_rows: int, n_features: int, k: int, effort: float, n_read: int =
     # Costs in sweeps of one centre over the pool; a fixed half millisecond comes on top.
     search = (k + 3) * (10 + 5 * _count_shakes(k, n_features, effort)) if k > 1 else 0
     fixed = 1.2e7 / (n_rows * (n_features + 4))
-    if 3 * rank > n_features or n_rows <= 8 * rank or search < 3 * rank + fixed:
+    n_probed = max(int(1500 * effort**0.3), 8 * rank)
+    projecting = rank * (2 + 6 * min(n_probed / n_rows, 1))
+    if 3 * rank > n_features or n_rows <= 8 * rank or search < projecting + fixed:
         rank = 0
     summaries = tuple(size for size in sizes if 2 * size <= n_rows and search > 100 + fixed)
     shapes = [(size, rank or n_features) for size in summaries]
     shapes += [(n_rows, width) for width in (rank, n_features) if width]
-    n_probed = max(int(1500 * effort**0.3), 8 * rank)
     # Beside a long read, more shakes cost next to nothing.
     boost = min(max(n_read * n_features / 1e8, 1), 4)
-    rounds = _plan_rounds(shapes, coarse, k, effort, boost)
+    boost *= min(max(coarse / shapes[0][0], 1), 6) ** 0.5  # few rows make a shake cheap
+    n_shakes = boost * _count_shakes(k, shapes[0][1], effort)
+    n_values = max(n_rows, n_read) * (n_features + 4)
+    n_shakes = min(n_shakes, _most_shakes(shapes[0], n_values, k, effort))
+    rounds = _plan_rounds(shapes, n_shakes, k, effort)
     return Plan(
         k, summaries, rank, n_probed, rounds, 5 * rounds[-1].tolerance, worth_a_read(effort)
     )
@@ -118,15 +123,20 @@ def _count_shakes(k: int, n_features: int, effort: float) -> float:
     return float(9 * (k + 2) * effort**0.85 * min(6 / n_features, 1) ** 0.5) if k > 1 else 0.0
 
 
+def _most_shakes(shape: tuple[int, int], n_values: int, k: int, effort: float) -> float:
+    """At effort 0.1, all shakes together cost less than one run of Lloyd on every row."""
+    cost = (shape[0] + 3 * k) * (shape[1] + 4)  # merging compares every pair of centres
+    return float(max((10 * effort) ** 0.85, (10 * effort) ** 2) * (2.5 * n_values + 2e5) / cost)
+
+
 def _plan_rounds(
-    shapes: list[tuple[int, int]], coarse: int, k: int, effort: float, boost: float
+    shapes: list[tuple[int, int]], n_planned: float, k: int, effort: float
 ) -> tuple[Leg, ...]:
     """Most shakes go to the coarsest level, and each finer one gets those that it can afford."""
     n_lanes = 1 if effort < _EFFORT_FOR_LANES or k == 1 else 4 if effort < 5 else 8
     if shapes[-1][0] * (shapes[-1][1] + 4) * k < _TINY and effort < 5:
         n_lanes = min(n_lanes, 2)
-    boost *= min(max(coarse / shapes[0][0], 1), 6) ** 0.5  # few rows make a shake cheap
-    share = max(int(boost * _count_shakes(k, shapes[0][1], effort) / n_lanes), int(k > 1))
+    share = max(int(n_planned / n_lanes), int(k > 1))
     top, tolerance = len(shapes) - 1, 4e-5 / effort**0.6
     if n_lanes == 1:
         rounds = [Leg(0, share, 0, 3e-4)]

@@ -34,7 +34,18 @@ def project(level: Level, rank: int, n_probed: int, stream: Stream) -> Level:
 def _leading_axes(rows: Floats, rank: int, stream: Stream) -> Floats:
     """Two rounds of subspace iteration, from random sums of the rows."""
     mixed = np.random.default_rng(stream).standard_normal((len(rows), rank), np.float32)
-    basis = np.linalg.qr(rows.T @ mixed)[0]
+    basis = _orthonormal(rows.T @ mixed)
     for _ in range(2):
-        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
-    return np.ascontiguousarray(basis)
+        basis = _orthonormal(rows.T @ (rows @ basis))
+    return _orthonormal(basis)  # once more, for axes that were nearly alike
+
+
+def _orthonormal(axes: Floats) -> Floats:
+    """By Cholesky, which is several times as fast as QR. An axis of zeros stays so."""
+    wide = axes.astype(np.float64)
+    wide /= np.abs(wide).max(axis=0).clip(1e-300)
+    products = wide.T @ wide
+    products[np.diag_indices_from(products)] *= 1 + 1e-12
+    lower = np.linalg.cholesky(products + 1e-30 * np.eye(len(products)))
+    straight: Floats = (wide @ np.linalg.inv(lower).T).astype(axes.dtype)
+    return straight
