@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from contextlib import suppress
 from typing import Any
 
 from bimodal import options
@@ -74,8 +73,6 @@ def fit_to_source(settings: Settings, source: Source, init: Any = None) -> Setti
 
 def identity(settings: Settings, source: Source, weighted: bool) -> dict[str, Any]:
     """All that must be the same for a checkpoint to be resumed, under the names users know."""
-    from importlib.metadata import PackageNotFoundError, version
-
     named = settings._asdict()
     if settings.time_limit is not None:
         del named["effort"]
@@ -88,6 +85,4 @@ def identity(settings: Settings, source: Source, weighted: bool) -> dict[str, An
     named["sample_weight"] = "given" if weighted else None
     named["shape"] = (source.n_rows, source.n_features)
     named["columns"] = source.feature_names
-    with suppress(PackageNotFoundError):
-        named["bimodal's version"] = version("bimodal")
     return {**source.layout, **named}

@@ -8,7 +8,7 @@ import sys
 import dask.array as da
 import numpy as np
 import pytest
-from counting import READS, bits, events_of, uniform_blocks, uniform_rows
+from counting import READS, bits, events_of, inertia_of, uniform_blocks, uniform_rows
 
 import bimodal
 from bimodal.events import BlocksRead, LegFinished
@@ -167,3 +167,12 @@ def test_a_checkpoint_holds_only_data(path):
     path.write_bytes(checkpoint._MAGIC + hashlib.sha256(body).digest() + body)
     with pytest.raises(pickle.UnpicklingError, match="print has no place"):
         fit(SMALL, checkpoint=path)
+
+
+def test_a_read_saved_in_other_batches_is_made_again(path, monkeypatch):
+    fit(uniform_blocks(20, 100), checkpoint=path)
+    monkeypatch.setattr("bimodal.sources.graph._MIN_BATCHES", 4)
+    model = fit(uniform_blocks(20, 100), checkpoint=path)
+    assert list(READS.values()) == [1] * 20
+    assert model.exact
+    assert model.inertia == pytest.approx(inertia_of(model, uniform_rows(20, 100)), rel=1e-9)

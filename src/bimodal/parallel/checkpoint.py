@@ -8,14 +8,16 @@ import io
 import os
 import pickle
 import time
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from bimodal.device import on_gpu, to_gpu, to_host
-from bimodal.search.piece import Piece
+from bimodal.device import on_gpu, to_gpu
+from bimodal.parallel.tree import MOST_FAN_IN
+from bimodal.sources.source import Batch
 
+# Entries pickle records by module and name, with their fields in order. A record may gain a last
+# field that has a default. After any other change, the old form must still be read.
 _MAGIC = b"bimodal checkpoint 1\n"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 # Saves come at least this many seconds apart, and take at most this share of the time.
@@ -73,7 +75,7 @@ class Checkpoint:
                 if hashlib.sha256(body).digest() == digest:
                     return _loads(body)
         raise ValueError(
-            f"{self.path} is damaged, or is not a checkpoint of this version of bimodal. "
+            f"{self.path} is damaged, or is not a checkpoint that this bimodal can read. "
             "Delete it to start again, or give another path."
         )
 
@@ -129,34 +131,13 @@ def _brief(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:50]} ... {text[-25:]}"
 
 
-class Stamped(NamedTuple):
-    """A pass's result, with a checksum of the rows and weights behind it."""
-
-    value: Any
-    checksum: int
-
-
-def visit_stamped(
-    visit: Callable[..., Any], pieces: Iterator[Piece], index: int, *args: Any
-) -> Stamped:
-    of_rows = of_weights = index
-
-    def stamped() -> Iterator[Piece]:
-        nonlocal of_rows, of_weights
-        for piece in pieces:
-            of_rows = zlib.crc32(to_host(piece.rows).reshape(-1).data, of_rows)
-            if piece.weights is not None:
-                of_weights = zlib.crc32(to_host(piece.weights).data, of_weights)
-            yield piece
-
-    value = visit(stamped(), index, *args)
-    # Hashed, because a plain sum of CRCs can miss batches that changed places.
-    mixed = hashlib.sha256(f"{index} {of_rows} {of_weights}".encode()).digest()
-    return Stamped(value, int.from_bytes(mixed[:8]))
-
-
-def merge_stamped(
-    merge: Callable[..., Any], results: Sequence[Stamped], node: int, *args: Any
-) -> Stamped:
-    value = merge([result.value for result in results], node, *args)
-    return Stamped(value, sum(result.checksum for result in results))
+def name_read(
+    number: int,
+    batches: Sequence[Batch],
+    order: Sequence[int] | None,
+    fan_in: int | None,
+    args: Sequence[Any],
+) -> str:
+    """A read's entry. A release that would batch, merge or sample otherwise finds none."""
+    plan = ([batch.where for batch in batches], order, fan_in or MOST_FAN_IN, args)
+    return f"read {number} {hashlib.sha256(repr(plan).encode()).hexdigest()[:16]}"

@@ -13,10 +13,11 @@ import numpy as np
 from bimodal.algorithms import Algorithm
 from bimodal.events import BlocksRead, Callback, Event, Phase, PhaseStarted
 from bimodal.kernels.arrays import Doubles
-from bimodal.parallel.checkpoint import Checkpoint, merge_stamped, visit_stamped
+from bimodal.parallel.checkpoint import Checkpoint, name_read
 from bimodal.parallel.executor import Executor, Handle
 from bimodal.parallel.history import History
 from bimodal.parallel.passes import Folded, Reading
+from bimodal.parallel.stamps import merge_stamped, visit_stamped
 from bimodal.search.piece import Piece
 from bimodal.search.polish import Measured
 from bimodal.search.space import Metric, Space
@@ -142,7 +143,8 @@ class Run:
         self.emit(PhaseStarted(self.seconds, phase, total))
         checkpoint, entry = self._checkpoint, None
         if checkpoint is not None and phase == "read" and resumable:
-            entry = f"read {self._n_saved_reads}"
+            batches, fan_in = self.source.batches, options.get("fan_in")
+            entry = name_read(self._n_saved_reads, batches, order, fan_in, args)
             self._n_saved_reads += 1
         if stamped := bool(entry or self._unverified):
             visit, merge = partial(visit_stamped, visit), partial(merge_stamped, merge)
