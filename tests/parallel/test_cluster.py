@@ -121,12 +121,16 @@ def test_a_search_in_rounds_gives_the_bits_of_one_in_a_task(expected, client, mo
     assert bits(fit(uniform_blocks(), client=client)) == expected
 
 
-def test_further_fits_add_no_spans_or_prefixes_to_the_scheduler(own):
-    scheduler, sizes = own.cluster.scheduler, []
-    for _ in range(3):
-        fit(uniform_blocks(), client=own)
-        sizes.append((len(scheduler.extensions["spans"].spans), len(scheduler.task_prefixes)))
-    assert sizes[0] == sizes[-1]
+def test_the_schedulers_records_do_not_grow_with_the_fits(start_client, monkeypatch, eventually):
+    monkeypatch.setattr("bimodal.parallel.spans._MOST_GROUPS", 3)
+    with start_client(n_workers=1) as client:
+        scheduler, n_prefixes = client.cluster.scheduler, set()
+        for _ in range(6):
+            fit(uniform_blocks(2), client=client)
+            n_prefixes.add(len(scheduler.task_prefixes))
+        (only,) = scheduler.extensions["spans"].spans.values()
+        assert len(n_prefixes) == 1
+        eventually(lambda: len(only.groups) <= 3 + 5)  # and those of the last fit
 
 
 def test_a_fit_counts_towards_the_callers_span(own):

@@ -11,6 +11,7 @@ from distributed import Client, SchedulerPlugin
 
 from bimodal import events
 from bimodal.display.status import Status
+from bimodal.parallel.spans import forget_old_groups
 
 if TYPE_CHECKING:
     from distributed import Scheduler
@@ -50,8 +51,10 @@ class Fits(SchedulerPlugin):
         self.n_messages = 0
         self.prefix: str | None = None  # of the dashboard's paths, once the page is served
         self._shown: str | None = None
+        self._scheduler: Scheduler | None = None
 
     async def start(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         try:
             self._serve(scheduler)
         except Exception:
@@ -71,6 +74,8 @@ class Fits(SchedulerPlugin):
             status.add(getattr(events, name)(**fields))
         status.outcome = status.outcome or msg["outcome"]
         self.n_messages += 1
+        if msg["outcome"] and self._scheduler is not None:
+            forget_old_groups(self._scheduler)
 
     @property
     def shown(self) -> Status:

@@ -11,7 +11,7 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -27,6 +27,7 @@ from bimodal.parallel.compiling import compiling_seconds
 from bimodal.parallel.graph import Graph, add_tree, locate, needed_tasks, with_shared
 from bimodal.parallel.room import check_room
 from bimodal.parallel.shipping import Shipment
+from bimodal.parallel.spans import in_span
 from bimodal.parallel.tree import Fold, Frontier
 from bimodal.sources.source import Source
 from bimodal.threads import call_checked
@@ -55,16 +56,6 @@ def _as_argument(arg: Any) -> Any:
     if type(arg) is list and any(isinstance(item, Future) for item in arg):
         return List(*map(_as_argument, arg))
     return TaskRef(arg.key) if isinstance(arg, Future) else arg
-
-
-@contextmanager
-def _submitting() -> Iterator[None]:
-    # The scheduler and the workers never forget a span, so all fits use the same one.
-    outer = dask.get_annotations().get("span", {"name": (), "ids": ()})
-    name, ids = (*outer["name"], "bimodal"), (*outer["ids"], "-".join(["bimodal", *outer["ids"]]))
-    with dask.annotate(span={"name": name, "ids": ids}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # our caller cannot act on it
-        yield
 
 
 class ClusterExecutor:
@@ -113,7 +104,8 @@ class ClusterExecutor:
     def _start(self, graph: Graph, keys: list[Any], **options: Any) -> list[Future[Any]]:
         # Given a plain dict, Dask pickles and hashes all of it several times to name it.
         layered = HighLevelGraph({"bimodal": graph}, {"bimodal": set()})
-        with _submitting(), dask.annotate(**options):
+        with in_span(), dask.annotate(**options), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # our caller cannot act on it
             futures: list[Future[Any]] = self.client.get(layered, keys, sync=False)
         self._futures.update(futures)
         # A client sends at most one message in 10 ms, so a release must not go ahead of work.
