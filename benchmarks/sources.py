@@ -24,7 +24,7 @@ import xarray as xr
 import zarr
 
 import bimodal
-from bimodal.sources import write_labels
+from bimodal import write_labels
 
 K, N_FEATURES, N_ROWS, N_TEXT_ROWS, BLOCK_ROWS = 10, 32, 8_000_000, 900_000, 200_000
 COLUMNS = [f"x{j}" for j in range(N_FEATURES)]

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from bimodal.display.watching import dashboard_link
     from bimodal.estimator import KMeans as KMeans  # not in __all__: scikit-learn is optional
     from bimodal.model import Evaluation, Model, load
-    from bimodal.sources import CSV, write_labels
+    from bimodal.sources import CSV
+    from bimodal.sources.writing import write_labels
     from bimodal.sweeping import Sweep, sweep
 
 # Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
@@ -27,7 +28,7 @@ _HOMES = {
     "fit": "api",
     "load": "model",
     "sweep": "sweeping",
-    "write_labels": "sources",
+    "write_labels": "sources.writing",
 }
 _MODULES = (
     "events",

@@ -15,7 +15,7 @@ SCRIPT = """
 import json, sys, threading, time
 import dask, numpy as np, psutil
 import bimodal
-from bimodal.sources import write_labels
+from bimodal import write_labels
 
 def run(path):
     model = bimodal.fit(path, 10, random_state=0, effort=0.05)

@@ -9,7 +9,8 @@ import pytest
 import xarray as xr
 import zarr
 
-from bimodal.sources import Output, map_rows, write_labels
+from bimodal import write_labels
+from bimodal.sources import Output, map_rows
 
 LABELS = (np.arange(2000, dtype="i4") % 7) - 1
 LAZY = da.from_array(LABELS, chunks=((0, 13, 700, 0, 1, 1286),))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import glob
 import logging
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import bimodal
-from bimodal.cli import flags, reports
-from bimodal.cli.flags import Flags, options_for
+from bimodal.cli import files, flags, reports
+from bimodal.cli.flags import options_for
 
 if TYPE_CHECKING:
     from bimodal.model import Model
@@ -90,7 +88,7 @@ def fit(
     data: Sequence[str], k: int, output: str | None, overwrite: bool, as_json: bool, **given: Any
 ) -> None:
     """Cluster the rows of DATA."""
-    _check_model_output(output, overwrite, data, given)
+    files.check_model_output(output, overwrite, data, given)
     with _connect(given.pop("scheduler")) as client:
         X, options = flags.arguments(data, given)
         try:
@@ -98,12 +96,12 @@ def fit(
         except KeyboardInterrupt as interrupt:
             # A checkpoint keeps more, and an earlier model is worth more than half a fit.
             found = getattr(interrupt, "model", None)
-            if found and output and not given["checkpoint"] and not _exists(output, given):
-                _save(found, output, given)
+            if found and output and not given["checkpoint"] and not files.exists(output, given):
+                files.save(found, output, given)
                 click.echo(f"Saved the best model so far to {output}.", err=True)
             raise
     if output:
-        _save(model, output, given)
+        files.save(model, output, given)
     _print_model(model, as_json)
 
 
@@ -117,14 +115,12 @@ def predict(
     model: str, data: Sequence[str], output: str, overwrite: bool, as_json: bool, **given: Any
 ) -> None:
     """Write the label of each row of DATA: its nearest centre, or -1."""
-    from bimodal.sources import write_labels
-
-    _check_output(output, overwrite, [model, *data], given)
+    files.check_output(output, overwrite, [model, *data], given)
     with _connect(given.pop("scheduler")):
         X, options = flags.arguments(data, given)
-        labels = _load(model, given).predict(X, **options)
+        labels = files.load(model, given).predict(X, **options)
         storage_options = options_for(output, given["storage_options"])
-        write_labels(labels, output, overwrite, storage_options=storage_options)
+        bimodal.write_labels(labels, output, overwrite, storage_options=storage_options)
     click.echo(reports.to_json({"labels": output}) if as_json else f"Wrote {output}")
 
 
@@ -136,7 +132,7 @@ def evaluate(model: str, data: Sequence[str], as_json: bool, **given: Any) -> No
     """Measure a model's inertia and counts on DATA."""
     with _connect(given.pop("scheduler")) as client:
         X, options = flags.arguments(data, given)
-        found = _load(model, given).evaluate(X, client=client, **options)
+        found = files.load(model, given).evaluate(X, client=client, **options)
     click.echo(reports.to_json(found._asdict()) if as_json else reports.totals_text(found))
 
 
@@ -146,7 +142,7 @@ def evaluate(model: str, data: Sequence[str], as_json: bool, **given: Any) -> No
 @flags.as_json
 def show(model: str, as_json: bool, **given: Any) -> None:
     """Describe a saved model."""
-    _print_model(_load(model, given), as_json)
+    _print_model(files.load(model, given), as_json)
 
 
 @main.command()
@@ -166,12 +162,12 @@ def sweep(
     **given: Any,
 ) -> None:
     """Fit several values of k on the same reads of DATA, and suggest one."""
-    _check_model_output(output, overwrite, data, given)
+    files.check_model_output(output, overwrite, data, given)
     with _connect(given.pop("scheduler")) as client:
         X, options = flags.arguments(data, given)
         found = bimodal.sweep(X, ks, client=client, **options)
     if output:
-        _save(found.best, output, given)
+        files.save(found.best, output, given)
     table = [row._asdict() for row in found.table]
     report = {"suggested_k": found.suggested_k, "reason": found.reason, "table": table}
     click.echo(reports.to_json(report | {"exact": found.best.exact}) if as_json else str(found))
@@ -189,60 +185,5 @@ def _connect(scheduler: str | None) -> Iterator[Any]:
         yield client
 
 
-def _load(path: str, given: Flags) -> Model:
-    return bimodal.load(path, storage_options=options_for(path, given["storage_options"]))
-
-
-def _save(model: Model, path: str, given: Flags) -> None:
-    model.save(path, storage_options=options_for(path, given["storage_options"]))
-
-
 def _print_model(model: Model, as_json: bool) -> None:
     click.echo(reports.to_json(reports.describe(model)) if as_json else reports.model_text(model))
-
-
-def _exists(path: str, given: Flags) -> bool:
-    import fsspec
-
-    filesystem, place = fsspec.url_to_fs(path, **options_for(path, given["storage_options"]) or {})
-    return bool(filesystem.exists(place))
-
-
-def _check_output(output: str | None, overwrite: bool, inputs: Sequence[str], given: Flags) -> None:
-    """Fail before the work is done, and never let a result replace what it was made from."""
-    if output is None:
-        return
-    if "://" not in output:
-        folder = os.path.dirname(os.path.abspath(os.path.expanduser(output)))
-        if not os.access(folder, os.W_OK):
-            raise click.ClickException(f"{folder} is not a folder that can be written to.")
-    exists = _exists(output, given)
-    # New labels in a folder of data would be read as data the next time. A model would not.
-    is_data = output.rstrip("/").lower().endswith((".zarr", ".parquet", ".parq", ".pq"))
-    paths = _expand([*inputs, given.get("sample_weight")])
-    if (exists or is_data) and any(_holds(output, path) for path in paths):
-        raise click.ClickException(
-            f"{output} is an input, or lies in one. Choose another path for the output."
-        )
-    if exists and not overwrite:
-        raise click.ClickException(f"{output} exists. Pass --overwrite to replace it.")
-
-
-def _check_model_output(
-    output: str | None, overwrite: bool, inputs: Sequence[str], given: Flags
-) -> None:
-    _check_output(output, overwrite, inputs, given)
-    if output and os.path.isdir(output):
-        raise click.ClickException(f"{output} is a folder, but a model is one file.")
-
-
-def _expand(inputs: Sequence[str | None]) -> Iterator[str]:
-    for path in filter(None, inputs):
-        yield path
-        yield from glob.glob(os.path.expanduser(path), recursive=True)
-
-
-def _holds(output: str, path: str) -> bool:
-    """Whether either of the two is, or lies inside, the other."""
-    both = [os.path.realpath(os.path.expanduser(each)) for each in (output, path)]
-    return os.path.commonpath(both) in both

@@ -1,34 +1,26 @@
-"""A scikit-learn estimator, for code written for scikit-learn's or dask-ml's `KMeans`."""
+"""The estimator's arguments, attributes and methods."""
 
 from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
-
-from bimodal import options
-from bimodal.algorithms import Lloyd
-from bimodal.api import fit
-from bimodal.events import PassFinished
-from bimodal.model import Model
-from bimodal.sources.kinds import is_instance, require
-
-require("bimodal.KMeans", "sklearn", "sklearn")
-
-from sklearn.base import (  # noqa: E402
+from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
 )
-from sklearn.utils.validation import check_is_fitted, check_random_state  # noqa: E402
+from sklearn.utils.validation import check_is_fitted
 
-_SEEDINGS = ("k-means++", "k-means||", "random")
-_LLOYD_NAMES = ("lloyd", "elkan", "full")  # three ways to compute the same iterations
-_USUAL_TOL, _USUAL_N_INIT = 1e-4, 10  # the default search does better than these
+from bimodal import options
+from bimodal.estimator.translation import USUAL_TOL, fit_model
+from bimodal.events import PassFinished
+from bimodal.model import Model
+from bimodal.sources.kinds import is_instance
+
 # dask-ml's arguments that have no counterpart: the values that ask for nothing, and what to do.
 _WITHOUT_EFFECT = {
     "oversampling_factor": ((2,), "Raise effort to search longer."),
@@ -106,7 +98,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         *,
         n_init: int | str = "auto",
         max_iter: int = 300,
-        tol: float = _USUAL_TOL,
+        tol: float = USUAL_TOL,
         verbose: int = 0,
         random_state: Any = None,
         copy_x: bool = True,
@@ -157,7 +149,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         for name, (quiet, advice) in _WITHOUT_EFFECT.items():
             if (value := getattr(self, name)) not in quiet:
                 warnings.warn(f"{name}={value!r} has no effect. {advice}", stacklevel=2)
-        model = self._fit_model(X, _by_position(sample_weight))
+        model = fit_model(self, X, _by_position(sample_weight))
         self.model_, self.inertia_ = model, model.inertia
         self.cluster_centers_ = model.centers.copy()
         n_passes = sum(isinstance(event, PassFinished) for event in model.history)
@@ -194,51 +186,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _fit_model(self, X: Any, sample_weight: Any) -> Model:
-        k = options.whole_number("n_clusters", self.n_clusters, 1)
-        n_init = 1 if self.n_init == "auto" else options.whole_number("n_init", self.n_init, 1)
-        max_iter = options.whole_number("max_iter", self.max_iter, 1)
-        tol = 0.0 if self.tol == 0 else options.positive_number("tol", self.tol)
-        lloyd = Lloyd(max_iterations=max_iter, tolerance=tol)
-        # As in scikit-learn, `numpy.random.seed` decides a fit that has no seed of its own.
-        seed = options.choose_seed(
-            check_random_state(None) if self.random_state is None else self.random_state
-        )
-        passed = (
-            *("effort", "time_limit", "max_passes", "strategy", "n_lanes", "metric"),
-            *("standardize", "feature_dim", "columns", "variables", "storage_options"),
-        )
-        given = {name: getattr(self, name) for name in passed}
-        given |= {"sample_weight": sample_weight, "progress": bool(self.verbose) or None}
-        plain = isinstance(self.algorithm, str) and self.algorithm in _LLOYD_NAMES
-
-        def run(number: int, **changes: Any) -> Model:
-            return fit(X, k, random_state=seed + number, **given | changes)
-
-        def run_from_init(number: int) -> Model:
-            init = self.init
-            if callable(init):
-                init = init(X, k, random_state=np.random.RandomState((seed + number) % 2**32))
-            algorithm = lloyd if plain or self.algorithm == "auto" else self.algorithm
-            return _in_order_of(run(number, algorithm=algorithm, init=init), init)
-
-        if not isinstance(self.init, str):
-            return _best(map(run_from_init, range(n_init if callable(self.init) else 1)))
-        options.one_of("init", self.init, _SEEDINGS)
-        if plain or self.algorithm != "auto":
-            if self.init == "random":
-                message = f"init='random' has no effect: {self.algorithm} seeds itself."
-                warnings.warn(message, stacklevel=3)
-            algorithm = lloyd if plain else self.algorithm
-            return _best(run(number, algorithm=algorithm) for number in range(n_init))
-        effort = options.positive_number("effort", self.effort) * max(1, n_init / _USUAL_N_INIT)
-        # The first read builds the pool, and each later one is an iteration.
-        cap = np.inf if self.max_passes is None else self.max_passes
-        model = run(0, effort=effort, max_passes=min(cap, max_iter + 1))
-        if tol < _USUAL_TOL and self.max_passes is None and self.time_limit is None:
-            return run(0, algorithm=lloyd, init=model, strategy="auto", n_lanes=None)
-        return model
-
     def _model_for(self, X: Any) -> Model:
         """The model, with `cluster_centers_` as they are now: users reorder and replace them."""
         check_is_fitted(self)
@@ -256,20 +203,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         assert centers is not None
         positions = np.asarray(model.space.enter(centers), np.float64)
         return dataclasses.replace(model, centers=centers, positions=positions)
-
-
-def _best(models: Iterable[Model]) -> Model:
-    return min(models, key=lambda model: model.inertia)
-
-
-def _in_order_of(model: Model, init: Any) -> Model:
-    """Number each cluster as the starting centre that it is matched with, nearest first."""
-    from scipy.optimize import linear_sum_assignment
-
-    start = init.centers if isinstance(init, Model) else np.asarray(init, np.float64)
-    order = linear_sum_assignment(np.nan_to_num(model.transform(start)) ** 2)[1]
-    names = ("centers", "positions", "counts", "weights", "inertias")
-    return dataclasses.replace(model, **{name: getattr(model, name)[order] for name in names})
 
 
 def _by_position(weights: Any) -> Any:

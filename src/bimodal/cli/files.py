@@ -1,0 +1,71 @@
+"""The files that commands read and write, and checks that an output destroys nothing."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+import bimodal
+from bimodal.cli.flags import Flags, options_for
+
+if TYPE_CHECKING:
+    from bimodal.model import Model
+
+
+def load(path: str, given: Flags) -> Model:
+    return bimodal.load(path, storage_options=options_for(path, given["storage_options"]))
+
+
+def save(model: Model, path: str, given: Flags) -> None:
+    model.save(path, storage_options=options_for(path, given["storage_options"]))
+
+
+def exists(path: str, given: Flags) -> bool:
+    import fsspec
+
+    filesystem, place = fsspec.url_to_fs(path, **options_for(path, given["storage_options"]) or {})
+    return bool(filesystem.exists(place))
+
+
+def check_output(output: str | None, overwrite: bool, inputs: Sequence[str], given: Flags) -> None:
+    """Fail before the work is done, and never let a result replace what it was made from."""
+    if output is None:
+        return
+    if "://" not in output:
+        folder = os.path.dirname(os.path.abspath(os.path.expanduser(output)))
+        if not os.access(folder, os.W_OK):
+            raise click.ClickException(f"{folder} is not a folder that can be written to.")
+    taken = exists(output, given)
+    # New labels in a folder of data would be read as data the next time. A model would not.
+    is_data = output.rstrip("/").lower().endswith((".zarr", ".parquet", ".parq", ".pq"))
+    paths = _expand([*inputs, given.get("sample_weight")])
+    if (taken or is_data) and any(_holds(output, path) for path in paths):
+        raise click.ClickException(
+            f"{output} is an input, or lies in one. Choose another path for the output."
+        )
+    if taken and not overwrite:
+        raise click.ClickException(f"{output} exists. Pass --overwrite to replace it.")
+
+
+def check_model_output(
+    output: str | None, overwrite: bool, inputs: Sequence[str], given: Flags
+) -> None:
+    check_output(output, overwrite, inputs, given)
+    if output and os.path.isdir(output):
+        raise click.ClickException(f"{output} is a folder, but a model is one file.")
+
+
+def _expand(inputs: Sequence[str | None]) -> Iterator[str]:
+    for path in filter(None, inputs):
+        yield path
+        yield from glob.glob(os.path.expanduser(path), recursive=True)
+
+
+def _holds(output: str, path: str) -> bool:
+    """Whether either of the two is, or lies inside, the other."""
+    both = [os.path.realpath(os.path.expanduser(each)) for each in (output, path)]
+    return os.path.commonpath(both) in both

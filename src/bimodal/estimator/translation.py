@@ -1,0 +1,83 @@
+"""scikit-learn's arguments as one or more calls of `bimodal.fit`."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils.validation import check_random_state
+
+from bimodal import options
+from bimodal.algorithms import Lloyd
+from bimodal.api import fit
+from bimodal.model import Model
+
+if TYPE_CHECKING:
+    from bimodal.estimator.kmeans import KMeans
+
+_SEEDINGS = ("k-means++", "k-means||", "random")
+_LLOYD_NAMES = ("lloyd", "elkan", "full")  # three ways to compute the same iterations
+USUAL_TOL, _USUAL_N_INIT = 1e-4, 10  # the default search does better than these
+_PASSED_ON = (
+    *("effort", "time_limit", "max_passes", "strategy", "n_lanes", "metric"),
+    *("standardize", "feature_dim", "columns", "variables", "storage_options"),
+)
+
+
+def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Model:
+    k = options.whole_number("n_clusters", kmeans.n_clusters, 1)
+    n_init = 1 if kmeans.n_init == "auto" else options.whole_number("n_init", kmeans.n_init, 1)
+    max_iter = options.whole_number("max_iter", kmeans.max_iter, 1)
+    tol = 0.0 if kmeans.tol == 0 else options.positive_number("tol", kmeans.tol)
+    lloyd = Lloyd(max_iterations=max_iter, tolerance=tol)
+    # As in scikit-learn, `numpy.random.seed` decides a fit that has no seed of its own.
+    seed = options.choose_seed(
+        check_random_state(None) if kmeans.random_state is None else kmeans.random_state
+    )
+    given = {name: getattr(kmeans, name) for name in _PASSED_ON}
+    given |= {"sample_weight": sample_weight, "progress": bool(kmeans.verbose) or None}
+    plain = isinstance(kmeans.algorithm, str) and kmeans.algorithm in _LLOYD_NAMES
+
+    def run(number: int, **changes: Any) -> Model:
+        return fit(X, k, random_state=seed + number, **given | changes)
+
+    def run_from_init(number: int) -> Model:
+        init = kmeans.init
+        if callable(init):
+            init = init(X, k, random_state=np.random.RandomState((seed + number) % 2**32))
+        algorithm = lloyd if plain or kmeans.algorithm == "auto" else kmeans.algorithm
+        return _in_order_of(run(number, algorithm=algorithm, init=init), init)
+
+    if not isinstance(kmeans.init, str):
+        return _best(map(run_from_init, range(n_init if callable(kmeans.init) else 1)))
+    options.one_of("init", kmeans.init, _SEEDINGS)
+    if plain or kmeans.algorithm != "auto":
+        if kmeans.init == "random":
+            message = f"init='random' has no effect: {kmeans.algorithm} seeds itself."
+            warnings.warn(message, stacklevel=3)
+        algorithm = lloyd if plain else kmeans.algorithm
+        return _best(run(number, algorithm=algorithm) for number in range(n_init))
+    effort = options.positive_number("effort", kmeans.effort) * max(1, n_init / _USUAL_N_INIT)
+    # The first read builds the pool, and each later one is an iteration.
+    cap = np.inf if kmeans.max_passes is None else kmeans.max_passes
+    model = run(0, effort=effort, max_passes=min(cap, max_iter + 1))
+    if tol < USUAL_TOL and kmeans.max_passes is None and kmeans.time_limit is None:
+        return run(0, algorithm=lloyd, init=model, strategy="auto", n_lanes=None)
+    return model
+
+
+def _best(models: Iterable[Model]) -> Model:
+    return min(models, key=lambda model: model.inertia)
+
+
+def _in_order_of(model: Model, init: Any) -> Model:
+    """Number each cluster as the starting centre that it is matched with, nearest first."""
+    from scipy.optimize import linear_sum_assignment
+
+    start = init.centers if isinstance(init, Model) else np.asarray(init, np.float64)
+    order = linear_sum_assignment(np.nan_to_num(model.transform(start)) ** 2)[1]
+    names = ("centers", "positions", "counts", "weights", "inertias")
+    return dataclasses.replace(model, **{name: getattr(model, name)[order] for name in names})

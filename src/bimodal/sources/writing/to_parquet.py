@@ -1,0 +1,68 @@
+"""Results as one Parquet file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dask
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bimodal.sources.kinds import is_instance
+from bimodal.sources.writing.blocks import Compute, as_array, not_shared
+
+_ROW_GROUP_ROWS = 2**20
+
+
+def write(labels: Any, fs: Any, work: str, compute: Compute) -> None:
+    """Workers write a part for each block, and the parts are joined into one file in order."""
+
+    if is_instance(labels, "xarray", "DataArray"):
+        name = "label" if labels.name is None else labels.name
+        dataset = labels.reset_coords(drop=True).to_dataset(name=name)
+        blocks, index = dataset.to_dask_dataframe(dim_order=labels.dims).to_delayed(), False
+    elif is_instance(labels, "dask.dataframe", "Series", "DataFrame"):
+        blocks, index = labels.to_delayed(), True
+    elif is_instance(labels, "pandas", "Series", "DataFrame"):
+        blocks, index = [labels], None  # a plain range needs no column
+    else:
+        array = as_array(labels)
+        if array.ndim > 2:
+            raise ValueError(f"Parquet holds rows, not an array of shape {array.shape}. Use Zarr.")
+        blocks, index = (
+            array.rechunk(dict.fromkeys(range(1, array.ndim), -1)).to_delayed().ravel(),
+            False,
+        )
+    paths = [f"{work}/{i}.parquet" for i in range(len(blocks))]
+    parts = [
+        dask.delayed(_save_part)(block, index, fs, path)
+        for block, path in zip(blocks, paths, strict=True)
+    ]
+    lengths = compute(*parts)
+    fs.invalidate_cache()
+    if not all(map(fs.exists, paths)):
+        raise not_shared()
+    # An empty part may not know the type of its index.
+    paths = [path for path, length in zip(paths, lengths, strict=True) if length] or paths[:1]
+    with fs.open(paths[0], "rb") as stream:
+        schema = pq.read_schema(stream)
+    with fs.open(f"{work}/new", "wb") as sink, pq.ParquetWriter(sink, schema) as writer:
+        held: list[Any] = []
+        for path in paths:
+            with fs.open(path, "rb") as stream:
+                held.append(pq.ParquetFile(stream).read(use_threads=False).cast(schema))
+            if path == paths[-1] or sum(map(len, held)) * len(schema) >= _ROW_GROUP_ROWS:
+                writer.write_table(pa.concat_tables(held))
+                held = []
+
+
+def _save_part(block: Any, index: bool | None, fs: Any, path: str) -> int:
+
+    if block.ndim == 1:
+        name = getattr(block, "name", None)
+        block = pd.Series(block).to_frame("label" if name is None else name)
+    table = pa.Table.from_pandas(pd.DataFrame(block).rename(columns=str), preserve_index=index)
+    with fs.open(path, "wb") as stream:
+        pq.write_table(table, stream)
+    return len(table)
