@@ -1,9 +1,11 @@
 import hashlib
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -176,3 +178,34 @@ def test_a_read_saved_in_other_batches_is_made_again(path, monkeypatch):
     assert list(READS.values()) == [1] * 20
     assert model.exact
     assert model.inertia == pytest.approx(inertia_of(model, uniform_rows(20, 100)), rel=1e-9)
+
+
+# Made by this fit, broken at its second `LegFinished`. It is never to be made again.
+STORED = Path(__file__).parents[1] / "models" / "version-1.checkpoint"
+GRID = np.stack(np.divmod(np.arange(400.0), 20), axis=1) ** 2
+
+
+def fit_grid(path, **options):
+    X = da.from_array(GRID, (100, 2))
+    return fit(X, 5, sample_weight=1 + GRID[:, 0], standardize=True, checkpoint=path, **options)
+
+
+def test_the_records_of_a_stored_checkpoint_keep_their_meaning():
+    stored = checkpoint.Checkpoint(STORED)
+    (read,) = (stored.get(name) for name in stored._entries if name.startswith("read 0"))
+    (pool,) = (stamped.value for stamped in read.values())
+    assert (pool.census.n_usable, pool.census.n_kept, pool.census.complete) == (400, 400, True)
+    assert pool.census.weight == (1 + GRID[:, 0]).sum()
+    np.testing.assert_array_equal(np.concatenate([part.rows for part in pool.parts]), GRID)
+    n_rounds, lanes = stored.get("lanes 0")
+    assert n_rounds == 1
+    assert [lane.found.centers.shape for lane in lanes] == [(5, 2)] * len(lanes)
+    assert 0 < lanes[0].found.inertia <= lanes[-1].found.inertia
+
+
+def test_a_stored_checkpoint_resumes(path):
+    shutil.copy(STORED, path)
+    resumed, unbroken = fit_grid(path), fit_grid(None)
+    assert len(events_of(resumed, LegFinished)) < len(events_of(unbroken, LegFinished))
+    assert resumed.exact
+    assert resumed.inertia == pytest.approx(unbroken.inertia, rel=0.02)
