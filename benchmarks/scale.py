@@ -1,12 +1,16 @@
 """Many rows, many blocks, many tasks and many fits, on two one-thread workers of 1 GB.
 
-python benchmarks/scale.py [rows] [blocks] [tasks] [fits]
+python benchmarks/scale.py [rows] [centred] [blocks] [tasks] [small] [fits]
 """
 
 import argparse
 import gc
-import resource
+import re
 import time
+import timeit
+from functools import partial
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -18,11 +22,12 @@ from bimodal.parallel.passes import Reading
 from bimodal.search.nearest import Finder
 from bimodal.search.space import Space
 from bimodal.search.tally import merge_tallies, tally_pieces
-from bimodal.sources import Source, open_source
+from bimodal.sources import open_source
 
 
 def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    """From Linux's own record, since `getrusage` counts the peak of a worker's parent."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 def megabytes():
@@ -71,44 +76,80 @@ def blocks(client, options):
         print(f"sum, {n_blocks:>7,} blocks: {cost}")
 
 
+def in_large_blocks(n_blocks):
+    """Blocks that are batched as those of 128 MB are, but take no time to read."""
+    with mock.patch("bimodal.sources.graph._GROUP_BYTES", 0):
+        return open_source(planted(n_blocks, 10))
+
+
 def tasks(client, options):
-    """An exact pass with one task for each block, as when blocks are large."""
-    one = open_source(planted(1, 10))
+    """An exact pass in which each block is a batch of its own."""
     args = (Finder(CENTERS.astype(float)), Space())
-    for n_batches in (2000, 8000):
-        source = Source([*one.batches] * n_batches, 2, 4, False, one.graph)
+    for n_blocks in options.large_blocks:
+        source, cost = measure(client, in_large_blocks, n_blocks)
+        print(f"plan, {n_blocks:>7,} blocks: {cost}")
         with open_executor(client) as executor:
-            call = (executor, source, "measure", tally_pieces, merge_tallies, args)
-            _, cost = measure(client, Reading(*call).value)
-        print(f"pass, {n_batches:>6,} batches: {cost}")
+            reading = Reading(executor, source, "measure", tally_pieces, merge_tallies, args)
+            _, cost = measure(client, reading.value)
+        print(f"pass, {n_blocks:>7,} blocks: {cost}")
+
+
+def small(client, options):
+    """Medians of seven, in which waiting for the scheduler is most of the time."""
+
+    def milliseconds(function):
+        return 1e3 * np.median(timeit.repeat(function, number=1, repeat=7))
+
+    for n_rows in (1000, 50_000, 1_000_000):
+        X = planted(4, n_rows)
+        model = bimodal.fit(X, 10, random_state=0)
+        calls = {
+            "sum": X.sum().compute,
+            "fit": partial(bimodal.fit, X, 10, random_state=0),
+            "fit on threads": partial(bimodal.fit, X, 10, random_state=0, client=False),
+            "predict": lambda X=X, model=model: model.predict(X).compute(),
+            "evaluate": partial(model.evaluate, X),
+        }
+        times = (f"{name} {milliseconds(call):.0f} ms" for name, call in calls.items())
+        print(f"{len(X):>9,} rows: {', '.join(times)}")
+
+
+def centred(client, options):
+    X = planted(100, 4_000_000)
+    _, cost = measure(client, bimodal.fit, X - X.mean(0, dtype=float).astype(X.dtype), 10)
+    print(f"{X.nbytes / 1e9} GB less its mean: {cost}")
 
 
 def fits(client, options):
     X, scheduler = planted(4, 50_000), client.cluster.scheduler
-    for number in range(1, 201):
+    for number in range(1, max(options.fits) + 1):
         bimodal.fit(X, 10, random_state=number)
-        if number % 50 == 0:
+        if number in options.fits:
             time.sleep(0.5)
             held = sum(map(len, client.has_what().values()))
+            spans = scheduler.extensions["spans"].spans.values()
             print(
                 f"after {number} fits: {len(scheduler.tasks)} tasks, {held} results, "
-                f"{len(client.futures)} futures, {megabytes():.0f} MB here, "
-                f"{max(client.run(megabytes).values()):.0f} MB a worker"
+                f"{len(client.futures)} futures, {len(scheduler.task_prefixes)} prefixes, "
+                f"{len(spans)} spans of {sum(len(span.groups) for span in spans)} groups, "
+                f"{megabytes():.0f} MB here, {max(client.run(megabytes).values()):.0f} MB a worker"
             )
 
 
 def main():
-    parts = {part.__name__: part for part in (rows, blocks, tasks, fits)}
+    parts = {part.__name__: part for part in (rows, centred, blocks, tasks, small, fits)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
     parser.add_argument("--fit-blocks", type=int, nargs="*", default=[10_000, 100_000])
-    parser.add_argument("--sum-blocks", type=int, nargs="*", default=[3000])
+    parser.add_argument("--sum-blocks", type=int, nargs="*", default=[10_000])
+    parser.add_argument("--large-blocks", type=int, nargs="*", default=[4000, 16_000, 64_000])
+    parser.add_argument("--fits", type=int, nargs="*", default=[100, 200, 600, 1000, 1400])
     options = parser.parse_args()
-    with local_cluster() as client:
-        workers = set(client.nthreads())
-        for name in options.parts:
+    for name in options.parts:
+        with local_cluster() as client:
+            workers = set(client.nthreads())
             parts[name](client, options)
-        assert set(client.nthreads()) == workers, "a worker was restarted"
+            assert set(client.nthreads()) == workers, "a worker was restarted"
 
 
 if __name__ == "__main__":

@@ -224,12 +224,12 @@ def test_nothing_stays_on_the_cluster(client, eventually):
 
 def test_a_large_pass_reads_a_branch_in_each_task_and_merges_alike(client, monkeypatch):
     monkeypatch.setattr("bimodal.parallel.cluster._LEAST_TASKS", 1)
-    source, seen = of_readers([partial(as_pieces)] * 160), []
+    source, seen = of_readers([partial(as_pieces)] * 256), []
     before = client.cluster.scheduler.n_tasks
     value, _ = run(client, source, name_leaf, name_merge, seen.append)
-    assert client.cluster.scheduler.n_tasks - before == 1 + 10 + 1
+    assert client.cluster.scheduler.n_tasks - before == 1 + 16 + 1
     assert value == run(False, source, name_leaf, name_merge)[0]
-    assert seen == list(range(1, 161))
+    assert seen == list(range(1, 257))
 
 
 def test_a_pass_resumes_around_results_inside_its_branches(client, monkeypatch):

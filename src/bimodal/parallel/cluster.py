@@ -35,7 +35,7 @@ from bimodal.threads import call_checked
 _POLL_SECONDS = 0.02
 _RECOUNT_SECONDS = 0.4  # how long a list of the workers is trusted
 # A pass of many batches is not made fewer tasks than either of these, which even out the load.
-_LEAST_TASKS, _TASKS_PER_THREAD = 256, 4
+_LEAST_TASKS, _TASKS_PER_THREAD = 256, 6
 
 
 def _run(fn: Callable[..., Any], *args: Any) -> Any:
