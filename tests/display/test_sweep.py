@@ -12,7 +12,8 @@ from sklearn.metrics import calinski_harabasz_score, silhouette_score
 
 import bimodal
 from bimodal import events
-from bimodal.parallel.coordinator import polish_centers, search_pool
+from bimodal.parallel.measuring import polish_centers
+from bimodal.parallel.searching import search_pool
 from bimodal.parallel.sweep import keep_falling
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import Piece

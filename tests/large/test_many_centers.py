@@ -13,7 +13,7 @@ from planted import counting_reads, normal
 from sklearn.metrics import adjusted_rand_score
 
 import bimodal
-from bimodal.parallel import coordinator
+from bimodal.parallel import searching
 from bimodal.search.cells import Cells
 from bimodal.search.plan import suits_cells
 from bimodal.search.polish import presume
@@ -80,7 +80,7 @@ def test_a_centre_that_the_pass_finds_idle_is_put_to_work(monkeypatch, metric):
         measured.centers[-2:] = measured.centers[0]
         return measured
 
-    monkeypatch.setattr(coordinator, "presume", spoil)
+    monkeypatch.setattr(searching, "presume", spoil)
     rows = normal(60_000, 3)
     model = bimodal.fit(rows, K, effort=0.01, metric=metric, random_state=0)
     assert model.counts.all()

@@ -15,7 +15,7 @@ from counting import READS, events_of, inertia_of, is_idle, uniform_blocks, unif
 
 import bimodal
 from bimodal.events import BlocksRead, Finished, LegFinished, PassFinished, PhaseStarted
-from bimodal.parallel import coordinator
+from bimodal.parallel import searching
 from bimodal.parallel.executor import open_executor
 from bimodal.parallel.history import History
 from bimodal.parallel.run import Run, Settings
@@ -192,7 +192,7 @@ def test_timed_lanes_take_in_new_workers(start_client):
 
 def test_timed_lanes_do_not_wait_for_a_slow_leg(any_client, monkeypatch):
     numbers, others, release = itertools.count(), itertools.count(), threading.Event()
-    run_leg = coordinator.run_leg
+    run_leg = searching.run_leg
 
     def stall_the_fifth(*args):
         if next(numbers) == 5:
@@ -202,7 +202,7 @@ def test_timed_lanes_do_not_wait_for_a_slow_leg(any_client, monkeypatch):
     def after_a_dozen_more(event):
         return isinstance(event, LegFinished) and next(others) > 16
 
-    monkeypatch.setattr(coordinator, "run_leg", stall_the_fifth)
+    monkeypatch.setattr(searching, "run_leg", stall_the_fifth)
     try:
         model = fit(
             uniform_rows(1, 5000), client=any_client, time_limit=120, callback=after_a_dozen_more
@@ -258,7 +258,7 @@ def test_ctrl_c_while_searching_leaves_the_client_usable(start_client, eventuall
 ENDLESS_FIT = """
 import signal
 import bimodal
-from bimodal.parallel import coordinator
+from bimodal.parallel import searching
 from counting import uniform_rows
 
 def endless_leg(ground, k, leg, *args):
@@ -266,7 +266,7 @@ def endless_leg(ground, k, leg, *args):
     return run_leg(ground, k, leg._replace(n_shakes=10**9), *args)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-run_leg, coordinator.run_leg = coordinator.run_leg, endless_leg
+run_leg, searching.run_leg = searching.run_leg, endless_leg
 bimodal.fit(uniform_rows(1, 3000), 100, n_lanes=2)
 """
 

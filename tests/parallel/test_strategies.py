@@ -5,7 +5,7 @@ from counting import bits, events_of, inertia_of, uniform_rows
 
 import bimodal
 from bimodal.events import LegFinished, Planned
-from bimodal.parallel import coordinator
+from bimodal.parallel import searching
 from bimodal.search import inner
 
 STRATEGIES = ["sequential", "inner", "competitive", "collective", "hybrid"]
@@ -20,7 +20,7 @@ def fit(strategy, **options):
 @pytest.fixture
 def legs(monkeypatch):
     """Each leg that shakes, by round: (lane, leg it began with, leg it recombined with, result)."""
-    seen, run_leg = {}, coordinator._leg
+    seen, run_leg = {}, searching._leg
 
     def spy(*args):
         *_, leg, own, partner, seed = args
@@ -32,7 +32,7 @@ def legs(monkeypatch):
     def rounds():
         return [seen[number] for number in sorted(seen)]
 
-    monkeypatch.setattr(coordinator, "_leg", spy)
+    monkeypatch.setattr(searching, "_leg", spy)
     return rounds
 
 
@@ -122,5 +122,5 @@ def test_history_says_what_auto_chose():
 
 
 def test_long_legs_are_cut(monkeypatch):
-    monkeypatch.setattr(coordinator, "_MOST_WORK", 1)
+    monkeypatch.setattr(searching, "_MOST_WORK", 1)
     assert max(leg.n_steps for leg in events_of(fit("sequential", effort=5), LegFinished)) <= 100

@@ -12,8 +12,7 @@ from bimodal.algorithms import SOSK, Lloyd
 from bimodal.events import NewIncumbent, PhaseStarted, Planned
 from bimodal.kernels.arrays import Doubles
 from bimodal.parallel import timing
-from bimodal.parallel.coordinator import estimated, polish_centers
-from bimodal.parallel.measuring import announce
+from bimodal.parallel.measuring import announce, estimated, polish_centers
 from bimodal.parallel.reading import Pooled, read_pool, read_reservoirs
 from bimodal.parallel.run import Outcome, Run
 from bimodal.search.bounding import NormFinder, bound_pays

@@ -1,21 +1,22 @@
-"""Exact passes: measuring centres on every row, and deciding whether to read again."""
+"""Measuring centres on the pool or on every row, and deciding whether to read again."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bimodal.events import PassFinished
 from bimodal.kernels.arrays import Doubles
 from bimodal.parallel import timing
+from bimodal.parallel.reading import Pooled, extrapolate
 from bimodal.parallel.run import Outcome, Run
 from bimodal.parallel.tree import choose_fan_in
 from bimodal.search.nearest import Finder
 from bimodal.search.piece import BadRow, Piece
 from bimodal.search.plan import Plan
-from bimodal.search.polish import Measured, shorten
+from bimodal.search.polish import Measured, polish, shorten
 from bimodal.search.rescue import employ_idle, rescue_centers
 from bimodal.search.space import Space
 from bimodal.search.tally import Tally, apply_settled, merge_tallies, next_update, tally_pieces
@@ -33,6 +34,25 @@ def passes_left(run: Run) -> int:
     most = _MAX_PASSES_IN_MEMORY if run.source.in_memory else _MAX_READS
     max_passes = run.settings.max_passes
     return max(0, int(most if max_passes is None else min(most, max_passes)) - run.n_pool_reads)
+
+
+def needs_pass(run: Run, pooled: Pooled) -> bool:
+    """Whether the pool gives only estimates, and the limits allow a pass that does better."""
+    return pooled.whole and not pooled.census.complete and passes_left(run) > 0
+
+
+def estimated(run: Run, pooled: Pooled, measured: Measured) -> Outcome:
+    """What a measurement on the pool says of the source."""
+    if pooled.whole:
+        return Outcome(measured, pooled.census.complete)
+    return Outcome(extrapolate(run, measured), False)
+
+
+def polish_centers(run: Run, pooled: Pooled, *args: Any) -> Measured:
+    """`polish` as a task, with these arguments after the pool and its space."""
+    call = (pooled.handle, pooled.space, *args)
+    measured: Measured = run.executor.map("polish", polish, [call], small=True)[0]
+    return measured
 
 
 def measure(run: Run, candidates: Sequence[Candidate], space: Space) -> list[Measured] | None:

@@ -11,12 +11,19 @@ from bimodal.algorithms import BigMeans, BiModalClust
 from bimodal.events import PhaseStarted, Planned
 from bimodal.kernels.arrays import Doubles
 from bimodal.parallel import timing
-from bimodal.parallel.coordinator import estimated, needs_pass, polish_centers, search
 from bimodal.parallel.executor import Handle
 from bimodal.parallel.lanes import Lanes
-from bimodal.parallel.measuring import Candidate, announce, measure
+from bimodal.parallel.measuring import (
+    Candidate,
+    announce,
+    estimated,
+    measure,
+    needs_pass,
+    polish_centers,
+)
 from bimodal.parallel.reading import Pooled, read_pool, read_reservoirs
 from bimodal.parallel.run import Outcome, Run
+from bimodal.parallel.searching import search
 from bimodal.parallel.strategies import Strategy, choose_strategy, cut_leg
 from bimodal.search.ground import plain_ground
 from bimodal.search.plan import Leg, pool_capacity

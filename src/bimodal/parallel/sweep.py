@@ -11,16 +11,20 @@ import numpy as np
 
 from bimodal.events import Planned, SweepStep
 from bimodal.kernels.arrays import Doubles
-from bimodal.parallel.coordinator import (
+from bimodal.parallel.coordinator import rescuer
+from bimodal.parallel.measuring import (
+    Candidate,
+    announce,
     estimated,
+    lowest,
+    measure,
     needs_pass,
     polish_centers,
-    rescuer,
-    search_pool,
+    refine,
 )
-from bimodal.parallel.measuring import Candidate, announce, lowest, measure, refine
 from bimodal.parallel.reading import Pooled, read_pool
 from bimodal.parallel.run import Outcome, Run, Stop
+from bimodal.parallel.searching import search_pool
 from bimodal.parallel.stopping import best_so_far
 from bimodal.parallel.strategies import Strategy, adapt_rounds, choose_strategy
 from bimodal.search.ground import Ground, prepare_ground
