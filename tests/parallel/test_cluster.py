@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from counting import READS, bits, events_of, inertia_of, is_idle, uniform_blocks, uniform_rows
 from distributed import get_client, span
@@ -36,8 +38,11 @@ def test_the_bits_are_the_same_wherever_a_fit_runs(expected, own, client, proces
             assert bits(fit(uniform_blocks(), client=False)) == expected
 
 
-def test_arrays_in_memory_give_the_same_bits_on_a_cluster(process_client):
-    rows, weights = uniform_rows(), np.arange(300_000) % 7
+@pytest.mark.parametrize(
+    "wrap", [np.asarray, pd.DataFrame, lambda rows: pa.table(list(rows.T), ["x", "y"])]
+)
+def test_rows_in_memory_give_the_same_bits_on_a_cluster(process_client, wrap):
+    rows, weights = wrap(uniform_rows()), np.arange(300_000) % 7
     here, there = (fit(rows, sample_weight=weights, client=c) for c in (False, process_client))
     assert bits(here) == bits(there)
 

@@ -46,19 +46,20 @@ class Shipment:
             keys = [(self._name, fold.order[leaf], i) for i in range(len(batch.arrays))]
             rows.update(zip(keys, map(DataNode, keys, batch.arrays), strict=True))
             references[leaf] = [TaskRef(key) for key in keys]
-        self.send_data(rows)
+        self._send(rows)
         return references
 
     def send_data(self, graph: Graph) -> None:
-        """Take the arrays out of `graph`, and send those that the cluster lacks.
-
-        They go as tasks, because scattered data would be lost with its worker.
-        """
+        """Take the arrays out of `graph`, and send them."""
         rows = {
             key: graph.pop(key)
             for key, node in list(graph.items())
             if isinstance(node, DataNode) and isinstance(node.value, np.ndarray)
         }
+        self._send(rows)
+
+    def _send(self, rows: Graph) -> None:
+        """Those that the cluster lacks go as tasks: scattered data is lost with its worker."""
         unsent = [key for key in rows if key not in self._sent]
         step = -(-len(unsent) // _MESSAGES_OF_ROWS) or 1
         for keys in (unsent[first : first + step] for first in range(0, len(unsent), step)):
