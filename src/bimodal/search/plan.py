@@ -126,7 +126,7 @@ def _count_shakes(k: int, n_features: int, effort: float) -> float:
 def _most_shakes(shape: tuple[int, int], n_values: int, k: int, effort: float) -> float:
     """At effort 0.1, all shakes together cost less than one run of Lloyd on every row."""
     cost = (shape[0] + 3 * k) * (shape[1] + 4)  # merging compares every pair of centres
-    return float(max((10 * effort) ** 0.85, (10 * effort) ** 2) * (2.5 * n_values + 2e5) / cost)
+    return float(max((10 * effort) ** 0.85, (10 * effort) ** 1.4) * (2.5 * n_values + 2e5) / cost)
 
 
 def _plan_rounds(
