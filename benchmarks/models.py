@@ -47,8 +47,8 @@ def best_time(call, budget=0.25):
     return min(times)
 
 
-def compare(ours, peer):
-    own, other = best_time(ours), best_time(peer)
+def compare(ours, peer, budget=0.25):
+    own, other = best_time(ours, budget), best_time(peer, budget)
     return f"{own * 1e3:.3g} ms, {other / own:.1f}x"
 
 

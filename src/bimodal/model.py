@@ -25,8 +25,6 @@ from bimodal.sources import Features, Output, map_rows, open_source
 if TYPE_CHECKING:
     from bimodal.display.plots import ModelPlots
 
-_LABEL, _DISTANCE = Output("label", np.int32), Output("distance", np.float64)
-
 
 class Evaluation(NamedTuple):
     """What a model's centres make of some rows. The fields are those of a `Model`."""
@@ -160,10 +158,11 @@ class Model:
         >>> model.predict([[3, 4], [9, 8], [np.nan, 0]], return_distances=True)
         (array([ 0,  1, -1], dtype=int32), array([ 5.,  1., nan]))
         """
+        label = Output("label", np.int32, n_centers=self.k)
         if return_distances:
-            measure = self._ruler.label_and_measure
-            return map_rows(X, measure, [_LABEL, _DISTANCE], fitted=self.features, **options)
-        return map_rows(X, self._ruler.label, [_LABEL], fitted=self.features, **options)[0]
+            measure, distance = self._ruler.label_and_measure, Output("distance", np.float64)
+            return map_rows(X, measure, [label, distance], fitted=self.features, **options)
+        return map_rows(X, self._ruler.label, [label], fitted=self.features, **options)[0]
 
     def transform(self, X: Any, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
         """Give each row's distance to every centre, or NaN if it has a missing value.
@@ -190,7 +189,7 @@ class Model:
         if (dtype := np.dtype(dtype)) not in (np.float32, np.float64):
             raise ValueError(f"dtype is {dtype}, but distances come as float32 or float64.")
         measure = partial(self._ruler.measure_all, dtype)
-        outputs = [Output("distance", dtype, self.k)]
+        outputs = [Output("distance", dtype, self.k, self.k)]
         return map_rows(X, measure, outputs, fitted=self.features, **options)[0]
 
     def evaluate(

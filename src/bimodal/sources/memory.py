@@ -12,12 +12,13 @@ import numpy as np
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources import weights as weighting
 from bimodal.sources.features import Features
-from bimodal.sources.reader import Output, RowFunction, at_cell, empty_results, fill_results
+from bimodal.sources.reader import OnGpu, Output, RowFunction, at_cell, empty_results, fill_results
 from bimodal.sources.rows import common_dtype, cut, slabs
 from bimodal.sources.source import Batch, Source, describe_rows
-from bimodal.threads import thread_map
+from bimodal.threads import thread_count, thread_map
 
 _MAX_BATCH_BYTES = 32 * 2**20
+_THREAD_WORK = 10**7  # products of a row and a centre; less takes no longer than waking a thread
 _Block = tuple[int, int, tuple[Any, ...]]  # its first row, its number of rows, and their arrays
 
 
@@ -50,7 +51,7 @@ class MemoryReader:
             arrays.append(weighting.in_memory(weights, self.row_shape))
         read = functools.partial(_read, self.dtype, weights is not None)
         batches: list[Batch] = []
-        for start, n_rows, views in self._blocks(arrays):
+        for start, n_rows, views in self._blocks(arrays, self.batch_rows):
             where = f"block {len(batches)}{describe_rows(start, n_rows)}"
             batches.append(Batch(read, where, n_rows, sum(view.nbytes for view in views), views))
         return Source(
@@ -65,21 +66,25 @@ class MemoryReader:
         )
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        results = empty_results(math.prod(self.row_shape), outputs, self.parts[0])
+        n_rows, max_rows = math.prod(self.row_shape), self.batch_rows
+        results = empty_results(n_rows, outputs, self.parts[0])
+        n_shares = n_rows * (self.features.count + 4) * outputs[0].n_centers // _THREAD_WORK
+        if n_shares > 1 and not isinstance(fn, OnGpu):
+            max_rows = min(max_rows, -(-n_rows // min(n_shares, thread_count())))
 
         def fill(block: _Block) -> None:
             start, _, views = block
             fill_results(results, fn, cut(views, None, self.dtype), start)
 
         try:
-            thread_map(fill, self._blocks(self.parts))
+            thread_map(fill, self._blocks(self.parts, max_rows))
         except BadRow as error:
             raise _locate(self.row_shape, self.dims, error) from None
         return tuple([result.reshape(self.row_shape + result.shape[1:]) for result in results])
 
-    def _blocks(self, arrays: Sequence[Any]) -> Iterator[_Block]:
+    def _blocks(self, arrays: Sequence[Any], max_rows: int) -> Iterator[_Block]:
         start = 0
-        for slab in slabs(self.row_shape, self.batch_rows):
+        for slab in slabs(self.row_shape, max_rows):
             views = tuple([array[slab] for array in arrays])
             n_rows = math.prod(views[0].shape[:-1])
             yield start, n_rows, views

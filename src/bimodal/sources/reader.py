@@ -31,6 +31,7 @@ class Output(NamedTuple):
     name: str
     dtype: DTypeLike
     width: int | None = None
+    n_centers: int = 1  # that each row is measured against, which tells when threads pay
 
     @property
     def tail(self) -> tuple[int, ...]:
