@@ -47,6 +47,8 @@ NAMED = {
     "tabs and decimal commas": european(CLEAN).replace(";", "\t"),
     "quoted": quoted(CLEAN),
     "quoted decimal commas": quoted(CLEAN).replace(".", ","),
+    "quoted and semicolons": european(quoted(CLEAN)),
+    "quoted and tabs": quoted(CLEAN).replace(",", "\t"),
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "mixed ends": CLEAN.replace("\n", "\r\n", 9),

@@ -15,6 +15,7 @@ from bimodal.sources.csv.cells import MISSING, is_word
 _DECIMAL_COMMA = re.compile(r"[-+−]?[\d.\xa0\u202f]*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _SPLIT_NUMBER = re.compile(r"([-+−]?(?:0|[1-9]\d*))(?:,(\d+)(?:[eE][-+]?\d+)?)?")
+_QUOTED = re.compile(r'(?<![^,;| \t\n])"(?:[^"\n]|"")*"(?![^,;| \t\n])')
 _SNIFF_LINES = 100
 
 
@@ -22,8 +23,9 @@ def find_delimiter(lines: Sequence[str]) -> str:
     """Of lines that are all rows."""
     lines = lines[:_SNIFF_LINES]
     sample = "\n".join(line.rstrip("\r\n") for line in lines) + "\n"
-    # DuckDB would split at decimal commas, so it first sees the lines without them.
-    if (delimiter := _sniff(sample, hide_commas=True)) != ",":
+    sample = _QUOTED.sub("x", sample)  # DuckDB takes "1";"2" for one field
+    # It would also split at decimal commas, so it first sees the lines without them.
+    if (delimiter := _sniff(re.sub(r"(?<=\d),(?=\d)", ".", sample))) != ",":
         return delimiter
     spaced = [line.split() for line in lines]
     if all(
@@ -33,15 +35,15 @@ def find_delimiter(lines: Sequence[str]) -> str:
         for cells in spaced
     ):
         return " "
-    return _sniff(sample, hide_commas=False)
+    return _sniff(sample)
 
 
-def _sniff(sample: str, hide_commas: bool) -> str:
+def _sniff(sample: str) -> str:
     if not any(mark in sample for mark in ";\t|"):
         return ","  # DuckDB tries no others, and takes longer than a small fit
     with tempfile.TemporaryDirectory() as folder, _database(os.getpid()).cursor() as database:
         path = Path(folder, "sample.csv")
-        path.write_text(re.sub(r"(?<=\d),(?=\d)", ".", sample) if hide_commas else sample, "utf-8")
+        path.write_text(sample, "utf-8")
         delimiter, width = database.execute(
             "SELECT Delimiter, len(Columns) FROM sniff_csv(?, header=false, all_varchar=true, "
             "comment='', ignore_errors=true, strict_mode=false)",

@@ -40,7 +40,9 @@ class Parser:
 
     def _end_of_values(self, text: bytes) -> int:
         """The start of the run of empty lines that ends the text."""
-        end = len(text.rstrip(self.padding))
+        last = text[-64:]  # stripping all of it would copy it
+        kept = len(last.rstrip(self.padding))
+        end = len(text) - len(last) + kept if kept else len(text.rstrip(self.padding))
         while end:
             end = found.end() if (found := LINE_END.search(text, end)) else len(text)
             if text.count(b'"', end) % 2 == 0:  # or that line end lay inside a field
@@ -72,7 +74,9 @@ class Parser:
             pa.BufferReader(text),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
             arrow_csv.ParseOptions(
-                delimiter=layout.delimiter, ignore_empty_lines=not self.one_column
+                delimiter=layout.delimiter,
+                quote_char='"' if b'"' in text else False,
+                ignore_empty_lines=not self.one_column,
             ),
             arrow_csv.ConvertOptions(
                 column_types=kinds,
