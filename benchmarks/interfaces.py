@@ -119,14 +119,14 @@ def methods(X, read, names):
 
 
 def containers(folder):
-    table("Input", "`fit`", "`predict`", "`transform`", "`score`", "Small", "Wide")
+    table("Input", "`fit`", "`predict`", "`score`", "`transform`", "Small", "Wide")
     tall, small, wide = map(make_rows, (TALL, SMALL, WIDE))
     for name, (make, read) in CONTAINERS.items():
         X = make(tall, folder)
         row(
             name,
             milliseconds(partial(bimodal.fit, X, K, random_state=0)),
-            *methods(X, read, ["predict", "transform", "score"]),
+            *methods(X, read, ["predict", "score", "transform"]),
             *(methods(make(rows, folder), read, ["predict"])[0] for rows in (small, wide)),
         )
 

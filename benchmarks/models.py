@@ -38,7 +38,7 @@ def blobs(n_rows, n_features, k, dtype):
 
 def best_time(call, budget=0.25):
     """The least of at least three runs, after a pause in which the other library's threads idle."""
-    time.sleep(0.05)
+    time.sleep(0.15)
     times = []
     while len(times) < 3 or sum(times) < budget:
         began = time.perf_counter()

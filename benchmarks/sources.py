@@ -1,16 +1,18 @@
 """Time `fit` and `predict` on each kind of source beside one plain read of it, or measure memory.
 
-    python benchmarks/sources.py FOLDER [NAME ...] [--memory]
+    python benchmarks/sources.py FOLDER [NAME ...] [--memory | --growth]
 
 The files are written to FOLDER on the first run (about 9 GB).
 """
 
 import argparse
+import gc
 import json
 import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 from pathlib import Path
 
 import dask
@@ -176,17 +178,42 @@ def report_memory(folder, name):
     print(f"| {name} | {peaks[0] / 1e6:.0f} | {peaks[1] / 1e6:.0f} |", flush=True)
 
 
+def report_growth(folder, name):
+    """The peak of live NumPy and Python memory in a fit of one file listed many times."""
+    file = SOURCES[name][0]
+    fit(name, prepare(folder, file, 0.1)[0])
+    peaks = []
+    tracemalloc.start()
+    for times in (1, 10, 30):
+        tracemalloc.reset_peak()
+        fit(name, [prepare(folder, file)[0]] * times)
+        peaks.append(f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f}")
+    gc.collect()
+    left = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    print(f"| {name} | {' | '.join(peaks)} | {left / 1e6:.1f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help=", ".join(SOURCES))
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--memory", action="store_true", help="peak memory at two sizes")
+    parser.add_argument("--growth", action="store_true", help="live memory up to 30 times the rows")
     parser.add_argument("--peak", type=float, help=argparse.SUPPRESS)
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     if args.peak:
         print(measure_peak(args.folder, args.names[0], args.peak))
+    elif args.growth:
+        print(
+            "| Source | MB at full size | 10 times | 30 times | Left afterwards |\n"
+            + "|---" * 5
+            + "|"
+        )
+        for name in args.names or ["npy", "csv"]:
+            report_growth(args.folder, name)
     elif args.memory:
         print("| Source | MB at a tenth | MB at full size |\n|---|---|---|")
         for name in args.names or [name for name in SOURCES if name not in IN_MEMORY]:
