@@ -139,6 +139,17 @@ def test_tasks_that_serve_one_block_run_inside_its_batch(X):
     assert list(TRACKER.reads.values()) == [1] * N_BLOCKS
 
 
+@pytest.mark.parametrize("centred", [False, True])
+@pytest.mark.parametrize("method", ["disk", "tasks"])
+def test_a_shuffled_table_keeps_its_rows(method, centred):
+    table = dd.from_pandas(pd.DataFrame(ROWS, columns=["a", "b"]), 16)
+    table = table.shuffle("a", shuffle_method=method)
+    model = fit(table - table.mean() if centred else table)
+    assert model.counts.sum() == len(ROWS)
+    rows = ROWS - centred * ROWS.mean(0)
+    assert model.inertia == pytest.approx(inertia_of(model, rows), rel=1e-9)
+
+
 def test_a_shuffle_between_workers_is_left_to_the_scheduler(client):
     X = da.from_array(ROWS, (-1, 1)).rechunk((7, 2), method="p2p")
     model = fit(X, client=client)

@@ -42,6 +42,8 @@ def find_shared(graph: Tasks, blocks: Sequence[Sequence[Hashable]]) -> set[Hasha
     many = max(_FEW, math.isqrt(len(blocks)))
     uses = count_uses(graph, blocks)
     wide = {key for key, n in uses.items() if n >= many and is_task(graph, key)}
+    # A shuffle on disk passes its rows by side effects, so a stage needs all of it or none.
+    wide = {key for key in wide if "barrier" not in str(_split(key)[0])}
     if not wide or any(map(is_barrier, graph.values())):
         return set()
     for keys in blocks:
