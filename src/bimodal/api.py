@@ -118,6 +118,7 @@ def fit(
         variables=variables,
         storage_options=storage_options,
         device=device,
+        n_centers=settings.k,
         in_part=settings.may_read_in_part,
     )
     settings = fit_to_source(settings, source, init.centers if isinstance(init, Model) else init)

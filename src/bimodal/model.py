@@ -158,11 +158,15 @@ class Model:
         >>> model.predict([[3, 4], [9, 8], [np.nan, 0]], return_distances=True)
         (array([ 0,  1, -1], dtype=int32), array([ 5.,  1., nan]))
         """
-        label = Output("label", np.int32, n_centers=self.k)
+        label = Output("label", np.int32)
         if return_distances:
             measure, distance = self._ruler.label_and_measure, Output("distance", np.float64)
-            return map_rows(X, measure, [label, distance], fitted=self.features, **options)
-        return map_rows(X, self._ruler.label, [label], fitted=self.features, **options)[0]
+            return map_rows(
+                X, measure, [label, distance], fitted=self.features, n_centers=self.k, **options
+            )
+        return map_rows(
+            X, self._ruler.label, [label], fitted=self.features, n_centers=self.k, **options
+        )[0]
 
     def transform(self, X: Any, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
         """Give each row's distance to every centre, or NaN if it has a missing value.
@@ -189,8 +193,8 @@ class Model:
         if (dtype := np.dtype(dtype)) not in (np.float32, np.float64):
             raise ValueError(f"dtype is {dtype}, but distances come as float32 or float64.")
         measure = partial(self._ruler.measure_all, dtype)
-        outputs = [Output("distance", dtype, self.k, self.k)]
-        return map_rows(X, measure, outputs, fitted=self.features, **options)[0]
+        outputs = [Output("distance", dtype, self.k)]
+        return map_rows(X, measure, outputs, fitted=self.features, n_centers=self.k, **options)[0]
 
     def evaluate(
         self, X: Any, *, sample_weight: Any = None, client: Any = None, **options: Any
@@ -213,7 +217,9 @@ class Model:
         >>> found.inertia, found.counts
         (26.0, array([2, 0]))
         """
-        source = open_source(X, sample_weight=sample_weight, fitted=self.features, **options)
+        source = open_source(
+            X, sample_weight=sample_weight, fitted=self.features, n_centers=self.k, **options
+        )
         args = (self._ruler.finder, self.space)
         if not source.batches:
             return _report(tally_pieces([], 0, *args), self.space)

@@ -144,7 +144,11 @@ def sweep(
             raise TypeError(f"sweep() got an unexpected keyword argument {name!r}.")
     settings = check_settings(ks[-1], effort, max_passes, metric, standardize, random_state)
     source = open_source(
-        X, sample_weight=sample_weight, in_part=settings.may_read_in_part, **source_options
+        X,
+        sample_weight=sample_weight,
+        n_centers=ks[-1],
+        in_part=settings.may_read_in_part,
+        **source_options,
     )
     with open_run(source, fit_to_source(settings, source), client, progress, callback) as run:
         result = _conclude(run, *sweep_default(run, ks))

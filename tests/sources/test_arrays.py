@@ -258,3 +258,9 @@ def test_parts_of_any_layout_join_into_the_same_rows(widths, row_shape, dtype, o
     parts = [rng.integers(999, size=(*row_shape, n)).astype(dtype, order) for n in widths]
     expected = np.concatenate(parts, axis=-1).reshape(-1, sum(widths))
     np.testing.assert_array_equal(as_rows(parts, np.dtype("f4")), expected)
+
+
+def test_a_small_array_is_shared_among_threads_only_for_many_centres():
+    rows = np.zeros((10_000, 16), np.float32)
+    counts = [len(open_source(rows, n_centers=k).batches) for k in (10, 200, 5000)]
+    assert counts == [1, 2, 4]

@@ -133,7 +133,7 @@ class ArrowReader(TableReader):
             data_columns(table.schema, options), describe, options
         )
         stream = _ArrowStream(table.select(self.selection.names), convert, self.selection)
-        self.inner = MemoryReader([stream], self.features)
+        self.inner = MemoryReader([stream], self.features, options.n_centers)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         return tuple(

@@ -107,4 +107,4 @@ def _is_path(X: Any) -> bool:
 def _open_array(X: Any, options: Options) -> Reader:
     options.allow("an array")
     check_matrix(X.shape)
-    return MemoryReader([X], Features(X.shape[1]))
+    return MemoryReader([X], Features(X.shape[1]), options.n_centers)

@@ -123,7 +123,8 @@ class PandasReader(TableReader):
         self.index = frame.index
         if self.selection.names != names:
             frame = frame[self.selection.names]
-        self.inner = MemoryReader([TableStream(frame, convert, self.selection)], self.features)
+        stream = TableStream(frame, convert, self.selection)
+        self.inner = MemoryReader([stream], self.features, options.n_centers)
 
     def source(self, weights: Any) -> Source:
         is_series = isinstance(weights, pd.Series) and len(weights) == len(self.index)

@@ -66,7 +66,8 @@ def open_xarray(X: Any, options: Options) -> Reader:
     )
     features = Features(count, feature_names, remembered, tuple(described))
     sizes = {dim: X.sizes[dim] for dim in row_dims}
-    return XarrayReader(X, _open_variables(variables, sizes, feature_dims, features), sizes)
+    inner = _open_variables(variables, sizes, feature_dims, features, options.n_centers)
+    return XarrayReader(X, inner, sizes)
 
 
 def _choose_variables(dataset: Any, options: Options) -> list[Any]:
@@ -127,7 +128,11 @@ def _row_dims(named: Mapping[Any, Any], feature_dims: Sequence[Any], chosen: boo
 
 
 def _open_variables(
-    variables: Sequence[Any], sizes: dict[Any, int], feature_dims: Sequence[Any], features: Features
+    variables: Sequence[Any],
+    sizes: dict[Any, int],
+    feature_dims: Sequence[Any],
+    features: Features,
+    n_centers: int,
 ) -> Reader:
     # Touching `.data` would load a variable that is still on disk.
     held = all(variable.chunks is None and variable._in_memory for variable in variables)
@@ -141,7 +146,7 @@ def _open_variables(
             for array in arrays
             for index in np.ndindex(array.shape[len(sizes) : -1])
         ]
-        return MemoryReader(parts, features, dims)
+        return MemoryReader(parts, features, n_centers, dims)
     from bimodal.sources.blocks import fresh_name
     from bimodal.sources.lazy import DaskReader
 

@@ -12,21 +12,22 @@ import numpy as np
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources import weights as weighting
 from bimodal.sources.features import Features
-from bimodal.sources.reader import OnGpu, Output, RowFunction, at_cell, empty_results, fill_results
+from bimodal.sources.reader import Output, RowFunction, at_cell, empty_results, fill_results
 from bimodal.sources.rows import common_dtype, cut, slabs
 from bimodal.sources.source import Batch, Source, describe_rows
-from bimodal.threads import thread_count, thread_map
+from bimodal.threads import thread_map
 
 _MAX_BATCH_BYTES = 32 * 2**20
 _THREAD_WORK = 10**7  # products of a row and a centre; less takes no longer than waking a thread
 _Block = tuple[int, int, tuple[Any, ...]]  # its first row, its number of rows, and their arrays
 
 
-def batch_rows(n_rows: int, row_bytes: int) -> int:
+def batch_rows(n_rows: int, n_features: int, itemsize: int, n_centers: int) -> int:
     """Rows in a batch: two batches once a second thread pays, then more and larger ones."""
-    n_bytes = n_rows * row_bytes
+    n_bytes, work = n_rows * n_features * itemsize, n_rows * (n_features + 4) * n_centers
+    size = max(n_bytes / 2**20, min(work / _THREAD_WORK, 16), 1)
     # A power of two shares out evenly among the usual numbers of threads.
-    n_batches: int = 2 ** round(math.log2(max(n_bytes / 2**20, 1)) / 2)
+    n_batches: int = 2 ** round(math.log2(size) / 2)
     return max(-(-n_rows // max(n_batches, n_bytes // _MAX_BATCH_BYTES)), 1)
 
 
@@ -37,12 +38,14 @@ def _read(dtype: np.dtype[Any], weighted: bool, *arrays: Any) -> Iterator[Piece]
 class MemoryReader:
     """NumPy arrays of shape ``(*row_shape, width)`` that make up the rows side by side."""
 
-    def __init__(self, parts: Sequence[Any], features: Features, dims: Sequence[str] = ()) -> None:
+    def __init__(
+        self, parts: Sequence[Any], features: Features, n_centers: int, dims: Sequence[str] = ()
+    ) -> None:
         self.parts, self.features, self.dims = parts, features, dims
         self.row_shape = parts[0].shape[:-1]
         self.dtype = common_dtype(parts)
         self.batch_rows = batch_rows(
-            math.prod(self.row_shape), features.count * self.dtype.itemsize
+            math.prod(self.row_shape), features.count, self.dtype.itemsize, n_centers
         )
 
     def source(self, weights: Any) -> Source:
@@ -51,7 +54,7 @@ class MemoryReader:
             arrays.append(weighting.in_memory(weights, self.row_shape))
         read = functools.partial(_read, self.dtype, weights is not None)
         batches: list[Batch] = []
-        for start, n_rows, views in self._blocks(arrays, self.batch_rows):
+        for start, n_rows, views in self._blocks(arrays):
             where = f"block {len(batches)}{describe_rows(start, n_rows)}"
             batches.append(Batch(read, where, n_rows, sum(view.nbytes for view in views), views))
         return Source(
@@ -66,25 +69,21 @@ class MemoryReader:
         )
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        n_rows, max_rows = math.prod(self.row_shape), self.batch_rows
-        results = empty_results(n_rows, outputs, self.parts[0])
-        n_shares = n_rows * (self.features.count + 4) * outputs[0].n_centers // _THREAD_WORK
-        if n_shares > 1 and not isinstance(fn, OnGpu):
-            max_rows = min(max_rows, -(-n_rows // min(n_shares, thread_count())))
+        results = empty_results(math.prod(self.row_shape), outputs, self.parts[0])
 
         def fill(block: _Block) -> None:
             start, _, views = block
             fill_results(results, fn, cut(views, None, self.dtype), start)
 
         try:
-            thread_map(fill, self._blocks(self.parts, max_rows))
+            thread_map(fill, self._blocks(self.parts))
         except BadRow as error:
             raise _locate(self.row_shape, self.dims, error) from None
         return tuple([result.reshape(self.row_shape + result.shape[1:]) for result in results])
 
-    def _blocks(self, arrays: Sequence[Any], max_rows: int) -> Iterator[_Block]:
+    def _blocks(self, arrays: Sequence[Any]) -> Iterator[_Block]:
         start = 0
-        for slab in slabs(self.row_shape, max_rows):
+        for slab in slabs(self.row_shape, self.batch_rows):
             views = tuple([array[slab] for array in arrays])
             n_rows = math.prod(views[0].shape[:-1])
             yield start, n_rows, views

@@ -31,7 +31,6 @@ class Output(NamedTuple):
     name: str
     dtype: DTypeLike
     width: int | None = None
-    n_centers: int = 1  # that each row is measured against, which tells when threads pay
 
     @property
     def tail(self) -> tuple[int, ...]:
@@ -62,6 +61,7 @@ class Options(NamedTuple):
     variables: Any = None
     storage_options: Mapping[str, Any] | None = None
     fitted: Features | None = None
+    n_centers: int = 1  # that each row is measured against, which tells when threads pay
 
     def get(self, name: str) -> Any:
         given = getattr(self, name, None)
