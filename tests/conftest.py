@@ -8,6 +8,7 @@ from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import is_hypothesis_test
 
 # Shared clusters idle through most of the suite, and by default that takes a share of a core.
 _IDLE_QUIETLY = {
@@ -16,6 +17,14 @@ _IDLE_QUIETLY = {
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.gil.enabled": False,
 }
+
+
+def pytest_collection_modifyitems(items):
+    """Property-based tests run before a shared cluster is up.
+
+    Even idle workers draw from `random`, which Hypothesis takes for a strategy's doing.
+    """
+    items.sort(key=lambda item: not is_hypothesis_test(item.obj))
 
 
 @contextmanager
