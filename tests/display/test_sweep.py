@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from brute_force import assert_exact
+from planted import counting_reads
 from sklearn.metrics import calinski_harabasz_score, silhouette_score
 
 import bimodal
@@ -145,6 +146,19 @@ def test_few_and_many_centres_in_one_sweep():
     assert (np.diff(inertias(models)) < 0).all()
     assert models[100].counts.tolist() == [1500] * 100
     assert_exact(models[80], rows)
+
+
+def test_max_passes_counts_the_read_that_refills_the_pool(monkeypatch):
+    def remeasuring(results, remeasure):
+        remeasure([results[20].centers])
+
+    rows = np.random.default_rng(0).random((1_000_000, 2))
+    rows[25_000:] = np.nan
+    X, reads = counting_reads(rows, 25_000)
+    monkeypatch.setattr("bimodal.parallel.sweep.keep_falling", remeasuring)
+    models = bimodal.sweep(X, [20, 25], max_passes=3, random_state=0, client=False)
+    assert (reads.count(0), reads.count(1)) == (3, 2)
+    assert models[25].inertia == pytest.approx(models[25].evaluate(rows).inertia, rel=1e-9)
 
 
 def test_one_read_gives_estimates_and_says_so():

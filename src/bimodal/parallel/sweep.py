@@ -62,7 +62,7 @@ def sweep_default(run: Run, ks: Sequence[int]) -> tuple[dict[int, Outcome], bool
 class _Sweep:
     def __init__(self, run: Run, ks: Sequence[int]) -> None:
         self._run, self._ks = run, ks
-        self._n_reads = 1
+        self._n_passes = 0
         self.outcomes: dict[int, Outcome] = {}
 
     def complete(self) -> None:
@@ -142,8 +142,8 @@ class _Sweep:
         self.outcomes = {k: Outcome(measured, True) for k, measured in results.items()}
 
     def _measure(self, pooled: Pooled, candidates: list[Candidate]) -> list[Measured] | None:
-        self._n_reads += 1
-        if self._n_reads > (self._run.settings.max_passes or np.inf):
+        self._n_passes += 1
+        if self._run.n_pool_reads + self._n_passes > (self._run.settings.max_passes or np.inf):
             return None
         return measure(self._run, candidates, pooled.space)
 
