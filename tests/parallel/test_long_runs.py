@@ -12,6 +12,7 @@ import numba
 import numpy as np
 import pytest
 from counting import READS, events_of, inertia_of, is_idle, uniform_blocks, uniform_rows
+from planted import counting_reads
 
 import bimodal
 from bimodal.events import BlocksRead, Finished, LegFinished, PassFinished, PhaseStarted
@@ -70,6 +71,24 @@ def test_a_callback_stops_the_fit(any_client, kind):
     assert model.inertia == pytest.approx(inertia_of(model, uniform_rows()), rel=0.1)
     n_reads = sum(READS.values())
     assert n_reads == 20 if kind is LegFinished else n_reads == 40 if model.exact else n_reads < 20
+
+
+def test_a_fit_stopped_in_its_search_has_the_same_bits_on_a_cluster(client):
+    def stop(event):
+        return isinstance(event, LegFinished)
+
+    here, there = (fit(uniform_blocks(), client=c, callback=stop) for c in (False, client))
+    np.testing.assert_array_equal(here.centers, there.centers)
+
+
+def test_a_stopped_fit_falls_back_on_the_refilled_pool():
+    rows = np.random.default_rng(0).random((2_000_000, 8), np.float32)
+    rows[50_000:] = np.nan
+    X, _ = counting_reads(rows, 50_000)
+    model = bimodal.fit(
+        X, 60, callback=lambda event: isinstance(event, LegFinished), random_state=0, client=False
+    )
+    assert model.inertia == pytest.approx(inertia_of(model, rows[:50_000]), rel=1e-6)
 
 
 def test_an_error_in_the_callback_is_raised():

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from bimodal.events import Event
+from bimodal.kernels.arrays import Doubles
 from bimodal.parallel.local import ThreadExecutor
 from bimodal.parallel.reading import Pooled
 from bimodal.parallel.run import Run
@@ -18,6 +19,18 @@ from bimodal.sources.source import Source
 T = TypeVar("T")
 
 _SHORT_WORK = 1e9  # shakes x rows x centres x features: about 0.15 s on one thread
+
+_News = list[tuple[Event, Doubles | None]]
+
+
+class _Recorded(Run):
+    """A run that keeps its events, each with the lanes' best centres at that moment."""
+
+    news: _News
+
+    def notify(self, event: Event) -> bool:
+        self.news.append((event, self.centers))
+        return False
 
 
 def is_short(run: Run, pooled: Pooled, plan: Plan, strategy: Strategy) -> bool:
@@ -40,8 +53,9 @@ def delegate(step: Callable[..., T], run: Run, pooled: Pooled, *args: Any) -> T:
     source = Source((), run.source.n_features, run.source.itemsize, run.source.in_memory)
     call = (step, source, run.settings, run.seconds, pooled._replace(handle=None), pooled.handle)
     result: T
-    ((result, events, run.centers),) = run.executor.map("search", _step, [(*call, *args)], True)
-    for event in events:
+    ((result, news),) = run.executor.map("search", _step, [(*call, *args)], True)
+    for event, centers in news:
+        run.centers = centers  # what a callback that stops the fit here would get on threads
         run.emit(event)
     return result
 
@@ -54,8 +68,8 @@ def _step(
     pooled: Pooled,
     pool: Pool,
     *args: Any,
-) -> tuple[T, list[Event], Any]:
-    events: list[Event] = []
+) -> tuple[T, _News]:
     with ThreadExecutor() as executor:
-        run = Run(executor, source, settings, [events.append], began=time.time() - seconds)
-        return step(run, pooled._replace(handle=pool), *args), events, run.centers
+        run = _Recorded(executor, source, settings, began=time.time() - seconds)
+        run.news = []
+        return step(run, pooled._replace(handle=pool), *args), run.news

@@ -73,6 +73,7 @@ def read_pool(run: Run, size: int | None = None) -> Pooled:
     )
     run.read_seconds, run.n_pool_reads = seconds, 2
     pool = run.executor.submit("refill", with_rows_of, pooled.handle, again.handle, small=True)
+    run.pool = lambda: pool
     return _describe(run, pool, True)
 
 
