@@ -172,6 +172,26 @@ def test_a_space_or_an_apostrophe_marks_thousands_by_itself(save):
     assert rows_of(save("a;b\n1\xa0841;-2'500\n")).tolist() == [[1841, -2500]]
 
 
+@pytest.mark.parametrize("header", ["", "a,b\n"])
+@pytest.mark.parametrize("spell", [str, european, quoted])
+def test_a_first_row_with_plain_spaces_for_thousands_is_no_header(save, header, spell):
+    text = spell(header + "1 234.5,-2 345\n3.5,4\n5 000,6 000 000.25\n")
+    assert rows_of(save(text)).tolist() == [[1234.5, -2345], [3.5, 4], [5000, 6000000.25]]
+
+
+@pytest.mark.parametrize("mark", ["\xa0", "'"])
+def test_thousands_marks_do_not_split_one_column_of_decimal_commas(save, mark):
+    text = f"1{mark}234,5\n3,05\n4,5\n6,25\n"
+    assert rows_of(save(text)).tolist() == [[1234.5], [3.05], [4.5], [6.25]]
+    with pytest.raises(ValueError, match="Line 1"):
+        rows_of(save(text.replace(mark, " ")))
+
+
+def test_a_ragged_file_of_spaces_is_not_one_column_of_thousands(save):
+    with pytest.raises(ValueError, match="Line 1"):
+        rows_of(save("100 200\n300 400\n300\n500 700\n"))
+
+
 def test_unnamed_columns_are_chosen_by_position(save):
     np.testing.assert_array_equal(rows_of(save(BODY), columns=["1", 0]), ROWS[:, [1, 0]])
 

@@ -13,12 +13,14 @@ MISSING = frozenset(
 )
 # Looser than what is accepted, so that a badly written number is reported as one.
 _LIKE_A_NUMBER = re.compile(
-    r"[-+−(]?((\d[\d.,'\xa0\u202f]*|[.,]\d+)([eE][-+]?\d+)?|inf|infinity)[-)]?", re.IGNORECASE
+    r"[-+−(]?((\d[\d.,'\xa0\u202f]*|[.,]\d+)([eE][-+]?\d+)?|\d{1,3}( \d{3})+([.,]\d+)?"
+    r"|inf|infinity)[-)]?",
+    re.IGNORECASE,
 )
 # A comma or a point marks thousands beyond doubt only beside a decimal mark.
 _GROUPED = {
-    ".": re.compile(r"[-+−]?\d{1,3}((,\d{3})+\.\d+|(['\xa0\u202f]\d{3})+(\.\d+)?)"),
-    ",": re.compile(r"[-+−]?\d{1,3}((\.\d{3})+,\d+|(['\xa0\u202f]\d{3})+(,\d+)?)"),
+    ".": re.compile(r"[-+−]?\d{1,3}((,\d{3})+\.\d+|([' \xa0\u202f]\d{3})+(\.\d+)?)"),
+    ",": re.compile(r"[-+−]?\d{1,3}((\.\d{3})+,\d+|([' \xa0\u202f]\d{3})+(,\d+)?)"),
 }
 
 

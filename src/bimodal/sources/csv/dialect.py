@@ -12,9 +12,11 @@ from typing import Any
 
 from bimodal.sources.csv.cells import MISSING, is_word
 
-_DECIMAL_COMMA = re.compile(r"[-+−]?[\d.\xa0\u202f]*,\d+([eE][-+]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"[-+−]?[\d. \xa0\u202f]*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
-_SPLIT_NUMBER = re.compile(r"([-+−]?(?:0|[1-9]\d*))(?:,(\d+)(?:[eE][-+]?\d+)?)?")
+_SPLIT_NUMBER = re.compile(
+    r"([-+−]?(?:0|[1-9]\d*(?:[' \xa0\u202f]\d{3})*))(?:,(\d+)(?:[eE][-+]?\d+)?)?"
+)
 _QUOTED = re.compile(r'(?<![^,;| \t\n])"(?:[^"\n]|"")*"(?![^,;| \t\n])')
 _SNIFF_LINES = 100
 

@@ -106,6 +106,8 @@ class Parser:
                     "or pass bimodal.CSV(path, delimiter=...)."
                 )
             row: list[Any] = [to_number(cells[i], decimal) for i in self.fields]
+            if self.one_column and " " in cells[0]:  # it may as well be two columns
+                row = [None]
             if None in row:
                 field = self.fields[row.index(None)]
                 raise ValueError(
