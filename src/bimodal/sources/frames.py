@@ -94,6 +94,8 @@ def _as_matrix(values: list[Any], column: Column) -> Any:
     """None unless each value is a number or, for a column of lists, as many as the first."""
     wanted, tail = (_LIST, (column.width,)) if column.width else (_NUMBER, ())
     if all(issubclass(kind, wanted) for kind in set(map(type, values))):
+        if tail and any(isinstance(item, _LIST) for item in values[0][:1]):
+            return None  # older NumPy takes a nested array of one value for that value
         with suppress(TypeError, ValueError):
             if (found := np.array(values, column.dtype)).shape[1:] == tail:
                 return found.reshape(len(values), -1)
