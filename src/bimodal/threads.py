@@ -26,11 +26,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)  # a child inherits the pool but no threads
 
 
+def task_worker() -> Any:
+    """The Dask worker whose task this thread runs, if any. Imports nothing."""
+    task = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
+    state = getattr(task, "execution_state", None)
+    return state["worker"] if state else None
+
+
 def thread_count() -> int:
     """The threads of this task's worker, Dask's ``num_workers`` setting, or the usable cores."""
-    task = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
-    if state := getattr(task, "execution_state", None):
-        return int(state["worker"].state.nthreads)
+    if (worker := task_worker()) is not None:
+        return int(worker.state.nthreads)
     config = sys.modules.get("dask.config")
     if config is not None and (workers := config.get("num_workers", None)):
         return int(workers)

@@ -6,13 +6,9 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from distributed import Client, Future, get_client
-from distributed.utils import thread_state
 
 from bimodal.sources.source import Source
-
-
-def in_task() -> bool:
-    return getattr(thread_state, "execution_state", None) is not None
+from bimodal.threads import task_worker
 
 
 def _address(client: Any) -> str:
@@ -36,7 +32,7 @@ def find_client(client: Client | Literal[False] | None, source: Source | None) -
         return None
     if client is None:
         with suppress(ValueError):
-            client = None if in_task() else Client.current()
+            client = Client.current() if task_worker() is None else None
     if client is not None and client.asynchronous:
         raise ValueError("bimodal needs a blocking Client, not one with asynchronous=True.")
     return client

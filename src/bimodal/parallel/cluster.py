@@ -22,7 +22,6 @@ from distributed import Client, Future, KilledWorker, Reschedule, get_worker, re
 from distributed.utils import thread_state
 
 from bimodal.parallel.blas import one_blas_thread
-from bimodal.parallel.clients import in_task
 from bimodal.parallel.compiling import compiling_seconds
 from bimodal.parallel.graph import Graph, add_tree, locate, needed_tasks, with_shared
 from bimodal.parallel.room import check_room
@@ -30,7 +29,7 @@ from bimodal.parallel.shipping import Shipment
 from bimodal.parallel.spans import in_span
 from bimodal.parallel.tree import Fold, Frontier
 from bimodal.sources.source import Source
-from bimodal.threads import call_checked
+from bimodal.threads import call_checked, task_worker
 
 _POLL_SECONDS = 0.02
 _RECOUNT_SECONDS = 0.4  # how long a list of the workers is trusted
@@ -75,7 +74,7 @@ class ClusterExecutor:
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
-        if in_task():
+        if task_worker() is not None:
             # Waiting in one of the worker's threads could leave none to run our tasks.
             with suppress(KeyError):
                 secede()

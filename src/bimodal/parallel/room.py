@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from bimodal.sources.source import Batch
+from bimodal.threads import task_worker
 
 # A worker pauses at 0.8 of its limit and is killed at 0.95, and Python itself needs some.
 _USABLE = 0.7
@@ -43,9 +43,8 @@ def check_room(batches: Sequence[Batch], workers: Iterable[dict[str, Any]]) -> N
 @contextmanager
 def room_for(batch: Batch) -> Iterator[None]:
     """On a worker, wait until the batch's blocks fit beside those of other threads."""
-    task = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
-    state, thread = getattr(task, "execution_state", None), threading.get_ident()
-    limit = state and state["worker"].memory_manager.memory_limit
+    worker, thread = task_worker(), threading.get_ident()
+    limit = 0 if worker is None else worker.memory_manager.memory_limit
     if not (limit and batch.n_spare) or thread in _held:
         yield
         return
