@@ -122,7 +122,7 @@ def test_a_short_search_is_one_task_with_the_same_events(own):
 
 
 def test_a_search_in_rounds_gives_the_bits_of_one_in_a_task(expected, client, monkeypatch):
-    monkeypatch.setattr("bimodal.parallel.delegating._SHORT_WORK", 0)
+    monkeypatch.setattr("bimodal.parallel.searching._SHORT_WORK", 0)
     assert bits(fit(uniform_blocks(), client=client)) == expected
 
 
@@ -169,7 +169,7 @@ def fail_on_block_three(block, block_id=None):
 
 @pytest.mark.parametrize("ending", ["normal", "stop", "error", "callback error", "interrupt"])
 def test_nothing_stays_on_the_cluster(own, ending, eventually, monkeypatch):
-    monkeypatch.setattr("bimodal.parallel.delegating._SHORT_WORK", 0)
+    monkeypatch.setattr("bimodal.parallel.searching._SHORT_WORK", 0)
 
     def callback(event):
         if isinstance(event, LegFinished) and ending != "normal":

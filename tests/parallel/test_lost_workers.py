@@ -85,7 +85,7 @@ def test_all_of_it_listens_on_loopback_only(cluster):
 def test_losing_a_worker_and_gaining_one_changes_nothing(
     cluster, moment, in_memory, tmp_path, eventually, monkeypatch
 ):
-    monkeypatch.setattr("bimodal.parallel.delegating._SHORT_WORK", 0)
+    monkeypatch.setattr("bimodal.parallel.searching._SHORT_WORK", 0)
     processes, client = cluster
     added = []
 

@@ -11,14 +11,10 @@ from bimodal.kernels.arrays import Doubles
 from bimodal.parallel.local import ThreadExecutor
 from bimodal.parallel.reading import Pooled
 from bimodal.parallel.run import Run
-from bimodal.parallel.strategies import Strategy, adapt_rounds
-from bimodal.search.plan import Plan
 from bimodal.search.pool import Pool
 from bimodal.sources.source import Source
 
 T = TypeVar("T")
-
-_SHORT_WORK = 1e9  # shakes x rows x centres x features: about 0.15 s on one thread
 
 _News = list[tuple[Event, Doubles | None]]
 
@@ -31,18 +27,6 @@ class _Recorded(Run):
     def notify(self, event: Event) -> bool:
         self.news.append((event, self.centers))
         return False
-
-
-def is_short(run: Run, pooled: Pooled, plan: Plan, strategy: Strategy) -> bool:
-    """Whether one worker would end the search before a cluster had sent all of its rounds."""
-    if run.executor.client is None or run.deadline is not None:
-        return False
-    sizes, rounds = (*plan.summaries, pooled.census.n_kept), adapt_rounds(plan.rounds, strategy)
-    n_rows = sum(
-        (leg.n_shakes + leg.n_crosses + 4) * leg.n_lanes * sizes[min(leg.level, len(sizes) - 1)]
-        for leg in rounds
-    )
-    return n_rows * plan.k * (run.source.n_features + 8) < _SHORT_WORK
 
 
 def delegate(step: Callable[..., T], run: Run, pooled: Pooled, *args: Any) -> T:

@@ -10,7 +10,7 @@ from typing import Any
 from bimodal.events import PhaseStarted
 from bimodal.kernels.arrays import Doubles
 from bimodal.parallel import timing
-from bimodal.parallel.delegating import delegate, is_short
+from bimodal.parallel.delegating import delegate
 from bimodal.parallel.executor import Handle
 from bimodal.parallel.lanes import Lanes
 from bimodal.parallel.measuring import (
@@ -32,6 +32,7 @@ from bimodal.search.polish import Measured, presume
 # progress, checkpoints and Ctrl-C never wait long.
 _MOST_WORK, _LEAST_SHAKES = 3e9, 100
 _SMALL_WORK = 3e5
+_SHORT_WORK = 1e9  # one worker ends such a search before a cluster has sent all of its rounds
 _FIRST_LEG, _LONG_LEG = 5, 28  # shakes by cells
 
 
@@ -46,22 +47,22 @@ def search_pool(
     lone_start: bool = False,
 ) -> Measured:
     """The lanes' best centres, measured on the pool. A `lone_start` is only one lane's."""
-    if is_short(run, pooled, plan, strategy):
-        return delegate(
-            search_pool, run, pooled, plan, strategy, start, attempt, ground, lone_start
-        )
+    rounds, small = adapt_rounds(plan.rounds, strategy), False
+    if run.deadline is None:
+        sizes = (*plan.summaries, pooled.census.n_kept)
+        per_row = plan.k * (run.source.n_features + 8)
+        if run.executor.client is not None and _rows_shaken(rounds, sizes) * per_row < _SHORT_WORK:
+            return delegate(
+                search_pool, run, pooled, plan, strategy, start, attempt, ground, lone_start
+            )
+        small = (rounds[0].n_shakes + 4) * sizes[-1] * per_row < _SMALL_WORK
+        rounds = _shorten_legs(rounds, plan, sizes, per_row)
     ground = ground or run.executor.submit(
         "ground", prepare_ground, pooled.handle, pooled.space, plan, run.settings.seed, small=True
     )
     first = None if start is None else Incumbent(start, math.inf)
     lanes = Lanes(run, strategy, _leg, (ground, plan.k, strategy.name == "inner"), first, attempt)
-    lanes.lone_start = lone_start
-    rounds = adapt_rounds(plan.rounds, strategy)
-    if run.deadline is None:
-        sizes = (*plan.summaries, pooled.census.n_kept)
-        per_row = plan.k * (run.source.n_features + 8)
-        lanes.small = (rounds[0].n_shakes + 4) * sizes[-1] * per_row < _SMALL_WORK
-        rounds = _shorten_legs(rounds, plan, sizes, per_row)
+    lanes.lone_start, lanes.small = lone_start, small
 
     def finish(centers: Doubles) -> Measured:
         skips = needs_pass(run, pooled) and (plan.by_cells or (plan.hasty and run.source.in_memory))
@@ -75,6 +76,17 @@ def search_pool(
     return search(run, pooled, lanes, rounds, finish)
 
 
+def _rows_of(leg: Leg, sizes: Sequence[int]) -> int:
+    """Levels past the summaries, projected or not, have all of the pool's rows."""
+    return sizes[min(leg.level, len(sizes) - 1)]
+
+
+def _rows_shaken(rounds: Sequence[Leg], sizes: Sequence[int]) -> int:
+    return sum(
+        (leg.n_shakes + leg.n_crosses + 4) * leg.n_lanes * _rows_of(leg, sizes) for leg in rounds
+    )
+
+
 def _shorten_legs(rounds: list[Leg], plan: Plan, sizes: Sequence[int], per_row: int) -> list[Leg]:
     """`sizes` are the levels' rows, and `per_row` is a shake's work on each before projection."""
     if plan.by_cells and (n_shakes := rounds[0].n_shakes) > _LONG_LEG:
@@ -84,7 +96,7 @@ def _shorten_legs(rounds: list[Leg], plan: Plan, sizes: Sequence[int], per_row: 
     projected = plan.k * (plan.rank + 8) if plan.rank else per_row
     parts = []
     for leg in rounds:
-        most = _MOST_WORK / sizes[min(leg.level, len(sizes) - 1)]
+        most = _MOST_WORK / _rows_of(leg, sizes)
         # Compiled shakes cannot be interrupted, as those by cells can.
         least = _LEAST_SHAKES if leg.by_cells else min(max(most / projected, 10), _LEAST_SHAKES)
         parts += cut_leg(leg, int(max(least, most / per_row)))
