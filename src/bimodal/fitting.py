@@ -85,7 +85,7 @@ def complete(run: Run) -> Model:
         raise
 
 
-def _finish(run: Run, outcome: Outcome, stopped: Stopped = None) -> Model:
+def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
     """Announce the end of the fit and make its model."""
     measured, exact = outcome.measured, outcome.exact and run.verified
     inertia = measured.space.report(measured.tally.inertia)

@@ -161,12 +161,8 @@ class Model:
         label = Output("label", np.int32)
         if return_distances:
             measure, distance = self._ruler.label_and_measure, Output("distance", np.float64)
-            return map_rows(
-                X, measure, [label, distance], fitted=self.features, n_centers=self.k, **options
-            )
-        return map_rows(
-            X, self._ruler.label, [label], fitted=self.features, n_centers=self.k, **options
-        )[0]
+            return map_rows(X, measure, [label, distance], **self._opening, **options)
+        return map_rows(X, self._ruler.label, [label], **self._opening, **options)[0]
 
     def transform(self, X: Any, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
         """Give each row's distance to every centre, or NaN if it has a missing value.
@@ -194,7 +190,7 @@ class Model:
             raise ValueError(f"dtype is {dtype}, but distances come as float32 or float64.")
         measure = partial(self._ruler.measure_all, dtype)
         outputs = [Output("distance", dtype, self.k)]
-        return map_rows(X, measure, outputs, fitted=self.features, n_centers=self.k, **options)[0]
+        return map_rows(X, measure, outputs, **self._opening, **options)[0]
 
     def evaluate(
         self, X: Any, *, sample_weight: Any = None, client: Any = None, **options: Any
@@ -217,9 +213,7 @@ class Model:
         >>> found.inertia, found.counts
         (26.0, array([2, 0]))
         """
-        source = open_source(
-            X, sample_weight=sample_weight, fitted=self.features, n_centers=self.k, **options
-        )
+        source = open_source(X, sample_weight=sample_weight, **self._opening, **options)
         args = (self._ruler.finder, self.space)
         if not source.batches:
             return _report(tally_pieces([], 0, *args), self.space)
@@ -242,6 +236,11 @@ class Model:
         from bimodal.storage import write_model
 
         write_model(self._fields(), path, storage_options)
+
+    @property
+    def _opening(self) -> dict[str, Any]:
+        """The options with which any input is opened for this model."""
+        return {"fitted": self.features, "n_centers": self.k}
 
     def __repr__(self) -> str:
         shown = {

@@ -39,9 +39,11 @@ def check_output(output: str | None, overwrite: bool, inputs: Sequence[str], giv
         folder = os.path.dirname(os.path.abspath(os.path.expanduser(output)))
         if not os.access(folder, os.W_OK):
             raise click.ClickException(f"{folder} is not a folder that can be written to.")
+    from bimodal.sources.files import LABEL_SUFFIXES
+
     taken = exists(output, given)
     # New labels in a folder of data would be read as data the next time. A model would not.
-    is_data = output.rstrip("/").lower().endswith((".zarr", ".parquet", ".parq", ".pq"))
+    is_data = output.rstrip("/").lower().endswith(tuple(f".{end}" for end in LABEL_SUFFIXES))
     paths = _expand([*inputs, given.get("sample_weight")])
     if (taken or is_data) and any(_holds(output, path) for path in paths):
         raise click.ClickException(

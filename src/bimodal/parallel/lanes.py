@@ -20,10 +20,8 @@ _LEG_SECONDS, _LEAST_LEGS = 0.25, 8
 _SECONDS_PER_TASK = 0.01  # so that legs on a large cluster end no faster than they can be sent
 _GROWTH = 8  # the most that a leg's shakes grow from the one that was timed
 _POLL_SECONDS = 0.5  # how often to look for new workers
-_CELL_SHAKES, _EARLY = (
-    24,
-    0.03,
-)  # a leg by cells, and the share of the time that it leaves to return
+_CELL_SHAKES = 24  # in a leg by cells
+_EARLY = 0.03  # the share of the time that such a leg leaves to return
 
 _Running = dict[Handle, tuple[int, int | None, Leg]]  # each leg's lane and where it started from
 

@@ -67,7 +67,7 @@ def read_pool(run: Run, size: int | None = None) -> Pooled:
     if not (pooled.whole and _is_starved(run, pooled.noise, size)):
         return pooled
     sampling, seconds = sampling._replace(weight=pooled.census.weight), run.read_seconds
-    fan_in = choose_fan_in(size * (source.n_features + 2) * source.itemsize)
+    fan_in = _pools_per_merge(source, size)
     again = run.read(
         "read", "sample", sample_batch, merge_pools, (sampling,), pooled.holders, fan_in=fan_in
     )
@@ -102,9 +102,7 @@ def _read(
         check_census(Census(source.n_rows), settings.k)
     small = source.in_memory and n_rows is not None and n_rows <= size
     if n_rows is None or n_rows * LEAST_RATE > size:  # the batches keep many pools' worth in all
-        options.setdefault(
-            "fan_in", choose_fan_in(size * (source.n_features + 2) * source.itemsize)
-        )
+        options.setdefault("fan_in", _pools_per_merge(source, size))
     read = run.read(
         "read",
         "sample",
@@ -145,6 +143,10 @@ def read_reservoirs(
     return _read(
         run, visit, merge, sampling, order, fan_in=fan_in, resumable=not number, deadline=deadline
     )
+
+
+def _pools_per_merge(source: Source, size: int) -> int:
+    return choose_fan_in(size * (source.n_features + 2) * source.itemsize)
 
 
 def _count_rows(source: Source, order: Sequence[int]) -> int | None:

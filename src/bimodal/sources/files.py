@@ -14,6 +14,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 _FETCH_WHOLE_BYTES = 8 * 2**20
+LABEL_SUFFIXES = ("zarr", "parquet", "parq", "pq")  # that `write_labels` writes
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 

@@ -15,7 +15,7 @@ from dask import threaded
 from dask.base import get_scheduler
 from fsspec.implementations.local import LocalFileSystem
 
-from bimodal.sources.files import ZARR_METADATA, base_name, is_zarr, resolve
+from bimodal.sources.files import LABEL_SUFFIXES, ZARR_METADATA, base_name, is_zarr, resolve
 from bimodal.sources.kinds import require
 from bimodal.threads import thread_count
 
@@ -38,7 +38,7 @@ def write_labels(
     path = path.rstrip("/")
     name = base_name(path)
     suffix = name.lower().rsplit(".", 1)[-1]
-    if suffix not in ("zarr", "parquet", "parq", "pq"):
+    if suffix not in LABEL_SUFFIXES:
         raise ValueError(f"{name} must end in .zarr or .parquet, which chooses the format.")
     if suffix == "zarr":
         from bimodal.sources.writing.to_zarr import write
