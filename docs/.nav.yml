@@ -2,7 +2,7 @@ nav:
   - index.md
   - Using it:
       - getting-started.md
-      - sources.md
+      - sources
       - models.md
       - choosing-k.md
       - large-k.md

@@ -36,6 +36,7 @@ def fit(
     feature_dim: Any = None,
     columns: Any = None,
     variables: Any = None,
+    nodata: float | Literal[False] | None = None,
     storage_options: Any = None,
     progress: bool | None = None,
     callback: Callback | None = None,
@@ -83,6 +84,8 @@ def fit(
         The columns of a table that are the features.
     variables
         The variables of a `Dataset` that are the features.
+    nodata
+        The number that marks a missing value, or False for none. By default the data's own marker.
     storage_options
         Passed to fsspec to open a path.
     progress
@@ -116,6 +119,7 @@ def fit(
         feature_dim=feature_dim,
         columns=columns,
         variables=variables,
+        nodata=nodata,
         storage_options=storage_options,
         device=device,
         n_centers=settings.k,

@@ -148,7 +148,7 @@ class Model:
             skipped row. Compute lazy results together, as in `dask.compute(labels, distances)`,
             and they share the read.
         **options
-            `feature_dim`, `columns` or `variables`, where they differ from the fit's, and
+            `feature_dim`, `columns`, `variables` or `nodata`, where they differ from the fit's, and
             `storage_options`.
 
         Examples

@@ -127,7 +127,7 @@ def sweep(
     callback
         As in `fit`. A sweep that it stops holds the values of k reached so far.
     **source_options
-        `feature_dim`, `columns`, `variables`, `storage_options` and `device`, as in `fit`.
+        `feature_dim`, `columns`, `variables`, `nodata`, `storage_options` and `device`, as in `fit`.
 
     Examples
     --------

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -43,6 +44,15 @@ def _pairs(_: click.Context, __: click.Parameter, values: Sequence[str]) -> Flag
     return pairs or None
 
 
+def _marker(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None or text.lower() in ("false", "none"):
+        return None if text is None else False
+    for kind in int, float:  # a float would round a marker of 64 bits
+        with suppress(ValueError):
+            return kind(text)
+    raise click.BadParameter(f"{text!r} is neither a number nor 'false'.")
+
+
 def parse_ks(_: click.Context, __: click.Parameter, text: str) -> list[int]:
     spans = [re.fullmatch(r" *(\d{1,7})(?:-(\d{1,7}))? *", part) for part in text.split(",")]
     runs = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else () for span in spans]
@@ -71,6 +81,9 @@ reading = together(
     names_flag("--columns", "The columns of a table that are the features."),
     names_flag("--variables", "The variables of a NetCDF file or Zarr group to use."),
     names_flag("--feature-dim", "The dimension that holds the features."),
+    click.option(
+        "--nodata", metavar="NUMBER|false", callback=_marker, help="What marks a missing value."
+    ),
     click.option("--delimiter", metavar="CHAR", help=r"CSV: the separator; \t is a tab."),
     click.option("--decimal", metavar=".|,", help="CSV: the decimal mark."),
     click.option("--header/--no-header", default=None, help="CSV: whether columns are named."),

@@ -63,7 +63,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         k-means++; or any other `algorithm` of `bimodal.fit`.
     effort, time_limit, max_passes, strategy, n_lanes, metric, standardize
         As for `bimodal.fit`.
-    feature_dim, columns, variables, storage_options
+    feature_dim, columns, variables, nodata, storage_options
         As for `bimodal.fit`.
     oversampling_factor, init_max_iter, precompute_distances, n_jobs
         dask-ml's arguments. They have no effect here, and a warning says so if one is set.
@@ -113,6 +113,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         feature_dim: Any = None,
         columns: Any = None,
         variables: Any = None,
+        nodata: Any = None,
         storage_options: Any = None,
         oversampling_factor: float = 2,
         init_max_iter: int | None = None,
@@ -138,6 +139,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.feature_dim = feature_dim
         self.columns = columns
         self.variables = variables
+        self.nodata = nodata
         self.storage_options = storage_options
         self.oversampling_factor = oversampling_factor
         self.init_max_iter = init_max_iter

@@ -23,7 +23,7 @@ _LLOYD_NAMES = ("lloyd", "elkan", "full")  # three ways to compute the same iter
 USUAL_TOL, _USUAL_N_INIT = 1e-4, 10  # the default search does better than these
 _PASSED_ON = (
     *("effort", "time_limit", "max_passes", "strategy", "n_lanes", "metric"),
-    *("standardize", "feature_dim", "columns", "variables", "storage_options"),
+    *("standardize", "feature_dim", "columns", "variables", "nodata", "storage_options"),
 )
 
 

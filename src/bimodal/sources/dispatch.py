@@ -1,33 +1,14 @@
-"""From whatever the caller passed to the reader for its kind, importing only that one."""
+"""The two ways to use an input: as a source to fit, or to give a result for each row."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
-import numpy as np
-
-from bimodal.sources.csv.options import CSV
-from bimodal.sources.features import Features
+from bimodal.sources.containers import open_container
 from bimodal.sources.gpu import place
-from bimodal.sources.kinds import is_instance, refuse_sparse
-from bimodal.sources.memory import MemoryReader
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
-from bimodal.sources.rows import as_block, check_matrix
 from bimodal.sources.source import Source
-
-_SMALL_MAP_BYTES = 32 * 2**20
-# A library, its types, and our module and function for them.
-_OPENERS = [
-    ("dask.array", ("Array",), "lazy", "open_dask"),
-    ("zarr", ("Array", "Group"), "stores", "open_zarr"),
-    ("xarray", ("DataArray", "Dataset"), "labelled", "open_xarray"),
-    ("pandas", ("DataFrame", "Series"), "frames", "open_pandas"),
-    ("dask.dataframe", ("DataFrame", "Series"), "dask_frames", "open_dask_frame"),
-    ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), "arrow", "open_arrow"),
-]
 
 
 def open_source(
@@ -64,47 +45,7 @@ def map_rows(
 
 
 def _open(X: Any, options: Options) -> Reader:
-    reader = _reader(X, options)
+    reader = open_container(X, options)
     if options.fitted is not None:
         options.fitted.check(reader.features)
     return reader
-
-
-def _reader(X: Any, options: Options) -> Reader:
-    if type(X) is np.ndarray:
-        return _open_array(X, options)
-    if _is_path(X) or (isinstance(X, list | tuple) and len(X) > 0 and _is_path(X[0])):
-        from bimodal.sources.paths import open_paths
-
-        return open_paths(X if isinstance(X, list | tuple) else [X], options)
-    for module, types, opener, function in _OPENERS:
-        if is_instance(X, module, *types):
-            reader: Reader = getattr(import_module(f"{__package__}.{opener}"), function)(X, options)
-            return reader
-    if isinstance(X, np.memmap) and X.ndim == 2 and X.nbytes > _SMALL_MAP_BYTES:
-        from bimodal.sources.npy import reopen_memmap
-
-        if (reopened := reopen_memmap(X, options)) is not None:
-            return reopened
-    if hasattr(X, "__arrow_c_stream__"):
-        from bimodal.sources.arrow import open_arrow
-
-        return open_arrow(X, options)
-    refuse_sparse(X)
-    array = as_block(X)
-    if array.ndim == 0 and array.dtype == object:
-        raise TypeError(
-            f"X is a {type(X).__name__}. Pass a NumPy, Dask, Zarr or xarray array, a pandas, "
-            "Dask or Arrow table, or a path."
-        )
-    return _open_array(array, options)
-
-
-def _is_path(X: Any) -> bool:
-    return isinstance(X, str | os.PathLike | CSV)
-
-
-def _open_array(X: Any, options: Options) -> Reader:
-    options.allow("an array")
-    check_matrix(X.shape)
-    return MemoryReader([X], Features(X.shape[1]), options.n_centers)

@@ -37,7 +37,9 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
         if _suffix(base_name(path)) not in _BY_SUFFIX and is_zarr(fs, path):
             if len(urls) > 1:
                 raise ValueError("Pass one Zarr store, or join them with dask.array.concatenate.")
-            return _open_store(fs, path, options)
+            from bimodal.sources.stores import open_store
+
+            return open_store(fs, path, options)
         try:
             found = list_files(fs, path)
         except FileNotFoundError as error:
@@ -64,7 +66,9 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
         from bimodal.sources.npy import open_npy
 
         return open_npy(files, options)
-    return _open_netcdf(files, options)
+    from bimodal.sources.netcdf import open_netcdf
+
+    return open_netcdf(files, options)
 
 
 def _suffix(name: str) -> str:
@@ -108,27 +112,3 @@ def _data_files(files: Sequence[File]) -> tuple[str, list[File]]:
         f"{others[0].name} is not Zarr, NetCDF, Parquet, npy or CSV. Convert it to one of those, "
         "or pass bimodal.CSV(path) if it is delimited text."
     )
-
-
-def _open_store(fs: Any, path: str, options: Options) -> Reader:
-    import zarr
-
-    from bimodal.sources.stores import open_zarr
-
-    store = path if File(fs, path, None).is_local else fs.get_mapper(path)
-    return open_zarr(zarr.open(store, mode="r"), options)
-
-
-def _open_netcdf(files: Sequence[File], options: Options) -> Reader:
-    import xarray as xr
-
-    from bimodal.sources.labelled import open_xarray
-
-    require("Reading NetCDF", "netcdf", "netCDF4" if files[0].is_local else "h5netcdf")
-    handles = [file.path if file.is_local else file.open() for file in files]
-    if len(handles) == 1:
-        return open_xarray(xr.open_dataset(handles[0], decode_coords="all", cache=False), options)
-    dataset = xr.open_mfdataset(
-        handles, decode_coords="all", data_vars="minimal", compat="equals", join="exact"
-    )
-    return open_xarray(dataset, options)

@@ -59,6 +59,7 @@ class Options(NamedTuple):
     feature_dim: Any = None
     columns: Any = None
     variables: Any = None
+    nodata: Any = None  # the number that marks a missing value, or False for none
     storage_options: Mapping[str, Any] | None = None
     fitted: Features | None = None
     n_centers: int = 1  # that each row is measured against, which tells when threads pay

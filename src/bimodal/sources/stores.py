@@ -11,9 +11,15 @@ import zarr
 
 from bimodal.sources.blocks import block_shape, fresh_name
 from bimodal.sources.features import Features, listed
+from bimodal.sources.files import File
 from bimodal.sources.lazy import DaskReader
 from bimodal.sources.reader import Options, Reader
 from bimodal.sources.rows import ENCODING, check_matrix, working_dtype
+
+
+def open_store(fs: Any, path: str, options: Options) -> Reader:
+    store = path if File(fs, path, None).is_local else fs.get_mapper(path)
+    return open_zarr(zarr.open(store, mode="r"), options)
 
 
 def open_zarr(node: Any, options: Options) -> Reader:
