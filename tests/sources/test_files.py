@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 from source_helpers import B, W, first_and_all, fit, rows_of, weights_of
 
-from bimodal.sources import dispatch, files, open_source
+from bimodal.sources import containers, files, open_source
 
 
 @pytest.mark.parametrize("rows", [B, np.asfortranarray(B), B.astype(">f4"), B.astype("i2")])
@@ -30,7 +30,7 @@ def test_npy(tmp_path, rows):
 
 @pytest.fixture
 def mapped(tmp_path, monkeypatch):
-    monkeypatch.setattr(dispatch, "_SMALL_MAP_BYTES", 0)
+    monkeypatch.setattr(containers, "_SMALL_MAP_BYTES", 0)
     np.save(tmp_path / "rows.npy", B)
     return tmp_path / "rows.npy"
 

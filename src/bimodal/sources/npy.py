@@ -18,7 +18,17 @@ from bimodal.sources.features import Features
 from bimodal.sources.files import File, resolve
 from bimodal.sources.lazy import open_streams
 from bimodal.sources.reader import Computed, Options, Reader
-from bimodal.sources.rows import Stream, check_matrix, common_dtype, cut, slabs
+from bimodal.sources.rows import (
+    PIECE_BYTES,
+    Stream,
+    check_matrix,
+    common_dtype,
+    cut,
+    piece_rows,
+    slabs,
+)
+
+_GAP_BYTES = 2**14  # between wanted values, that are quicker to read than to skip
 
 
 @dataclass(frozen=True)
@@ -35,21 +45,43 @@ class _Stored:
         offset = self.offset + span.start * self.strides[0]
         return replace(self, offset=offset, shape=(span.stop - span.start, self.shape[1]))
 
-    def read(self) -> Any:
-        if self.file.is_local:
-            # Each block has its own mapping, so its pages leave the process with it.
-            with open(self.file.path, "rb") as stream:
-                mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-            return np.ndarray(self.shape, self.dtype, mapped, self.offset, self.strides)
-        (n_rows, n_features), size = self.shape, self.dtype.itemsize
-        by_row = self.strides[1] == size
-        starts = [self.offset + j * self.strides[1] for j in range(1 if by_row else n_features)]
-        runs = []
-        with self.file.open() as stream:
-            for start in starts:
-                stream.seek(start)
-                runs.append(stream.read(n_rows * n_features * size // len(starts)))
-        return np.ndarray(self.shape, self.dtype, b"".join(runs), order="C" if by_row else "F")
+    def transposed(self) -> _Stored:
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
+    @property
+    def by_column(self) -> bool:
+        return abs(self.strides[1]) > abs(self.strides[0])
+
+    def read(self, stream: Any) -> Any:
+        """With plain reads: a file that shrinks under a memory map kills the process."""
+        if self.by_column:
+            return self.transposed().read(stream).T
+        (n_rows, n_features), (down, across) = self.shape, self.strides
+        row_bytes = (n_features - 1) * abs(across) + self.dtype.itemsize
+        gap = abs(down) - row_bytes
+        if n_rows == 1 or (gap <= _GAP_BYTES and n_rows * abs(down) <= 2 * PIECE_BYTES):
+            return self._read_span(stream)
+        values = np.empty(self.shape, self.dtype)
+        if gap > _GAP_BYTES and across == self.dtype.itemsize:
+            for i, row in enumerate(values.view(np.uint8)):
+                self._fill(stream, self.offset + i * down, row)
+            return values
+        for (span,) in slabs([n_rows], 1 if gap > _GAP_BYTES else PIECE_BYTES // abs(down) + 1):
+            values[span] = self.rows(span)._read_span(stream)
+        return values
+
+    def _read_span(self, stream: Any) -> Any:
+        """Everything from the first of its bytes to the last. A stride may be negative."""
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        before = -sum(reach for reach in reaches if reach < 0)
+        buffer = np.empty(sum(map(abs, reaches)) + self.dtype.itemsize, np.uint8)
+        self._fill(stream, self.offset - before, buffer)
+        return np.ndarray(self.shape, self.dtype, buffer, before, self.strides)
+
+    def _fill(self, stream: Any, offset: int, buffer: Any) -> None:
+        stream.seek(offset)
+        if stream.readinto(buffer) != len(buffer):
+            raise ValueError(f"{self.file.name} is cut short. Write or copy it again.")
 
 
 class _NpyStream(Stream):
@@ -58,7 +90,12 @@ class _NpyStream(Stream):
         self.n_rows, self.n_features = stored.shape
 
     def pieces(self) -> Iterator[Piece]:
-        return cut([self.stored.read()], None, self.dtype) if self.n_rows else iter(())
+        stored, n_rows = self.stored, self.stored.shape[0]
+        # Each column costs a read, so these are best taken whole.
+        step = n_rows if stored.by_column else piece_rows(self.n_features, self.dtype)
+        with stored.file.open(read_ahead=False) as stream:
+            for (span,) in slabs([n_rows], step):
+                yield from cut([stored.rows(span).read(stream)], None, self.dtype)
 
 
 def _open(matrices: Sequence[_Stored]) -> Reader:
@@ -82,7 +119,7 @@ def open_npy(files: Sequence[File], options: Options) -> Reader:
 
 
 def _read_header(file: File) -> _Stored:
-    with file.open() as stream:
+    with file.open(read_ahead=False) as stream:
         try:
             is_first = npy_format.read_magic(stream) == (1, 0)
             read = (
@@ -117,10 +154,11 @@ def reopen_memmap(X: np.memmap[Any, Any], options: Options) -> Reader | None:
     if not os.path.isfile(filename) or os.path.getsize(filename) != root.base.size():
         return None
     offset = root.offset + X.ctypes.data - byte_bounds(root)[0]
-    file = File(*resolve(filename, None), None)
+    file = File.at(*resolve(filename, None))
     stored = _Stored(file, offset, X.shape, X.strides, X.dtype)
     # Another file may have taken the name since it was mapped.
-    probe = slice(None, None, max(1, len(X) // 16))
-    if stored.read()[probe].tobytes() != X[probe].tobytes():
-        return None
+    with file.open() as stream:
+        for row in range(0, len(X), max(1, len(X) // 16)):
+            if stored.rows(slice(row, row + 1)).read(stream).tobytes() != X[row].tobytes():
+                return None
     return Computed(_open([stored]))

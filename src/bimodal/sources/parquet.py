@@ -48,7 +48,8 @@ class _Footer(NamedTuple):
 
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
-    with pa.OSFile(file.path) if file.is_local else file.open() as stream:
+    # Arrow reads its own kind of file without the GIL.
+    with file.open() as opened, pa.OSFile(file.path) if file.is_local else opened as stream:
         try:
             yield pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
         except pa.ArrowInvalid as error:
