@@ -9,6 +9,7 @@ nav:
       - seeing-a-fit.md
       - cluster.md
       - long-runs.md
+      - checkpoints.md
       - gpu.md
       - cli.md
       - migrating.md
