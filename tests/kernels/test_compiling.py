@@ -1,11 +1,17 @@
 """What a new process compiles, and what it loads."""
 
+import errno
+import importlib
 import subprocess
 import sys
+from pathlib import Path
 
+import numba
 import numpy as np
+import pytest
 
 import bimodal
+from bimodal.kernels import jit
 from bimodal.kernels.exact import label_rows, tally_rows
 from bimodal.kernels.shaking import improve
 
@@ -35,3 +41,48 @@ def test_each_kernel_is_compiled_once_for_each_float_type():
         bimodal.fit(rows, 3, client=False, sample_weight=np.ones(len(rows))).predict(rows)
     kernels = label_rows, tally_rows.__wrapped__, improve
     assert max(len(kernel.signatures) for kernel in kernels) <= 2
+
+
+@pytest.fixture
+def compile_afresh(tmp_path, monkeypatch):
+    """Calls a kernel as a new process would, and tells whether it came from the cache."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def call(factor):
+        (tmp_path / "scaling.py").write_text(f"def scale(x):\n    return {factor} * x\n")
+        sys.modules.pop("scaling", None)
+        importlib.invalidate_caches()
+        jit._stamp.cache_clear()
+        scale = jit.kernel(importlib.import_module("scaling").scale)
+        assert scale(7) == 7 * factor
+        return bool(scale.stats.cache_hits)
+
+    yield call
+    del sys.modules["scaling"]
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "flipped"])
+def test_a_damaged_cache_is_compiled_again_and_mended(compile_afresh, tmp_path, damage):
+    assert [compile_afresh(2), compile_afresh(2)] == [False, True]
+    (file,) = (tmp_path / "cache").rglob("*.nb?")
+    content = bytearray(file.read_bytes())
+    content[len(content) // 4] ^= 1
+    file.write_bytes({"empty": b"", "cut": file.read_bytes()[:-9], "flipped": content}[damage])
+    assert [compile_afresh(2), compile_afresh(2)] == [False, True]
+
+
+def test_a_full_disk_leaves_neither_older_code_nor_part_of_an_entry(
+    compile_afresh, tmp_path, monkeypatch
+):
+    def fill_up(file, content, write=Path.write_bytes):
+        write(file, content[:100])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    compile_afresh(2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill_up)
+        assert not compile_afresh(3)
+    assert not [file for file in (tmp_path / "cache").rglob("*") if file.is_file()]
+    assert [compile_afresh(3), compile_afresh(3)] == [False, True]

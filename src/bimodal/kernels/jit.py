@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
+import pickle
 import sys
 import types
 import zlib
@@ -11,8 +13,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numba
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,21 +47,40 @@ def _stamp(module: str) -> int:
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    """numba checks only a function's own file, and writes its index without a lock."""
+    """One file for each signature, whose checksum covers the code and all that it was made from.
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return (*super()._index_key(signature, codegen), _stamp(self._py_func.__module__))
+    numba's own index checks only a function's own file, is rewritten without a lock, and points to
+    older code after a failed write. Here a stale, damaged or half-written file is compiled again.
+    """
+
+    def _file(self, signature: Any, codegen: Any) -> Path:
+        target = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()
+        return Path(self.cache_path, f"{self._impl.filename_base}.{target[:16]}.nbc")
+
+    def _checksum(self, file: Path, code: bytes) -> bytes:
+        made_from = f"{file.name} {numba.__version__} {_stamp(self._py_func.__module__)}"
+        return zlib.crc32(code, zlib.crc32(made_from.encode())).to_bytes(4)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba would first import its whole compiler, which takes a second that loading can spare.
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+        file = self._file(signature, context.codegen())
+        # An entry may also name a class that has since been moved.
+        with contextlib.suppress(OSError, ImportError, AttributeError):
+            content = file.read_bytes()
+            if content[:4] == self._checksum(file, content[4:]):
+                return self._impl.rebuild(context, pickle.loads(content[4:]))
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        from filelock import FileLock
-
-        with contextlib.suppress(OSError), FileLock(Path(self.cache_path) / "kernels.lock"):
-            super().save_overload(signature, result)
+        if not self._impl.check_cachable(result):
+            return
+        file, code = self._file(signature, result.codegen), dumps(self._impl.reduce(result))
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(self._checksum(file, code) + code)
+        except OSError:  # a full disk must neither fail the fit nor keep part of an entry
+            with contextlib.suppress(OSError):
+                file.unlink()
 
 
 def kernel(function: Function) -> Function:
@@ -66,7 +89,7 @@ def kernel(function: Function) -> Function:
     Its caller allocates: without reference counts, code compiles sooner and runs faster.
     """
     compiled = njit(nogil=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # no folder is writable
+    with contextlib.suppress(RuntimeError):  # no folder is writable, or has room
         compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
