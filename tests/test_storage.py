@@ -2,13 +2,16 @@
 
 import dataclasses
 import errno
+import functools
 import io
 import json
 import os
 import pickle
 import subprocess
 import sys
+import threading
 import zipfile
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
@@ -173,3 +176,28 @@ def test_a_pickle_holds_no_rows_and_works_in_a_new_process(model):
         [sys.executable, "-c", script], input=pickle.dumps((model, BLOBS))
     )
     np.testing.assert_equal(pickle.loads(output), (model.centers, GROUPS))
+
+
+def test_a_model_loads_from_a_web_server_that_serves_no_ranges(model, path):
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=path.parent)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            assert_same(bimodal.load(f"http://127.0.0.1:{server.server_port}/{path.name}"), model)
+            with pytest.raises(FileNotFoundError):
+                bimodal.load(f"http://127.0.0.1:{server.server_port}/nothing")
+        finally:
+            server.shutdown()
+
+
+def test_only_a_plain_file_is_saved_over(model, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    for place in (pipe, tmp_path):
+        with pytest.raises(FileExistsError, match="folder or a device"):
+            model.save(place)
+    assert pipe.is_fifo()
+
+
+def test_the_longest_file_name_can_be_saved_to(model, tmp_path):
+    model.save(path := tmp_path / ("é" * 127))
+    assert_same(bimodal.load(path), model)

@@ -233,7 +233,7 @@ class Model:
         storage_options
             Passed to fsspec.
         """
-        from bimodal.storage import write_model
+        from bimodal.storage.model_file import write_model
 
         write_model(self._fields(), path, storage_options)
 
@@ -299,7 +299,7 @@ def load(
     >>> load("memory://example.bimodal")
     Model(k=2, n_features=1, n_rows=3, inertia=2)
     """
-    from bimodal.storage import read_model
+    from bimodal.storage.model_file import read_model
 
     return Model(**read_model(path, storage_options))
 

@@ -1,20 +1,28 @@
+import errno
+import functools
 import hashlib
+import json
 import os
 import pickle
 import shutil
 import signal
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
 import pytest
+import stored_fits
 from counting import READS, bits, events_of, inertia_of, uniform_blocks, uniform_rows
+from stored_fits import Crash
 
 import bimodal
-from bimodal.events import BlocksRead, LegFinished
+from bimodal.events import BlocksRead, LegFinished, NewIncumbent, Planned
 from bimodal.parallel import checkpoint
+from bimodal.parallel.records import stored_records
+from bimodal.storage import checkpoint_file, checkpoint_v1
 
 
 @pytest.fixture
@@ -24,10 +32,6 @@ def path(tmp_path):
 
 def fit(X, k=10, **options):
     return bimodal.fit(X, k, **{"random_state": 0, "client": False} | options)
-
-
-class Crash(BaseException):
-    """Leaves a fit no chance to save."""
 
 
 def crash_at(number):
@@ -166,8 +170,8 @@ def test_a_damaged_checkpoint_is_refused_and_left_alone(path, damage):
 
 def test_a_checkpoint_holds_only_data(path):
     body = pickle.dumps({"identity": pickle.dumps(print)})
-    path.write_bytes(checkpoint._MAGIC + hashlib.sha256(body).digest() + body)
-    with pytest.raises(pickle.UnpicklingError, match="print has no place"):
+    path.write_bytes(checkpoint_v1.MAGIC + hashlib.sha256(body).digest() + body)
+    with pytest.raises(ValueError, match="print has no place"):
         fit(SMALL, checkpoint=path)
 
 
@@ -209,3 +213,120 @@ def test_a_stored_checkpoint_resumes(path):
     assert len(events_of(resumed, LegFinished)) < len(events_of(unbroken, LegFinished))
     assert resumed.exact
     assert resumed.inertia == pytest.approx(unbroken.inertia, rel=0.02)
+
+
+@functools.cache
+def unbroken_fit(name):
+    return stored_fits.fit(name, None)
+
+
+@pytest.mark.parametrize("phase", stored_fits.PHASES)
+@pytest.mark.parametrize("name", stored_fits.FITS)
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_stored_checkpoints_skip_their_saved_work(path, version, name, phase):
+    shutil.copy(STORED.parent / "checkpoints" / version / f"{name}-{phase}.checkpoint", path)
+    first_reads = []
+
+    def count_reads(event):
+        if isinstance(event, Planned):
+            first_reads.append(stored_fits.READS.total())
+
+    model, unbroken = stored_fits.fit(name, path, count_reads), unbroken_fit(name)
+    assert first_reads[0] <= (stored_fits.N_BLOCKS - 3 if phase == "read" else 0)
+    if phase != "read" and name in ("sosk", "lloyd"):
+        assert "search" not in [getattr(event, "phase", None) for event in model.history]
+        assert phase == "search" or len(events_of(model, NewIncumbent)) <= 2
+    elif phase != "read":
+        assert len(events_of(model, LegFinished)) < len(events_of(unbroken, LegFinished))
+
+    rows = stored_fits.rows_of(name).astype("f8")
+    weights = stored_fits.FITS[name][2].get("sample_weight", np.ones(len(rows)))
+    variances = np.cov(rows.T, aweights=weights, ddof=0).diagonal() if model.standardize else 1
+    distances = ((rows[:, None] - model.centers) ** 2 / variances).sum(axis=2).min(axis=1)
+    assert model.exact
+    assert model.inertia == pytest.approx(weights @ distances, rel=1e-5)
+    assert model.inertia <= 1.05 * unbroken.inertia
+
+
+def test_a_version_1_checkpoint_stays_whole_as_version_2(path):
+    shutil.copy(STORED, path)
+    first = fit_grid(path)
+    with np.load(path) as file:
+        assert json.loads(file["checkpoint.json"])["version"] == 2
+    again = fit_grid(path)
+    assert bits(again) == bits(first)
+    assert not events_of(again, LegFinished)
+
+
+def test_the_table_names_every_field_of_every_stored_record():
+    for kind, fields in stored_records().values():
+        assert sorted(fields.values()) == sorted(kind._fields)
+
+
+def test_renaming_a_record_and_its_fields_changes_nothing_stored(path, monkeypatch):
+    kind, fields = stored_records()["metric"]
+    Renamed = namedtuple("Renamed", "scaled angular")
+    name = checkpoint.name_read(0, [], None, None, (kind(cosine=True),))
+    checkpoint.Checkpoint(path).put("metric", lambda: kind(cosine=True))
+    renamed = Renamed, dict(zip(fields, ["angular", "scaled"], strict=True))
+    monkeypatch.setitem(stored_records(), "metric", renamed)
+    found = checkpoint.Checkpoint(path).get("metric")
+    assert (type(found), found.angular, found.scaled) == (Renamed, True, False)
+    assert checkpoint.name_read(0, [], None, None, (found,)) == name
+
+
+def test_values_come_back_with_their_types_and_bits(path):
+    rows = np.asfortranarray(uniform_rows(1, 10), "f4")
+    plain = {7: (2**70, np.inf, 0.1 + 0.2, [None, True, "größe"]), "tuple": np.float32(0.1)}
+    checkpoint.Checkpoint(path).put("a/b", lambda: (plain, rows, rows))
+    found, first, second = checkpoint.Checkpoint(path).get("a/b")
+    assert repr(found) == repr(plain)
+    np.testing.assert_array_equal(first, rows, strict=True)
+    assert first is second
+
+
+def test_a_newer_format_asks_for_an_upgrade(path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint_file, "_VERSION", 3)
+        fit(SMALL, checkpoint=path)
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+        fit(SMALL, checkpoint=path)
+
+
+def test_a_checkpoint_is_private_from_its_first_byte_and_keeps_a_mode_given_to_it(
+    path, monkeypatch
+):
+    modes, write = set(), checkpoint_file.write_archive
+
+    def watch(file, *args):
+        modes.add(os.fstat(file.fileno()).st_mode & 0o777)
+        write(file, *args)
+
+    monkeypatch.setattr(checkpoint_file, "write_archive", watch)
+    fit(SMALL, checkpoint=path)
+    assert modes == {0o600} == {path.stat().st_mode & 0o777}
+    path.chmod(0o640)
+    (link := path.with_name("link")).symlink_to(path)
+    fit(SMALL, checkpoint=link)
+    assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o640)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_and_no_other_file(path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(Crash):
+        fit(SMALL, checkpoint=path, callback=crash_at(1))
+    saved = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space left.*fit\.checkpoint"):
+        fit(SMALL, checkpoint=path)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], saved)
+
+
+@pytest.mark.parametrize("place", ["memory://a/b", Path("memory://a/b"), "simplecache::a", "."])
+def test_a_url_or_a_folder_is_refused(tmp_path, monkeypatch, place):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=r"checkpoint must be a (local path|file)"):
+        fit(SMALL, checkpoint=place)
+    assert not list(tmp_path.iterdir())

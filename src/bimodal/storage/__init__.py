@@ -1,0 +1,1 @@
+"""The model file, the checkpoint file, and the atomic write that labels use too."""

@@ -1,0 +1,124 @@
+"""The model file."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import os
+from collections.abc import Mapping
+from typing import IO, Any
+
+import fsspec
+import numpy as np
+
+from bimodal import events
+from bimodal.search.space import Space
+from bimodal.sources import Features
+from bimodal.storage import atomic
+from bimodal.storage.archive import explaining_damage, is_archive, read_archive, write_archive
+
+_KIND, _VERSION = "model", 1
+# These show an upload only once it is whole, and may allow nothing but the upload.
+_OBJECT_STORES = {"s3", "gs", "abfs", "http", "https"}
+_SCALARS = {"inertia": float, "n_skipped": int, "exact": bool, "random_state": int}
+# Each array's type, and its shape in terms of k clusters and d features.
+_ARRAYS = {
+    "centers": ("f8", "kd"),
+    "counts": ("i8", "k"),
+    "weights": ("f8", "k"),
+    "inertias": ("f8", "k"),
+    "positions": ("f8", "kd"),
+    "shift": ("f8", "d"),
+    "scale": ("f8", "d"),
+}
+
+
+def write_model(
+    fields: Mapping[str, Any], path: str | os.PathLike[str], options: Mapping[str, Any] | None
+) -> None:
+    """Write a model's fields, so that `path` holds either its old contents or all of the new."""
+    fs, location = fsspec.url_to_fs(os.fspath(path), **options or {})
+    if atomic.is_local(fs):
+        with atomic.new_file(location) as file:
+            _encode(fields, file)
+        return
+    _encode(fields, content := io.BytesIO())
+    if _OBJECT_STORES.intersection([fs.protocol] if isinstance(fs.protocol, str) else fs.protocol):
+        fs.pipe_file(location, content.getvalue())
+        return
+    with atomic.work_folder(fs, location) as work:
+        fs.pipe_file(f"{work}/new", content.getvalue())
+        atomic.move_file(fs, f"{work}/new", location)
+
+
+def read_model(path: str | os.PathLike[str], options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The fields of the model at `path`."""
+    fs, location = fsspec.url_to_fs(os.fspath(path), **options or {})
+    fix = "Give a file that Model.save or `bimodal fit` wrote."
+    # One request for all of it, since a web server need not serve ranges.
+    file = fs.open(location, "rb") if atomic.is_local(fs) else io.BytesIO(fs.cat_file(location))
+    with file, explaining_damage(path, "a bimodal model", fix):
+        return _decode(file)
+
+
+def is_model(fs: Any, path: str) -> bool:
+    with fs.open(path, "rb") as file:
+        return is_archive(file, _KIND)
+
+
+def _encode(fields: Mapping[str, Any], file: IO[bytes]) -> None:
+    space = fields["space"]
+    header = {
+        **{name: kind(fields[name]) for name, kind in _SCALARS.items()},
+        "cosine": bool(space.spherical),
+        "scaled": space.shift is not None,
+        "unit": float(space.unit),
+        "features": fields["features"].to_json(),
+        "history": [
+            {"event": type(event).__name__, **dataclasses.asdict(event)}
+            for event in fields["history"]
+        ],
+    }
+    arrays = {**fields, "shift": space.shift, "scale": space.scale}
+    if space.shift is None:
+        arrays["positions"] = None  # they are the centres
+    stored = {
+        name: np.ascontiguousarray(arrays[name], f"<{dtype}")
+        for name, (dtype, _) in _ARRAYS.items()
+        if arrays[name] is not None
+    }
+    write_archive(file, _KIND, _VERSION, header, stored)
+
+
+def _decode(file: IO[bytes]) -> dict[str, Any]:
+    header, stored = read_archive(file, _KIND, _VERSION)
+    features = Features.from_json(header["features"])
+    names = list(_ARRAYS) if header["scaled"] else list(_ARRAYS)[:4]
+    arrays = {name: stored[name] for name in names}
+    # Kernels do not check bounds, so shapes that disagree must never reach them.
+    lengths = {"k": max(len(arrays["centers"]), 1), "d": max(features.count, 1)}
+    for name, array in arrays.items():
+        dtype, axes = _ARRAYS[name]
+        if array.shape != (shape := tuple(lengths[axis] for axis in axes)):
+            raise ValueError(f"{name} has shape {array.shape}, not {shape}")
+        if "d" in axes and not np.isfinite(array).all():
+            raise ValueError(f"{name} is not finite")
+        arrays[name] = array.astype(dtype, order="C", casting="equiv", copy=False)
+    shift, scale = arrays.pop("shift", None), arrays.pop("scale", None)
+    return {
+        "positions": arrays["centers"],
+        **arrays,
+        **{name: kind(header[name]) for name, kind in _SCALARS.items()},
+        "space": Space(shift, scale, bool(header["cosine"]), float(header["unit"])),
+        "features": features,
+        "history": tuple(_decode_event(**saved) for saved in header["history"]),
+    }
+
+
+def _decode_event(event: str, **values: Any) -> events.Event:
+    kinds = {kind.__name__: kind for kind in events.Event.__subclasses__()}
+    return kinds[event](**{name: _tuples(value) for name, value in values.items()})
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
