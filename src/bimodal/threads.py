@@ -33,8 +33,19 @@ def task_worker() -> Any:
     return state["worker"] if state else None
 
 
+def is_synchronous() -> bool:
+    """Whether Dask is set to run everything on the caller's thread. Imports nothing."""
+    config = sys.modules.get("dask.config")
+    scheduler = config and config.get("scheduler", None)
+    if isinstance(scheduler, str):
+        return scheduler.lower() in ("synchronous", "sync", "single-threaded")
+    return scheduler is not None and scheduler is sys.modules["dask"].get
+
+
 def thread_count() -> int:
     """The threads of this task's worker, Dask's ``num_workers`` setting, or the usable cores."""
+    if is_synchronous():
+        return 1
     if (worker := task_worker()) is not None:
         return int(worker.state.nthreads)
     config = sys.modules.get("dask.config")
@@ -95,7 +106,7 @@ def thread_map(fn: Callable[[T], R], items: Iterable[T], n_threads: int | None =
 
     if n_helpers < 1:
         return [call(item) for item in todo]
-    positions = iter(range(len(todo)))
+    positions, lock = iter(range(len(todo))), threading.Lock()
     results: dict[int, R] = {}
     errors: dict[int, BaseException] = {}
 
@@ -104,8 +115,12 @@ def thread_map(fn: Callable[[T], R], items: Iterable[T], n_threads: int | None =
         if -1 in errors:
             raise CancelledError
 
+    def take() -> int | None:
+        with lock:  # without the GIL, two threads can get the same item from an iterator
+            return next(positions, None)
+
     def work() -> None:
-        while not errors and (position := next(positions, None)) is not None:
+        while not errors and (position := take()) is not None:
             try:
                 results[position] = call(todo[position])
             except Exception as error:

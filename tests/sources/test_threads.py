@@ -46,3 +46,10 @@ def test_a_forked_child_gets_threads_of_its_own():
     child.start()
     child.join()
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("scheduler", ["synchronous", "sync", "single-threaded", dask.get])
+def test_the_synchronous_scheduler_keeps_to_the_callers_thread(scheduler):
+    with dask.config.set(scheduler=scheduler, num_workers=4):
+        assert thread_count() == 1
+        assert {*thread_map(lambda _: threading.get_ident(), range(99))} == {threading.get_ident()}
