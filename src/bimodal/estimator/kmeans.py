@@ -19,7 +19,8 @@ from bimodal import options
 from bimodal.estimator.translation import USUAL_TOL, fit_model
 from bimodal.events import PassFinished
 from bimodal.model import Model
-from bimodal.sources.kinds import is_instance
+from bimodal.sources.kinds import is_instance, is_stream
+from bimodal.sources.weights import as_array, as_column, is_shuffled
 
 # dask-ml's arguments that have no counterpart: the values that ask for nothing, and what to do.
 _WITHOUT_EFFECT = {
@@ -151,7 +152,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         for name, (quiet, advice) in _WITHOUT_EFFECT.items():
             if (value := getattr(self, name)) not in quiet:
                 warnings.warn(f"{name}={value!r} has no effect. {advice}", stacklevel=2)
-        model = fit_model(self, X, _by_position(sample_weight))
+        if is_stream(X):
+            from bimodal.sources.arrow import as_table
+
+            X = as_table(X)  # it is needed again for `labels_`
+        model = fit_model(self, X, _by_position(sample_weight, X))
         self.model_, self.inertia_ = model, model.inertia
         self.cluster_centers_ = model.centers.copy()
         n_passes = sum(isinstance(event, PassFinished) for event in model.history)
@@ -174,7 +179,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of the centres on `X`, so that higher is better."""
-        model, weights = self._model_for(X), _by_position(sample_weight)
+        model, weights = self._model_for(X), _by_position(sample_weight, X)
         found = model.evaluate(X, sample_weight=weights, storage_options=self.storage_options)
         return -found.inertia
 
@@ -207,15 +212,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return dataclasses.replace(model, centers=centers, positions=positions)
 
 
-def _by_position(weights: Any) -> Any:
-    """scikit-learn pairs weights with rows by position, whatever their index."""
-    return weights.to_numpy() if is_instance(weights, "pandas", "Series") else weights
+def _by_position(weights: Any, X: Any) -> Any:
+    """scikit-learn pairs weights with rows by position, whatever their index.
+
+    Dask reorders a frame's rows unasked, so beside one the index must still agree.
+    """
+    weights = as_column(weights)
+    if is_instance(X, "dask.dataframe", "DataFrame", "Series"):
+        return weights
+    return as_array(weights) if is_instance(weights, "pandas", "Series") else weights
 
 
 def _as_array(result: Any) -> Any:
     """Results for tables come as arrays, as they do from scikit-learn and dask-ml."""
     if is_instance(result, "dask.dataframe", "Series", "DataFrame"):
-        return result.to_dask_array()
+        # Shuffled rows come in another order each time, so an array could not be matched to them.
+        return result if is_shuffled(array := result.to_dask_array()) else array
+    if is_instance(result, "polars", "Series", "DataFrame"):
+        return result.to_numpy(writable=True)
     if is_instance(result, "pandas", "Series", "DataFrame"):
         return result.to_numpy(copy=True)
     if is_instance(result, "pyarrow", "FixedSizeListArray"):

@@ -10,10 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bimodal.sources.columns import Column, Unusable, select
+from bimodal.sources.kinds import is_stream
 from bimodal.sources.memory import MemoryReader
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
 from bimodal.sources.rows import FLOAT32, FLOAT64, working_dtype
-from bimodal.sources.tables import TableReader, TableStream, runs, wrong_length
+from bimodal.sources.tables import (
+    SPARK_FIELDS,
+    SPARSE_VECTOR,
+    TableReader,
+    TableStream,
+    runs,
+    sparse_vector,
+    wrong_length,
+)
 
 _LISTS = (
     pa.ListType,
@@ -34,6 +43,8 @@ def inspect(name: Any, kind: Any, chunks: Callable[[], Iterable[Any]]) -> Column
     if (dtype := _PLAIN.get(kind.id)) is not None:
         return Column(name, dtype, plain=True)
     kind = getattr(kind, "storage_type", kind)
+    if _is_spark(kind):
+        return inspect(name, kind.field("values").type, lambda: map(_first_vector, chunks()))
     if not isinstance(kind, _LISTS):
         return Column(name, _number_dtype(kind, str(kind)))
     dtype = _number_dtype(kind.value_type, str(kind))
@@ -45,6 +56,17 @@ def inspect(name: Any, kind: Any, chunks: Callable[[], Iterable[Any]]) -> Column
     if not width:
         raise Unusable("an empty list, or none at all, where its first list should be")
     return Column(name, dtype, width)
+
+
+def _is_spark(kind: Any) -> bool:
+    return isinstance(kind, pa.StructType) and {field.name for field in kind} == SPARK_FIELDS
+
+
+def _first_vector(vectors: Any) -> Any:
+    first = _plain(vectors).drop_null()[:1]
+    if pc.struct_field(first, "type").to_pylist() == [0]:
+        raise Unusable(SPARSE_VECTOR)
+    return pc.struct_field(first, "values")
 
 
 def _number_dtype(kind: Any, description: str) -> np.dtype[Any]:
@@ -77,6 +99,10 @@ def as_part(array: Any, column: Column) -> Any:
         return _numbers(array)[:, None]
     if pa.types.is_null(array.type):
         return np.full((len(array), column.width), np.nan)
+    if _is_spark(array.type):
+        if (row := pc.index(pc.struct_field(array, "type"), 0).as_py()) >= 0:
+            raise sparse_vector(row, column)
+        array = pc.struct_field(array, "values")
     lengths = pc.list_value_length(array).fill_null(column.width).to_numpy()
     if len(wrong := np.flatnonzero(lengths != column.width)):
         raise wrong_length(int(wrong[0]), column, int(lengths[wrong[0]]))
@@ -132,8 +158,13 @@ class ArrowReader(TableReader):
         self.selection, self.features = select(
             data_columns(table.schema, options), describe, options
         )
+        self._table = table
         stream = _ArrowStream(table.select(self.selection.names), convert, self.selection)
         self.inner = MemoryReader([stream], self.features, options.n_centers)
+
+    def indexed(self) -> Any:
+        stored = index_columns(self._table.schema)
+        return self._table.select(stored).to_pandas() if stored else None
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         return tuple(
@@ -145,8 +176,14 @@ class ArrowReader(TableReader):
 
 
 def open_arrow(X: Any, options: Options) -> Reader:
-    is_column = isinstance(X, pa.Array | pa.ChunkedArray)
-    table = pa.table({"values": X} if is_column else X)
-    if isinstance(X, pa.RecordBatchReader) and not len(table):
-        raise ValueError("X is a stream that is empty or used up. Pass X.read_all() instead.")
-    return ArrowReader(table, options)
+    return ArrowReader(as_table(X), options)
+
+
+def as_table(X: Any) -> Any:
+    """Reads a stream to its end."""
+    table = pa.table({"values": X} if isinstance(X, pa.Array | pa.ChunkedArray) else X)
+    if is_stream(X) and not len(table):
+        raise ValueError(
+            "X is a stream that is empty or used up. To use one twice, keep pyarrow.table(X)."
+        )
+    return table

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,13 @@ import numpy as np
 from bimodal.sources.features import Features, listed
 from bimodal.sources.reader import Options
 from bimodal.sources.rows import FLOAT32, FLOAT64
+
+_WORDS = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")  # of snake_case, camelCase or a title
+_ID_WORDS = re.compile(
+    r"(row|user|item|object|obj|doc|record|customer|cust|product|order|movie|[ufogp]|[ug]u)?ids?"
+    r"|identifier|idx|index|indices|keys?|pk|fk|unnamed|serial|hash|sku|isbn|(zip|post|bar)?code|zip"
+)
+_ID_NAMES = re.compile(r"row|level|row ?(num|number|names?)|.+ (no|nr|num|number)")
 
 
 class Column(NamedTuple):
@@ -62,6 +70,24 @@ def select(
     return Selection(columns, weights, needed, features.count, widest(columns)), features
 
 
+def likely_features(names: Sequence[Any], vectors: Sequence[Any] = ()) -> list[Any]:
+    """Those of `names` that an error may suggest: no ids, and only the `vectors` if there are any.
+
+    >>> likely_features(["userId", "Unnamed: 0", "width", "order_no", "lipid"])
+    ['width', 'lipid']
+    """
+    return [name for name in vectors if not _is_id(name)] or [
+        name for name in names if not _is_id(name)
+    ]
+
+
+def _is_id(name: Any) -> bool:
+    words = [word.lower() for word in _WORDS.findall(str(name))]
+    if not words:
+        return str(name) == ""  # as a CSV file heads the index that pandas or R wrote
+    return any(map(_ID_WORDS.fullmatch, words)) or bool(_ID_NAMES.fullmatch(" ".join(words)))
+
+
 def _check_names(names: Sequence[Any], available: Sequence[Any]) -> None:
     counts = Counter(available)
     if missing := [name for name in names if name not in counts]:
@@ -79,8 +105,10 @@ def _inspect_features(names: Sequence[Any], inspect: Callable[[Any], Column]) ->
             faults.append(f"{name!r} holds {fault}")
     if faults:
         more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
-        usable = listed([column.name for column in columns])
-        fix = f"Choose the features with columns=[{usable}]" if columns else "Convert it"
+        vectors = [column.name for column in columns if column.width]
+        fix = "Convert the features to numbers, and choose them with columns"
+        if usable := likely_features([column.name for column in columns], vectors):
+            fix = f"Choose the features with columns=[{listed(usable)}]"
         raise ValueError(
             f"Features must be numbers, but column {'; '.join(faults[:5])}{more}. {fix}."
         )

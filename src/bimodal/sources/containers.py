@@ -10,10 +10,12 @@ import numpy as np
 
 from bimodal.sources.csv.options import CSV
 from bimodal.sources.features import Features
-from bimodal.sources.kinds import is_instance, refuse_sparse
-from bimodal.sources.memory import MemoryReader
+from bimodal.sources.kinds import is_instance
+from bimodal.sources.memory import MemoryReader, StoredReader
 from bimodal.sources.reader import Options, Reader
-from bimodal.sources.rows import as_block, check_matrix
+from bimodal.sources.refusals import refuse_by_name
+from bimodal.sources.rows import check_matrix
+from bimodal.sources.stored import StoredArray, is_stored, open_array
 
 _SMALL_MAP_BYTES = 32 * 2**20
 # A library, its types, and our module and function for them.
@@ -23,6 +25,7 @@ _OPENERS = [
     ("xarray", ("DataArray", "Dataset"), "labelled", "open_xarray"),
     ("pandas", ("DataFrame", "Series"), "frames", "open_pandas"),
     ("dask.dataframe", ("DataFrame", "Series"), "dask_frames", "open_dask_frame"),
+    ("polars", ("DataFrame", "Series"), "polars_frames", "open_polars"),
     ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), "arrow", "open_arrow"),
 ]
 
@@ -43,17 +46,17 @@ def open_container(X: Any, options: Options) -> Reader:
 
         if (reopened := reopen_memmap(X, options)) is not None:
             return reopened
+    refuse_by_name(X)
     if hasattr(X, "__arrow_c_stream__"):
         from bimodal.sources.arrow import open_arrow
 
         return open_arrow(X, options)
-    refuse_sparse(X)
-    array = as_block(X)
-    if array.ndim == 0 and array.dtype == object:
-        raise TypeError(
-            f"X is a {type(X).__name__}. Pass a NumPy, Dask, Zarr or xarray array, a pandas, "
-            "Dask or Arrow table, or a path."
-        )
+    if is_stored(X):
+        options.allow("an array")
+        check_matrix(X.shape)
+    array = open_array(X)
+    if isinstance(array, StoredArray):
+        return StoredReader(array, options.n_centers)
     return _open_array(array, options)
 
 

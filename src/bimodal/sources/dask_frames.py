@@ -18,6 +18,7 @@ from bimodal.search.piece import BadRow
 from bimodal.sources import frames
 from bimodal.sources.blocks import fresh_name, shared
 from bimodal.sources.columns import Column, Selection, Unusable, select
+from bimodal.sources.indexes import check_indexes
 from bimodal.sources.lazy import DaskReader
 from bimodal.sources.reader import (
     Options,
@@ -31,12 +32,25 @@ from bimodal.sources.reader import (
 from bimodal.sources.rows import FLOAT64
 from bimodal.sources.source import Source
 from bimodal.sources.tables import TableStream
+from bimodal.sources.weights import as_array, as_column, has_index, refuse_shuffled, refuse_sorted
 
 _WEIGHT = "__sample_weight__"
 
 
 def _stream(partition: Any, selection: Selection, number: int) -> TableStream:
     return TableStream(partition, frames.convert, selection, where=f"partition {number}")
+
+
+def _with_weights(partition: Any, weights: Any) -> Any:
+    """Not `assign` alone, which fills an empty partition with the rows of its weights."""
+    if not weights.index.equals(partition.index):
+        if not (weights.index.is_unique and partition.index.isin(weights.index).all()):
+            raise ValueError(
+                "sample_weight and X have different indexes. Make the weights a column of X, "
+                "and pass its name."
+            )
+        weights = weights.reindex(partition.index)
+    return partition.assign(**{_WEIGHT: weights.to_numpy()})
 
 
 def results_frame(results: Sequence[Any], index: Any) -> Any:
@@ -73,11 +87,14 @@ def _map_partition(
 
 class DaskFrameReader:
     def __init__(self, frame: Any, options: Options) -> None:
-        weights, weight = options.weights, None
+        weights, weight = as_column(options.weights), None
         if isinstance(weights, dd.Series) and are_co_aligned(frame.expr, weights.expr):
             # As a column, weights from the same table share its read.
-            frame, weight = frame.assign(**{_WEIGHT: weights}), _WEIGHT
+            weight = _WEIGHT
         names, dtypes = frame.columns.tolist(), frame.dtypes.to_dict()
+        if weight is not None:
+            names.append(weight)
+            dtypes[weight] = FLOAT64
         widths = options.get("widths") or {}
 
         def describe(name: Any) -> Column:
@@ -92,7 +109,13 @@ class DaskFrameReader:
             return frames.inspect(name, dtypes[name], lambda: partitions)
 
         self.selection, self.features = select(names, describe, options, weight)
-        self.frame = frame if self.selection.names == names else frame[self.selection.names]
+        own = [name for name in self.selection.names if name != _WEIGHT]
+        self.frame = frame if own == frame.columns.tolist() else frame[own]
+        if weight is not None:
+            meta = self.frame._meta.assign(**{_WEIGHT: 0.0})
+            self.frame = self.frame.map_partitions(
+                _with_weights, weights.astype("float64"), meta=meta, enforce_metadata=False
+            )
 
     def source(self, weights: Any) -> Source:
         frame = self.frame.optimize()
@@ -101,13 +124,19 @@ class DaskFrameReader:
         keys = frame.__dask_keys__()
         for i, key in enumerate(keys):
             graph[name, i, 0] = Task((name, i, 0), _stream, TaskRef(key), self.selection, i)
-        chunks = ((math.nan,) * len(keys), (self.features.count,))
+        lengths: Sequence[float] = [math.nan] * len(keys)
+        weights = as_column(weights) if self.selection.weight is None else None
+        if has_index(weights):
+            lengths, weight_lengths = check_indexes(self.frame, weights)
+            if isinstance(weights, dd.Series):
+                weights = weights.astype("float64").to_dask_array(lengths=weight_lengths)
+        elif weights is not None and (weights := as_array(weights)).ndim:
+            refuse_shuffled(frame, weights)
+            if not isinstance(weights, da.Array):
+                refuse_sorted(self.frame, "X")
+        chunks = (tuple(lengths), (self.features.count,))
         array = da.Array(graph, name, chunks, meta=np.empty((0, 0), self.selection.dtype))
-        reader = DaskReader([array], self.features)
-        if isinstance(weights, dd.Series) and self.selection.weight is None:
-            # Another table's partitions need not match these, even in equal numbers.
-            weights = weights.astype("float64").to_dask_array(lengths=True)
-        return reader.source(weights if self.selection.weight is None else None)
+        return DaskReader([array], self.features).source(weights)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         meta = results_frame(empty_results(0, outputs), self.frame._meta.index)

@@ -16,8 +16,15 @@ from bimodal.sources.columns import Column, Unusable, select, widest
 from bimodal.sources.memory import MemoryReader
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
 from bimodal.sources.rows import FLOAT64, working_dtype
-from bimodal.sources.source import Source
-from bimodal.sources.tables import TableReader, TableStream, runs, wrong_length
+from bimodal.sources.tables import (
+    SPARK_FIELDS,
+    SPARSE_VECTOR,
+    TableReader,
+    TableStream,
+    runs,
+    sparse_vector,
+    wrong_length,
+)
 
 _NUMBER = (numbers.Real, Decimal, np.bool_)
 _LIST = (list, tuple, np.ndarray)
@@ -41,6 +48,8 @@ def inspect(name: Any, dtype: Any, chunks: Callable[[], Iterable[Any]]) -> Colum
     first = next(
         (value for chunk in chunks() for value in chunk if pd.isna(value) is not True), 0.0
     )
+    if _is_spark(first) and (first := _dense_values(first)) is None:
+        raise Unusable(SPARSE_VECTOR)
     if isinstance(first, _NUMBER):
         return Column(name, FLOAT64)
     if not isinstance(first, _LIST):
@@ -49,6 +58,18 @@ def inspect(name: Any, dtype: Any, chunks: Callable[[], Iterable[Any]]) -> Colum
     if values.ndim != 1 or not len(values) or values.dtype.kind not in "biufO":
         raise Unusable(f"lists of shape {values.shape} and dtype {values.dtype}")
     return Column(name, working_dtype(values.dtype), len(values))
+
+
+def _is_spark(value: Any) -> bool:
+    """Whether this is a Spark vector, as read from Parquet or as `toPandas` gives it."""
+    return value.keys() == SPARK_FIELDS if isinstance(value, dict) else hasattr(value, "toArray")
+
+
+def _dense_values(vector: Any) -> Any:
+    """None for a sparse vector."""
+    if isinstance(vector, dict):
+        return vector["values"] if vector["type"] else None
+    return None if hasattr(vector, "indices") else vector.toArray()
 
 
 def convert(frame: Any, columns: Sequence[Column]) -> list[Any]:
@@ -80,6 +101,13 @@ def _as_part(array: Any, column: Column) -> Any:
 def _from_objects(values: Any, column: Column) -> Any:
     part = np.full((len(values), column.width or 1), np.nan, column.dtype)
     rows = np.flatnonzero(~pd.isna(values))
+    if len(rows) and _is_spark(values[rows[0]]):
+        values = values.copy()
+        for row in rows.tolist():
+            if _is_spark(values[row]):
+                values[row] = _dense_values(values[row])
+            if values[row] is None:
+                raise sparse_vector(row, column)
     found = _as_matrix(values[rows].tolist(), column) if len(rows) else np.nan
     if found is None:
         row = next(row for row in rows.tolist() if _as_matrix([values[row]], column) is None)
@@ -128,14 +156,8 @@ class PandasReader(TableReader):
         stream = TableStream(frame, convert, self.selection)
         self.inner = MemoryReader([stream], self.features, options.n_centers)
 
-    def source(self, weights: Any) -> Source:
-        is_series = isinstance(weights, pd.Series) and len(weights) == len(self.index)
-        if is_series and not weights.index.equals(self.index):
-            raise ValueError(
-                "sample_weight and X have different indexes. Pass sample_weight.reindex(X.index) "
-                "to match them by label, or sample_weight.to_numpy() to match them by position."
-            )
-        return super().source(weights)
+    def indexed(self) -> Any:
+        return pd.DataFrame(index=self.index)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         pairs = zip(self.inner.map(fn, outputs), outputs, strict=True)

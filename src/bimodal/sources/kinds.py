@@ -15,6 +15,11 @@ def is_instance(value: Any, module: str, *names: str) -> bool:
     )
 
 
+def is_stream(value: Any) -> bool:
+    """Whether this gives Arrow batches, perhaps only once."""
+    return hasattr(type(value), "__arrow_c_stream__") and not hasattr(value, "__len__")
+
+
 def refuse_sparse(X: Any) -> None:
     if is_instance(X, "scipy.sparse", "spmatrix", "sparray") or is_instance(
         X, "sparse", "SparseArray"

@@ -1,7 +1,8 @@
-"""Arrays in this process's memory."""
+"""Arrays that this process holds, in memory or in an open file."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,9 @@ from bimodal.search.piece import BadRow, Piece
 from bimodal.sources import weights as weighting
 from bimodal.sources.features import Features
 from bimodal.sources.reader import Output, RowFunction, at_cell, empty_results, fill_results
-from bimodal.sources.rows import common_dtype, cut, slabs
+from bimodal.sources.rows import as_block, common_dtype, cut, slabs
 from bimodal.sources.source import Batch, Source, describe_rows
+from bimodal.sources.stored import StoredArray
 from bimodal.threads import thread_map
 
 _MAX_BATCH_BYTES = 32 * 2**20
@@ -32,6 +34,7 @@ def batch_rows(n_rows: int, n_features: int, itemsize: int, n_centers: int) -> i
 
 
 def _read(dtype: np.dtype[Any], weighted: bool, *arrays: Any) -> Iterator[Piece]:
+    arrays = tuple([as_block(part) if type(part) is StoredArray else part for part in arrays])
     return cut(arrays[:-1], arrays[-1], dtype) if weighted else cut(arrays, None, dtype)
 
 
@@ -52,6 +55,10 @@ class MemoryReader:
         arrays = list(self.parts)
         if weights is not None:
             arrays.append(weighting.in_memory(weights, self.row_shape))
+        # Dask hangs on sending float8_e5m2 between workers, and float16 holds it exactly.
+        arrays = [
+            a.astype("f2") if a.dtype.str == "<f1" and type(a) is np.ndarray else a for a in arrays
+        ]
         read = functools.partial(_read, self.dtype, weights is not None)
         batches: list[Batch] = []
         for start, n_rows, views in self._blocks(arrays):
@@ -73,7 +80,7 @@ class MemoryReader:
 
         def fill(block: _Block) -> None:
             start, _, views = block
-            fill_results(results, fn, cut(views, None, self.dtype), start)
+            fill_results(results, fn, _read(self.dtype, False, *views), start)
 
         try:
             thread_map(fill, self._blocks(self.parts))
@@ -81,13 +88,36 @@ class MemoryReader:
             raise _locate(self.row_shape, self.dims, error) from None
         return tuple([result.reshape(self.row_shape + result.shape[1:]) for result in results])
 
+    def _slabs(self) -> list[tuple[slice, ...]]:
+        return slabs(self.row_shape, self.batch_rows)
+
     def _blocks(self, arrays: Sequence[Any]) -> Iterator[_Block]:
         start = 0
-        for slab in slabs(self.row_shape, self.batch_rows):
+        for slab in self._slabs():
             views = tuple([array[slab] for array in arrays])
             n_rows = math.prod(views[0].shape[:-1])
             yield start, n_rows, views
             start += n_rows
+
+
+class StoredReader(MemoryReader):
+    """A matrix that each batch reads its own rows from."""
+
+    def __init__(self, array: StoredArray, n_centers: int) -> None:
+        super().__init__([array], Features(array.shape[1]), n_centers)
+
+    def source(self, weights: Any) -> Source:
+        return dataclasses.replace(super().source(weights), in_memory=False)
+
+    def _slabs(self) -> list[tuple[slice, ...]]:
+        from bimodal.sources.blocks import block_shape
+
+        (array,) = self.parts
+        n_rows, n_features = array.shape
+        chunks, row_bytes = array.stored_chunks, n_features * array.dtype.itemsize
+        n_across = -(-n_features // chunks[1]) if chunks else 1
+        (step,) = block_shape([n_rows], chunks and chunks[:1], row_bytes, n_across)
+        return [(slice(start, start + step),) for start in range(0, n_rows, step)]
 
 
 def _locate(shape: Sequence[int], dims: Sequence[str], error: BadRow) -> BadRow:

@@ -56,6 +56,8 @@ def working_dtype(dtype: np.dtype[Any], what: str = "X") -> np.dtype[Any]:
         return FLOAT32 if dtype.itemsize <= 2 else FLOAT64
     if dtype.kind == "O":
         return FLOAT64
+    if dtype.kind == "V" and np.can_cast(dtype, FLOAT32):  # bfloat16 and the rest of ml_dtypes
+        return FLOAT32
     if dtype.kind == "c":
         raise ValueError(
             f"Complex data not supported: {what} has dtype {dtype}. "

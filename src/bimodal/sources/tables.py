@@ -13,6 +13,12 @@ from bimodal.sources.features import Features
 from bimodal.sources.reader import Output, Reader, RowFunction, within
 from bimodal.sources.rows import Stream, as_rows, as_weights, piece_rows, slabs
 from bimodal.sources.source import Source
+from bimodal.sources.weights import as_array, as_column, has_index
+
+SPARK_FIELDS = {"type", "size", "indices", "values"}  # of a stored vector; type 1 is dense
+SPARSE_VECTOR = (
+    "a sparse Spark vector (make the column dense with pyspark.ml.functions.vector_to_array)"
+)
 
 
 class TableReader:
@@ -22,8 +28,20 @@ class TableReader:
     features: Features
     inner: Reader
 
+    def indexed(self) -> Any:
+        """A pandas or Dask frame with the rows' index, if they have one."""
+        return None
+
     def source(self, weights: Any) -> Source:
-        return self.inner.source(weights if self.selection.weight is None else None)
+        if weights is None or self.selection.weight is not None:
+            return self.inner.source(None)
+        weights = as_column(weights)
+        if has_index(weights) and (rows := self.indexed()) is not None:
+            from bimodal.sources.indexes import check_indexes
+
+            check_indexes(rows, weights)
+            weights = as_array(weights)  # their index has done its work
+        return self.inner.source(weights)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         return self.inner.map(fn, outputs)
@@ -41,6 +59,10 @@ def wrong_length(row: int, column: Column, length: int) -> BadRow:
         f"The list in row {{row}} of column {column.name!r} has length {length}, but the first "
         f"has length {column.width}. Give every row the same length, or make it null.",
     )
+
+
+def sparse_vector(row: int, column: Column) -> BadRow:
+    return BadRow(row, f"Row {{row}} of column {column.name!r} holds {SPARSE_VECTOR}.")
 
 
 class TableStream(Stream):

@@ -8,11 +8,77 @@ from typing import Any
 import numpy as np
 
 from bimodal.sources.kinds import is_instance
+from bimodal.sources.refusals import refuse_by_name
 from bimodal.sources.rows import as_block, working_dtype
+from bimodal.sources.stored import open_array
+
+_SHUFFLE_TASKS = ("barrier-", "shuffle-transfer-", "hash-join-transfer-")  # on disk, or P2P
+
+
+def as_column(weights: Any) -> Any:
+    """The column of a table that has only one. Anything else stays as it is."""
+    if is_instance(weights, "pyarrow", "Table", "RecordBatch"):
+        return weights.column(0) if weights.num_columns == 1 else weights
+    libraries = ("pandas", "dask.dataframe", "polars")
+    if any(is_instance(weights, library, "DataFrame") for library in libraries):
+        if len(weights.columns) != 1:
+            raise ValueError(
+                f"sample_weight is a table of {len(weights.columns)} columns. Pass one of them."
+            )
+        return weights[weights.columns[0]]
+    return weights
+
+
+def has_index(weights: Any) -> bool:
+    """Whether the weights say which row each is for."""
+    if is_instance(weights, "xarray", "DataArray"):
+        return bool(weights.ndim == 1 and weights.dims[0] in weights.indexes)
+    return any(is_instance(weights, library, "Series") for library in ("pandas", "dask.dataframe"))
+
+
+def is_shuffled(values: Any) -> bool:
+    """Whether these come out of a Dask shuffle that orders its rows as they happen to arrive."""
+    if is_instance(values, "dask.dataframe", "DataFrame", "Series"):
+        values = values.optimize()
+    elif not is_instance(values, "dask.array", "Array"):
+        return False
+    names = {key[0] if isinstance(key, tuple) else key for key in values.__dask_graph__()}
+    return any(str(name).startswith(_SHUFFLE_TASKS) for name in names)
+
+
+def refuse_shuffled(rows: Any, weights: Any) -> None:
+    """For rows and weights that are computed apart."""
+    for name, values in (("X", rows), ("sample_weight", weights)):
+        if is_shuffled(values):
+            raise ValueError(
+                f"{name} comes from a Dask shuffle (such as set_index, sort_values or merge), so "
+                "its order can differ each time, and weights cannot be matched to rows. Make the "
+                "weights a column of X before the shuffle, and pass its name as sample_weight."
+            )
+
+
+def was_sorted(values: Any) -> bool:
+    """Whether Dask's `from_pandas` reordered these rows, as it does unless told otherwise."""
+    return is_instance(values, "dask.dataframe", "DataFrame", "Series") and any(
+        step.operand("sort") and not step.operand("frame").index.is_monotonic_increasing
+        for step in values.expr.walk()
+        if type(step).__name__ == "FromPandas"
+    )
+
+
+def refuse_sorted(values: Any, name: str) -> None:
+    """For a Dask frame or series that is paired by position with something from outside Dask."""
+    if was_sorted(values):
+        raise ValueError(
+            f"Dask's from_pandas sorted {name} by its index, so rows and weights may no longer be "
+            "in the same order. Give from_pandas sort=False, or make the weights a column of X "
+            "and pass its name."
+        )
 
 
 def as_array(weights: Any) -> Any:
-    """Weights in any container as a NumPy array or, if they are lazy, a Dask array."""
+    """Weights in any container as a NumPy array or, if they are lazy, a Dask or stored array."""
+    weights = as_column(weights)
     if is_instance(weights, "xarray", "DataArray"):
         weights = weights.data
     elif is_instance(weights, "dask.dataframe", "Series"):
@@ -29,15 +95,19 @@ def as_array(weights: Any) -> Any:
             "Pass one weight for each row."
         )
     if not is_instance(weights, "dask.array", "Array"):
-        weights = as_block(weights)
+        refuse_by_name(weights, "sample_weight")
+        weights = open_array(weights)
     working_dtype(weights.dtype, "sample_weight")
     return weights
 
 
 def in_memory(weights: Any, row_shape: Sequence[int]) -> Any:
-    """Weights as a NumPy array of `row_shape`. One number stands for every row."""
-    weights = as_array(weights)
+    """Weights as a NumPy or stored array of `row_shape`. One number stands for every row."""
+    given, weights = weights, as_array(weights)
     if is_instance(weights, "dask.array", "Array"):
+        if weights.ndim:
+            refuse_shuffled(None, weights)
+            refuse_sorted(given, "sample_weight")
         weights = as_block(weights.compute())
     if weights.ndim == 0:
         return np.broadcast_to(weights, row_shape)

@@ -1,0 +1,79 @@
+"""Containers that are not taken, and how to convert each."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+from bimodal.sources.kinds import refuse_sparse
+from bimodal.sources.stored import is_stored
+
+_THEN_PATH = "and pass the path"
+# By a class's library and name, or by its library alone.
+_ADVICE = {
+    "anndata.AnnData": "Pass one of its dense matrices, such as X.obsm['X_pca'] or X.X",
+    "anndata.BaseCompressedSparseDataset": "It is sparse: reduce it first, as with PCA",
+    "mudata.MuData": "Pass one of its dense matrices, such as X['rna'].obsm['X_pca']",
+    "polars.LazyFrame": f"Pass X.collect(), or write it with X.sink_parquet(path) {_THEN_PATH}",
+    "pyarrow.Dataset": "Pass the path of its files, or X.to_table() if it fits in memory",
+    "pyarrow.Scanner": "Pass the path of its files, or X.to_table() if it fits in memory",
+    "pyarrow.ParquetFile": "Pass its path",
+    "pyarrow.ParquetDataset": "Pass its path",
+    "pyspark.DataFrame": f"Write it with X.write.parquet(path) {_THEN_PATH}",
+    "pyspark.RDD": f"Write it with X.toDF().write.parquet(path) {_THEN_PATH}",
+    "ray.Dataset": f"Write it with X.write_parquet(path) {_THEN_PATH}",
+    "datasets.Dataset": f"Write it with X.to_parquet(path) {_THEN_PATH}",
+    "datasets.IterableDataset": f"Write it with X.to_parquet(path) {_THEN_PATH}",
+    "datasets.DatasetDict": f"Write one split with X['train'].to_parquet(path) {_THEN_PATH}",
+    "ibis.Table": f"Pass X.to_pyarrow(), or write it with X.to_parquet(path) {_THEN_PATH}",
+    "duckdb.DuckDBPyConnection": "Pass the result of a query, X.sql('SELECT ...')",
+    "cudf.DataFrame": "Pass X.to_cupy()",
+    "h5py.Group": "Pass one of its data sets, X[name]",
+    "h5netcdf.Group": "Pass its path, or one of its variables, X[name]",
+    "netCDF4.Dataset": "Pass its path, or one of its variables, X[name]",
+    "xarray.DataTree": "Pass one of its nodes, X[name].to_dataset()",
+    "rasterio.DatasetReader": "Pass rioxarray.open_rasterio(X), with feature_dim='band'",
+    "numpy.NpzFile": "Pass one of its arrays, X[name]",
+    "dask.Bag": "Pass X.to_dataframe()",
+    "dask.Delayed": "Pass dask.array.from_delayed(X, shape, dtype)",
+    "distributed.Future": "Pass dask.array.from_delayed(X, shape, dtype)",
+    "_io._IOBase": "Pass the file's path",
+}
+_ANY = "Pass a NumPy, Dask, Zarr or xarray array, a pandas, polars, Dask or Arrow table, or a path"
+_PROTOCOLS = ("__array__", "__cuda_array_interface__", "__array_struct__", "__arrow_c_stream__")
+
+
+def refuse_by_name(value: Any, what: str = "X") -> None:
+    """Looks only at the type: NumPy would walk through an unknown container item by item."""
+    refuse_sparse(value)
+    names = [f"{_library(kind)}.{kind.__name__}" for kind in type(value).__mro__]
+    advice = next((_ADVICE[name] for name in names if name in _ADVICE), None)
+    if advice is None and _is_taken(value):
+        return
+    advice = advice or _general_advice(value) if what == "X" else "Pass one weight for each row"
+    name = names[0].removeprefix("builtins.")
+    raise TypeError(f"{what} is {'an' if name[0] in 'aeio' else 'a'} {name}. {advice}.")
+
+
+def _library(kind: type) -> str:
+    return kind.__module__.partition(".")[0].replace("_duckdb", "duckdb")
+
+
+def _is_taken(value: Any) -> bool:
+    if isinstance(value, Sequence):
+        return not isinstance(value, bytes)
+    is_array = any(hasattr(type(value), name) for name in _PROTOCOLS) or is_stored(value)
+    return is_array or isinstance(value, numbers.Number) or hasattr(value, "__array_interface__")
+
+
+def _general_advice(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "If it holds columns, pass pandas.DataFrame(X); else pass one of its values"
+    if isinstance(value, Iterator):
+        return (
+            "It can be read only once, and a fit reads its rows again. Pass list(X) if it yields "
+            "rows or paths, and numpy.concatenate(list(X)) if it yields blocks; or write the "
+            f"blocks to Zarr or Parquet {_THEN_PATH}"
+        )
+    return "Its items have no order. Pass sorted(X)" if isinstance(value, Set) else _ANY
