@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
@@ -97,6 +98,37 @@ def test_the_estimator_gives_arrays_for_polars_and_reads_a_stream_once():
         assert type(estimator.labels_) is np.ndarray
         np.testing.assert_array_equal(estimator.labels_, y)
     np.testing.assert_array_equal(estimator.transform(frame), estimator.transform(B))
+
+
+@pytest.mark.parametrize("kind", ["parquet", "ipc", "csv"])
+def test_an_arrow_dataset_gives_the_rows_of_its_table(kind, tmp_path, process_client):
+    table = pa.table({"a": pa.array(HOLES[:, 0], from_pandas=True), "b": HOLES[:, 1], "y": y})
+    ds.write_dataset(
+        table,
+        tmp_path,
+        format=kind,
+        partitioning=["y"],
+        partitioning_flavor="hive",
+        max_rows_per_group=700,
+        preserve_order=True,
+    )
+    X = ds.dataset(tmp_path, format=kind, partitioning="hive")
+    np.testing.assert_array_equal(rows_of(X), X.to_table().to_pandas())
+    np.testing.assert_array_equal(weights_of(X, "y"), y)
+    labels = assert_planted(X, True, columns=["a", "b"], client=process_client)
+    with pytest.raises(TypeError, match="filtered"):
+        open_source(X.filter(ds.field("y") > 0))
+    with open(X.files[1], "ab") as file:
+        file.write(b"1,2\n")
+    with pytest.raises(OSError, match="has changed"):
+        labels.compute()
+
+
+def test_an_arrow_dataset_of_vectors_with_an_empty_file(tmp_path):
+    table = pa.table({"e": [None if np.isnan(row[0]) else row for row in HOLES]})
+    for i, part in enumerate([table[:0], table[:100], table[100:]]):
+        pq.write_table(part, tmp_path / f"{i}.parquet", row_group_size=999)
+    assert_planted(ds.dataset(tmp_path), holes=True)
 
 
 def test_any_stream_that_is_used_up_is_refused():

@@ -27,6 +27,7 @@ _OPENERS = [
     ("dask.dataframe", ("DataFrame", "Series"), "dask_frames", "open_dask_frame"),
     ("polars", ("DataFrame", "Series"), "polars_frames", "open_polars"),
     ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), "arrow", "open_arrow"),
+    ("pyarrow.dataset", ("FileSystemDataset",), "datasets", "DatasetReader"),
 ]
 
 
