@@ -16,7 +16,6 @@ from functools import partial
 from typing import Any, Self
 
 import dask
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 from distributed import Client, Future, KilledWorker, Reschedule, get_worker, rejoin, secede
 from distributed.utils import thread_state
@@ -28,6 +27,7 @@ from bimodal.parallel.room import check_room
 from bimodal.parallel.shipping import Shipment
 from bimodal.parallel.spans import in_span
 from bimodal.parallel.tree import Fold, Frontier
+from bimodal.sources.annotations import as_graph
 from bimodal.sources.source import Source
 from bimodal.threads import call_checked, task_worker
 
@@ -55,6 +55,15 @@ def _as_argument(arg: Any) -> Any:
     if type(arg) is list and any(isinstance(item, Future) for item in arg):
         return List(*map(_as_argument, arg))
     return TaskRef(arg.key) if isinstance(arg, Future) else arg
+
+
+def _is_allowed(address: str, worker: dict[str, Any], annotations: dict[str, Any]) -> bool:
+    named, resources = annotations.get("workers"), annotations.get("resources", {})
+    if callable(named) or callable(resources):
+        return True
+    names = set(named) if isinstance(named, list | tuple | set) else {named}
+    is_named = names & {None, address, worker["name"], worker["host"]}
+    return bool(is_named) and all(worker["resources"].get(r, 0) >= n for r, n in resources.items())
 
 
 class ClusterExecutor:
@@ -96,13 +105,25 @@ class ClusterExecutor:
             self._counted = time.monotonic()
         return self._workers
 
+    def _allowed_workers(self) -> dict[str, Any]:
+        """Those that the annotations around the call leave, or all if none is there yet."""
+        workers, around = self._known_workers(), dask.get_annotations()
+        allowed = {at: info for at, info in workers.items() if _is_allowed(at, info, around)}
+        return allowed or workers
+
     @property
     def n_threads(self) -> int:
-        return max(1, sum(worker["nthreads"] for worker in self._known_workers().values()))
+        return max(1, sum(worker["nthreads"] for worker in self._allowed_workers().values()))
+
+    @property
+    def memory_limit(self) -> int:
+        """Of the smallest worker, or 0 if none has one."""
+        limits = (worker["memory_limit"] for worker in self._allowed_workers().values())
+        return min(filter(None, limits), default=0)
 
     def _start(self, graph: Graph, keys: list[Any], **options: Any) -> list[Future[Any]]:
         # Given a plain dict, Dask pickles and hashes all of it several times to name it.
-        layered = HighLevelGraph({"bimodal": graph}, {"bimodal": set()})
+        layered = as_graph("bimodal", graph)
         with in_span(), dask.annotate(**options), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # our caller cannot act on it
             futures: list[Future[Any]] = self.client.get(layered, keys, sync=False)
@@ -121,9 +142,13 @@ class ClusterExecutor:
             for key, args in zip(keys, calls, strict=True)
         }
         # Left alone, Dask queues every leg on the worker that holds the pool.
-        if spread and (workers := self._known_workers()):
+        if spread and (workers := self._allowed_workers()):
             places = dict(zip(keys, self._idlest_workers(workers), strict=False))
-            futures = self._start(graph, keys, workers=places.get, allow_other_workers=True)
+            around = dask.get_annotations()
+            loose = around.get("allow_other_workers", "workers" not in around)
+            # A task that was tied to one worker would wait for ever once that is lost.
+            hint = {"workers": places.get, "allow_other_workers": True} if loose else {}
+            futures = self._start(graph, keys, **hint)
             self._placed.update(zip(futures, places.values(), strict=True))
         else:
             futures = self._start(graph, keys)
@@ -187,7 +212,7 @@ class ClusterExecutor:
     def prepare(self, source: Source) -> Source:
         if id(source) in self._shipments:
             return source
-        check_room(source.batches, self._known_workers().values())
+        check_room(source, self._allowed_workers().values())
         shipment = Shipment(self._start, self._new_token())
         if source.shared:
             graph = needed_tasks(source, source.shared)

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from dask.highlevelgraph import HighLevelGraph
 
 from bimodal.search.piece import Piece
+from bimodal.sources.annotations import annotations_of
 from bimodal.sources.rows import coalesce
+from bimodal.sources.shuffles import align_shuffles
 from bimodal.sources.source import Batch, describe_rows
 from bimodal.sources.stages import find_shared, in_stages
 from bimodal.sources.tasks import (
@@ -66,11 +68,17 @@ class _ReadBlocks:
 
 
 def plan_batches(
-    original: HighLevelGraph, blocks: Sequence[Block]
+    original: HighLevelGraph, blocks: Sequence[Block], weight_keys: Sequence[Hashable] | None
 ) -> tuple[list[Batch], Tasks, list[Hashable]]:
-    """Batches of `blocks`, the tasks that are left to the scheduler, and `Source.shared`."""
+    """Batches of `blocks`, the tasks that are left to the scheduler, and `Source.shared`.
+
+    `weight_keys` is None unless weights are matched to rows by position, and empty if they are in
+    memory.
+    """
     keys = [key for block in blocks for key in block.keys]
     graph = optimize(original, keys)
+    if weight_keys is not None:
+        align_shuffles(graph, set(keys).difference(weight_keys), weight_keys)
     kept: list[Hashable] = []
     if shared := find_shared(graph, [block.keys for block in blocks]):
         graph, names, kept = in_stages(graph, keys, shared)
@@ -97,7 +105,8 @@ def _take_own_tasks(graph: Tasks, blocks: Sequence[Block], kept: set[Hashable]) 
     """Remove and return, for each block, the tasks that its batch can run itself.
 
     Such a block never waits in a worker's memory or travels. A task stays in the graph if anything
-    else needs it, or if its inputs would pile up while a batch waits for all of them.
+    else needs it, if its inputs would pile up while a batch waits for all of them, or if it has
+    annotations for the scheduler to honour.
     """
     uses = count_uses(graph, (block.keys for block in blocks))
 
@@ -111,9 +120,13 @@ def _take_own_tasks(graph: Tasks, blocks: Sequence[Block], kept: set[Hashable]) 
         n_first = 0
         for key, task in tasks.items():
             n_first += tasks.keys().isdisjoint(task.dependencies)
-            if key in kept or not all(
-                need not in left if need in tasks else is_held_anyway(need)
-                for need in task.dependencies
+            if (
+                key in kept
+                or annotations_of(task)
+                or not all(
+                    need not in left if need in tasks else is_held_anyway(need)
+                    for need in task.dependencies
+                )
             ):
                 left.add(key)
         if n_first > 2 and len(blocks) < _MIN_BATCHES:

@@ -21,8 +21,9 @@ from bimodal.sources.reader import (
     gather_results,
     within,
 )
-from bimodal.sources.rows import Stream, as_block, cut
+from bimodal.sources.rows import Stream, as_block, common_dtype, cut
 from bimodal.sources.weights import check_shape
+from bimodal.sources.worker_memory import limit_gdal_cache
 
 Chunks = tuple[tuple[Any, ...], ...]
 
@@ -43,6 +44,7 @@ class Expected:
     def check(self, parts: Sequence[Any]) -> Sequence[Any]:
         if isinstance(parts[0], Stream):
             return parts
+        limit_gdal_cache()
         for part in parts:
             refuse_sparse(part)
         parts = [as_block(part) for part in parts]
@@ -60,13 +62,17 @@ class Expected:
             )
         return parts
 
+    def pieces(self, parts: Sequence[Any], weights: Any = None) -> Iterator[Piece]:
+        """Of checked parts. A block that is wider than its declared dtype is not rounded."""
+        return cut(parts, weights, max(self.dtype, common_dtype(parts)))
+
     def cut(self, *parts: Any) -> Iterator[Piece]:
-        return cut(self.check(parts), None, self.dtype)
+        return self.pieces(self.check(parts))
 
     def cut_weighted(self, *values: Any) -> Iterator[Piece]:
         parts, weights = self.check(values[:-1]), as_block(values[-1])
         check_shape(weights.shape, parts[0].shape[:-1], f"{self.name} of X")
-        return cut(parts, weights, self.dtype)
+        return self.pieces(parts, weights)
 
 
 @dataclass(frozen=True)
@@ -108,8 +114,9 @@ class Grid:
     def map_block(
         self, fn: RowFunction, outputs: Sequence[Output], index: tuple[int, ...], *nested: Any
     ) -> Any:
-        parts = self.block(index).check([*itertools.chain(*nested)])
-        pieces = cut(parts, None, self.dtype)
+        block = self.block(index)
+        parts = block.check([*itertools.chain(*nested)])
+        pieces = block.pieces(parts)
         try:
             if isinstance(parts[0], Stream) and parts[0].n_rows is None:
                 results = gather_results(fn, outputs, pieces)

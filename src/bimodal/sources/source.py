@@ -39,6 +39,7 @@ class Source:
     in_memory: bool  # whether another pass is free of reading and computing
     graph: Mapping[Hashable, Any] = field(default_factory=dict)
     shared: Sequence[Hashable] = ()  # keys of `graph` to compute once, for all passes
+    chunk_bytes: int = 0  # of the largest chunk that `graph` makes on the way to the blocks
     feature_names: tuple[str, ...] | None = None
     # Shape, dtype and chunks as plain JSON values; a checkpoint compares them.
     layout: Mapping[str, Any] = field(default_factory=dict)

@@ -14,17 +14,19 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import dask.array as da
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task, TaskRef
 
+from bimodal.sources.arrays import from_tasks
 from bimodal.sources.tasks import (
     Tasks,
+    after,
     count_uses,
     futures_in,
     is_barrier,
     is_task,
+    last,
     optimize,
     private_tasks,
     upstream,
@@ -78,7 +80,7 @@ def in_stages(
         names = _add_stage(staged, graph, targets, kept, gates[-1:], token)
         kept.update((key, names[key]) for key in targets)
         gates.append(gate := f"gate-{token}")
-        staged[gate] = Task(gate, _last, *(TaskRef(names[key]) for key in targets), None)
+        staged[gate] = Task(gate, last, *(TaskRef(names[key]) for key in targets), None)
     token = uuid.uuid4().hex
     names = _add_stage(staged, graph, [k for k in keys if k not in shared], kept, gates[-1:], token)
     outputs = {key: _renamed(key, token) for key in keys}
@@ -114,13 +116,9 @@ def _add_stage(
     for key, name in own.items():
         task = graph[key].substitute(names, key=name)
         if gates and not any(need in own for need in graph[key].dependencies):
-            task = Task(name, _last, *map(TaskRef, gates), task)
+            task = after(gates, task)
         staged[name] = task
     return names
-
-
-def _last(*values: Any) -> Any:
-    return values[-1]
 
 
 def _split(key: Any) -> tuple[Any, ...]:
@@ -151,6 +149,6 @@ def staged_arrays(arrays: Sequence[Any]) -> Sequence[Any]:
     graph, names, _ = in_stages(graph, keys, shared)
     graph.update(futures_in(original))
     return [
-        da.Array(graph, names[array.name, *[0] * array.ndim][0], array.chunks, meta=array._meta)
+        from_tasks(graph, names[array.name, *[0] * array.ndim][0], array.chunks, array._meta)
         for array in arrays
     ]

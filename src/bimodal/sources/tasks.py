@@ -7,10 +7,11 @@ from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Se
 from typing import Any
 
 from dask._task_spec import convert_legacy_graph
-from dask.array import Array
+from dask.array.core import Array
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode
+from dask.task_spec import DataNode, Task, TaskRef
 
+from bimodal.sources.annotations import annotated, annotations_of, attach, is_annotated
 from bimodal.sources.kinds import is_instance
 
 Tasks = dict[Hashable, Any]
@@ -18,7 +19,20 @@ Tasks = dict[Hashable, Any]
 
 def optimize(graph: HighLevelGraph, keys: list[Any]) -> Tasks:
     """The tasks that `keys` need. Those of a persisted array are left out: see `futures_in`."""
-    return dict(convert_legacy_graph(dict(Array.__dask_optimize__(graph, keys))))
+    if not is_annotated(graph):
+        return dict(convert_legacy_graph(dict(Array.__dask_optimize__(graph, keys))))
+    tasks = dict(convert_legacy_graph(dict(graph.cull(set(keys)))))
+    attach(graph, tasks)
+    return tasks
+
+
+def after(keys: Iterable[Any], task: Any) -> Task:
+    """`task`, to start once `keys` are computed."""
+    return annotated(Task(task.key, last, *map(TaskRef, keys), task), annotations_of(task))
+
+
+def last(*values: Any) -> Any:
+    return values[-1]
 
 
 def futures_in(graph: HighLevelGraph) -> Iterator[tuple[Hashable, Any]]:
@@ -37,6 +51,11 @@ def is_task(graph: Tasks, key: Hashable) -> bool:
 def is_barrier(task: Any) -> bool:
     """Whether it ends a shuffle between workers, whose tasks only the scheduler may place."""
     return type(task).__module__.startswith("distributed.shuffle")
+
+
+def is_disk_barrier(key: Hashable) -> bool:
+    """Whether it ends a shuffle on disk, which passes its rows by side effects."""
+    return isinstance(key, tuple) and len(key) == 1 and str(key[0]).startswith("barrier-")
 
 
 def upstream(
