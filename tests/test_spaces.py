@@ -82,3 +82,29 @@ def test_two_reads_are_enough_in_every_space(cosine, standardize):
     assert sorted(reads) == sorted([*range(8)] * 2)
     assert_exact(model, rows, cosine=cosine, standardize=standardize)
     assert model.counts.tolist() == [49_950] * 4
+
+
+def shares_added_up(dtype, n_rows):
+    parts = np.random.default_rng(3).random((n_rows, 7)).astype(dtype)
+    return (parts / parts.sum(axis=1, keepdims=True)).sum(axis=1)
+
+
+@pytest.mark.parametrize("stored", ["f4", "f8"])
+@pytest.mark.parametrize("computed", ["f4", "f8"])
+@pytest.mark.parametrize(("factor", "shift"), [(1, 0), (-100, 0), (1e18, 0), (1, -1)])
+def test_standardizing_leaves_rounding_noise_alone(stored, computed, factor, shift):
+    total = shares_added_up(computed, len(GROUPS)) * factor + shift
+    rows = np.c_[10 * GROUPS + BLOBS[:, 0] % 1, total].astype(stored)
+    model = bimodal.fit(rows, 3, standardize=True, random_state=0)
+    np.testing.assert_array_equal(model.predict(rows), GROUPS)
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [1e-17 * (GROUPS + 0.3), 1_700_000_000 + GROUPS, 1 + 1e-12 * GROUPS, 1.0 * (GROUPS == 2)],
+    ids=["tiny units", "seconds since 1970", "twelfth digit", "flag"],
+)
+def test_standardizing_scales_up_a_slight_but_true_variation(feature):
+    rows = np.c_[feature, np.full(len(feature), 1e18)]
+    model = bimodal.fit(rows, 1, standardize=True)
+    assert model.inertia == pytest.approx(len(rows), rel=1e-3)

@@ -14,6 +14,11 @@ from bimodal.kernels.scaling import add_moments, normalize, rescale
 from bimodal.search.samples import middle, read_only, weights_or_ones
 
 _TINY = 1e-90
+# The deviations, as shares of a value, that rounding leaves in a long sum of float32 or float64.
+_NOISE_32, _NOISE_64 = 2 * 2.0**-23, 64 * 2.0**-52
+# What is left of `a + b - c` is tiny and has few bits, where a measurement in tiny units has many.
+_RESIDUE, _RESIDUE_BITS = 1e-5, 12
+_NEGLIGIBLE = 1e-4  # beside a standardised feature, since the rounding of a huge constant is large
 
 
 class Metric(NamedTuple):
@@ -93,12 +98,38 @@ class Space(NamedTuple):
 def choose_space(metric: Metric, moments: Moments | None, parts: Sequence[Floats]) -> Space:
     """`moments` are needed to standardise, and the rows in `parts` show the order of magnitude."""
     if moments is not None:
-        scale = 1 / np.where(moments.deviation > 0, moments.deviation, 1.0)
-        return Space(moments.mean, scale, metric.cosine)
+        return Space(moments.mean, _standard_scale(moments, parts), metric.cosine)
     if metric.cosine or (unit := _unit(parts)) == 1:
         return Space(spherical=metric.cosine)
     width = parts[0].shape[1]
     return Space(np.zeros(width), np.full(width, unit), unit=unit)
+
+
+def _standard_scale(moments: Moments, parts: Sequence[Floats]) -> Doubles:
+    """One over each deviation. A feature that is constant, but for rounding, is not scaled up."""
+    deviations, sizes = moments.deviation, np.abs(moments.mean)
+    scale = 1 / np.where(deviations > 0, deviations, 1.0)
+    largest_residue = _RESIDUE * min(float((sizes + deviations).max()), 1.0)
+    slight = (deviations > 0) & (deviations <= np.maximum(_NOISE_32 * sizes, largest_residue))
+    for feature in np.flatnonzero(slight).tolist():
+        values = np.concatenate([to_host(rows[:, feature]) for rows in parts], dtype=np.float64)
+        if _is_rounding(values, deviations[feature], largest_residue):
+            scale[feature] = min(1.0, _NEGLIGIBLE / deviations[feature])
+    return scale
+
+
+def _is_rounding(values: Doubles, deviation: float, largest_residue: float) -> bool:
+    """Whether the values differ in their last bits only, or are what a cancellation left of 0."""
+    size = float(np.abs(values).max())
+    spread = max(deviation, float(np.ptp(values)) / 16)  # a few rows that truly differ count too
+    if spread <= size * (_NOISE_32 if _have_bits(values, 24) else _NOISE_64):
+        return True
+    return deviation <= size <= largest_residue and _have_bits(values, _RESIDUE_BITS)
+
+
+def _have_bits(values: Doubles, n_bits: int) -> bool:
+    """Whether so many significant bits hold each value. A table may widen a float32 column."""
+    return not (np.ldexp(np.frexp(values)[0], n_bits) % 1).any()
 
 
 def _unit(parts: Sequence[Floats]) -> float:
