@@ -11,13 +11,16 @@ from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.cell_lists import find_due, list_others, match_pairs
 from bimodal.kernels.cells import Grouping
+from bimodal.kernels.distances import own_distances
 from bimodal.search import cell_kernels
 from bimodal.search.cell_kernels import Partition
+from bimodal.search.samples import read_only
 
 # A seed stands this far from its cell's mean towards a row. On wide rows a seed at the row itself
 # would be far from every other row.
 _SEED_REACH = 0.5
 _N_PARTNERS = 6  # neighbours that a cell may merge with
+_DEAR = 2  # times the cost of the last merge that is needed, if no pairs shared a cell
 _FAR = 16  # times its cell's mean squared distance: a row so far out is cut off by itself
 _LIGHT = 8  # a cell so many times lighter than another hardly moves it by joining it
 _TIGHT = 30  # squared norms over squared radii, from which rounded rows blur neighbouring cells
@@ -31,7 +34,7 @@ class Cells:
     spherical: bool
     centers: Floats  # the means, or their directions
     stiffness: Doubles  # a row of weight w pulls its centre by about w / stiffness of the way
-    inertia: float
+    inertias: Doubles  # about the centres
     stale: NDArray[np.bool_]  # cells that changed since their neighbours last looked at them
 
     @classmethod
@@ -41,7 +44,11 @@ class Cells:
         unassigned = Grouping(np.full_like(labels, -1), labels, np.zeros(room + 1, np.int64))
         means = np.zeros_like(rows, shape=(room, rows.shape[1]))
         partition = Partition(rows, weights, unassigned, means, nothing, nothing)
-        return cls(partition, spherical, means, nothing, 0.0, nothing > 0).relabel(labels)
+        return cls(partition, spherical, means, nothing, nothing, nothing > 0).relabel(labels)
+
+    @property
+    def inertia(self) -> float:
+        return float(self.inertias.sum())
 
     @property
     def live(self) -> NDArray[np.bool_]:
@@ -64,13 +71,13 @@ class Cells:
     def relabel(self, labels: Labels, seen: bool = False) -> Cells:
         """`seen` says that these labels answer all earlier changes."""
         partition, changed = cell_kernels.regroup(self.partition, labels)
-        centers, stiffness, inertia = partition.means, partition.masses, partition.inertias.sum()
+        centers, stiffness, inertias = partition.means, partition.masses, partition.inertias
         if self.spherical:
             centers, lengths = cell_kernels.directions(centers)
-            inertia += (partition.masses * (1 - lengths) ** 2).sum()
+            inertias = inertias + partition.masses * (1 - lengths) ** 2
             stiffness = stiffness * 2 * lengths / (1 + lengths)
         stale = changed if seen else changed | self.stale
-        return Cells(partition, self.spherical, centers, stiffness, float(inertia), stale)
+        return Cells(partition, self.spherical, centers, stiffness, inertias, stale)
 
     def neighbors(self, m: int) -> tuple[Labels, Doubles]:
         """Each cell's m nearest others, with -1 for none, and their squared distances."""
@@ -132,6 +139,18 @@ class Cells:
         others = children[firsts[family, None] + (rank[:, None] + turns) % size[:, None]]
         siblings = np.full((len(extra), len(turns)), -1, np.int32)
         siblings[children] = np.where(turns < size[:, None], others, -1)
+        return self._divide(parents, centers, siblings, n_steps)
+
+    def cut_off(self, parents: Counts, seeds: Counts) -> Cells:
+        """Give each parent's row `seeds` a cell of its own, with the rows that are nearer to it."""
+        children = np.flatnonzero(~self.live)[: len(parents)]
+        centers = self.partition.means.copy()
+        centers[children] = self.partition.rows[seeds]
+        siblings = np.full((len(centers), 1), -1, np.int32)
+        siblings[parents, 0], siblings[children, 0] = children, parents
+        return self._divide(parents, centers, siblings, 1)
+
+    def _divide(self, parents: Counts, centers: Floats, siblings: Labels, n_steps: int) -> Cells:
         cells = self.relabel(
             cell_kernels.choose(self.partition, parents, centers, siblings, self._give(0.0))
         )
@@ -140,18 +159,45 @@ class Cells:
             cells = cells.step(siblings)
         return replace(cells, stale=stale)
 
+    def worst_rows(self) -> tuple[Counts, Doubles]:
+        """For each cell, the row that would gain most from a cell of its own, and that gain."""
+        rows, weights, (labels, order, starts), means, masses, _ = self.partition
+        distances = np.empty(len(rows), like=rows)
+        own_distances(rows, labels, read_only(means.astype(np.float64)), distances)
+        order, sizes = to_host(order), self.sizes
+        weights, distances = to_host(weights)[order], to_host(distances)[order]
+        others = 1 - weights / masses.repeat(sizes)
+        gains = np.where(others > 1e-6, weights * distances**2 / others.clip(1e-6), 0.0)
+        picks, most = np.zeros(len(sizes), np.int64), np.zeros(len(sizes))
+        most[sizes > 0] = np.maximum.reduceat(gains, starts[:-1][sizes > 0])
+        places = np.flatnonzero(gains == most.repeat(sizes))
+        picks[starts.searchsorted(places, "right") - 1] = order[places]
+        return picks, most
+
+    def pairs(self) -> tuple[Counts, Doubles]:
+        """Pairs of neighbours and what merging each would cost, the cheapest first."""
+        nearest, distances = self.neighbors(_N_PARTNERS)
+        ones, ranks = np.nonzero(nearest >= 0)
+        others, stiffness = nearest[ones, ranks], self.stiffness
+        costs = distances[ones, ranks] / (1 / stiffness[ones] + 1 / stiffness[others])
+        order = costs.argsort()
+        return np.stack([ones, others], axis=1)[order], costs[order]
+
     def merge(self, n_pairs: int) -> Cells:
         """Merge up to `n_pairs` pairs of neighbours, the cheapest first.
 
         No cell merges twice, except that a heavy one may take in many light ones.
         """
-        nearest, distances = self.neighbors(_N_PARTNERS)
-        ones, ranks = np.nonzero(nearest >= 0)
-        others, stiffness = nearest[ones, ranks], self.stiffness
-        costs = distances[ones, ranks] / (1 / stiffness[ones] + 1 / stiffness[others])
-        pairs = np.stack([ones, others], axis=1)[costs.argsort()]
-        kept, gone = pairs[_choose_merges(pairs, stiffness)[:n_pairs]].T
-        numbers = np.arange(len(stiffness), dtype=np.int32)
+        pairs, costs = self.pairs()
+        # Where the cheap pairs share their cells, the rest wait for the next call. Making up the
+        # number with any others would join groups that lie far apart.
+        n_cheap = costs.searchsorted(_DEAR * costs[: 2 * n_pairs][-1], "right")
+        pairs = pairs[:n_cheap]
+        return self.join(*pairs[_choose_merges(pairs, self.stiffness)[:n_pairs]].T)
+
+    def join(self, kept: Counts, gone: Counts) -> Cells:
+        """Move the rows of each cell in `gone` to its cell in `kept`."""
+        numbers = np.arange(len(self.stiffness), dtype=np.int32)
         numbers[gone] = kept
         while ((ends := numbers[numbers]) != numbers).any():  # a heavy cell may itself be gone
             numbers = ends

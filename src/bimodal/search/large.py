@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.device import to_host
-from bimodal.kernels.arrays import Counts, Descent, Floats, Sample, Stream
+from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats, Sample, Stream
 from bimodal.kernels.shaking import Shaking
 from bimodal.search import cell_kernels
-from bimodal.search.cells import Cells, ranges
+from bimodal.search.cells import Cells, match, ranges
 from bimodal.search.local import Found
 from bimodal.search.samples import read_only
 
@@ -21,6 +21,8 @@ _ROWS_PER_COARSE_CELL = 100
 _MOST_NEIGHBORS = 32
 _FIRST_SHARE, _LAST_SHARE = 1 / 3, 1 / 20  # of the centres, that a shake moves
 _NOISE = 0.5  # in the logarithm of a cell's claim to be split
+# A gain is clear at so many times the tolerance, and in any case at this share of the inertia.
+_CLEAR, _ALWAYS_CLEAR = 2, 0.02
 _MOST_REFILLS = 8
 _CYCLE = 24  # shakes after which their size starts anew
 _SHAKING_TIME = 0.85  # of what there is; the rest is for the closing steps
@@ -51,7 +53,7 @@ def search_cells(
         cells = _lowest(cells, search.settle(search.resize(child, k)))
     pace = (time.time() - began) / 2  # a first guess at the seconds for a shake
     cells, n_done, n_accepted = search.improve(cells, k, shaking.n_shakes, descent.tolerance, pace)
-    cells = search.finish(cells, k)
+    cells = search.finish(search.relocate(cells, k, descent.tolerance), k)
     # With fewer than k distinct rows, the spare centres double the first.
     live = np.flatnonzero(cells.live)
     centers = to_host(cells.centers[np.pad(live, (0, k - len(live)), constant_values=live[0])])
@@ -166,6 +168,51 @@ class _Search(NamedTuple):
         if n_closing and time.time() < self.until:
             cells = self.settle(self._sweep(cells, tolerance), n_closing, tolerance / 20)
         return cells, n_done, n_accepted
+
+    def relocate(self, cells: Cells, k: int, tolerance: float) -> Cells:
+        """Move centres from the cheapest pairs to where they gain more, until few would.
+
+        A shake moves many centres on a guess. This moves only those that are known to gain, so it
+        finds the last few groups that lack a centre, however small they are.
+        """
+        least = min(_CLEAR * tolerance, _ALWAYS_CLEAR)
+        while cells.count > 1 and cells.inertia > 0 and time.time() < self.until:
+            before, cells = cells, self.resize(cells, k)
+            pairs, costs = cells.pairs()
+            costs = costs[match(pairs, len(cells.live))]
+            for to_worst in True, False:
+                moved = self._relocate(cells, k, costs, to_worst, least)
+                if moved.inertia < (1 - least) * cells.inertia:
+                    cells = self._sweep(moved, tolerance)
+                    break
+                cells = _lowest(cells, moved)
+            if cells.inertia >= (1 - least) * before.inertia:
+                break
+        return cells
+
+    def _relocate(
+        self, cells: Cells, k: int, costs: Doubles, to_worst: bool, least: float
+    ) -> Cells:
+        """Try a second centre in many cells, and keep those that gain more than a merge `costs`."""
+        seeds, claims = cells.worst_rows() if to_worst else (None, cells.inertias)
+        worthy = np.flatnonzero((cells.inertias > costs[0]) & (cells.sizes > 1) & (claims > 0))
+        free = np.flatnonzero(~cells.live)
+        parents = np.sort(worthy[(-claims[worthy]).argsort(kind="stable")[: len(free)]])
+        if not len(parents):
+            return cells
+        if seeds is None:
+            trial = cells.split(np.bincount(parents, minlength=len(claims)), 1, self.random)
+        else:
+            trial = cells.cut_off(parents, seeds[parents])
+        children = free[: len(parents)]
+        gains = cells.inertias[parents] - trial.inertias[parents] - trial.inertias[children]
+        order = (-gains).argsort(kind="stable")
+        net = (gains[order[: len(costs)]] - costs[: len(order)]).clip(0)
+        if net.sum() <= least / 2 * cells.inertia:
+            return cells
+        undone = order[np.count_nonzero(net) :]
+        cells = self.settle(trial.join(parents[undone], children[undone]))
+        return self.settle(self.resize(cells, k))
 
     def finish(self, cells: Cells, k: int) -> Cells:
         """Make up for cells that emptied, or that would be empty once rows see every centre."""

@@ -3,42 +3,58 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bimodal.device import beside
-from bimodal.kernels.arrays import Doubles
+from bimodal.device import beside, to_host
+from bimodal.kernels.arrays import Counts, Doubles, Floats
 from bimodal.search.importance import Part, join
 from bimodal.search.nearest import Finder
 from bimodal.search.polish import Measured
 from bimodal.search.pool import Pool
+from bimodal.search.samples import middle
+from bimodal.search.summary import spread_evenly
 from bimodal.search.tally import Update, Worst
 
-_N_JUDGED = 64  # of the worst rows, these decide whether to search again; all join the pool
+_LEAST_SEEDS, _MOST_OFFERS = 64, 2**22  # rows tried as centres, and their distances to the others
 
 
 def rescue_centers(measured: Measured, least_gain: float) -> Doubles | None:
-    """The centres with the least useful moved to the worst-fitted rows, if that gains enough."""
+    """The centres and some of the worst-fitted rows, if merging those down to k gains enough."""
     centers, tally, space = measured
-    worst, needed = tally.worst and tally.worst.top(_N_JUDGED), least_gain * tally.inertia
+    worst, needed = tally.worst, least_gain * tally.inertia
     if worst is None or len(centers) == 1 or worst.costs.sum() <= needed:
         return None
-    rows = space.enter(worst.rows).astype(np.float64)
-    centers, costs, net, weights = centers.copy(), worst.costs, 0.0, tally.weights.copy()
-    offers = None
-    for _ in range(min(len(rows), len(centers) - 1)):
-        # A centre's margin for itself is the way to the next, where its rows could go.
-        losses = np.where(
-            np.isfinite(weights), weights * Finder(centers).label(centers).margins ** 2, np.inf
-        )
-        if losses[spare := losses.argmin()] >= costs.sum():
-            break
-        if offers is None:
-            offers = np.array([((rows - row) ** 2).sum(axis=1) for row in rows]) * worst.weights
-        gains = (costs - offers).clip(0).sum(axis=1)
-        if gains[best := gains.argmax()] <= losses[spare]:
-            break
-        net += gains[best] - losses[spare]
-        centers[spare], costs, weights[spare] = rows[best], np.minimum(costs, offers[best]), np.nan
-    return centers if net > needed else None
+    # A centre's margin for itself is the way to the next, where its rows could go.
+    losses = np.sort(tally.weights * Finder(centers).label(centers).margins ** 2)[:-1]
+    if worst.costs.sum() <= needed + losses[0]:
+        return None
+    rows, costs = space.enter(worst.rows).astype(np.float64), worst.costs
+    seeds = _choose_seeds(costs, min(max(len(centers), _LEAST_SEEDS), _MOST_OFFERS // len(rows)))
+    offers = _squared_distances(rows, seeds) * worst.weights
+    chosen: list[int] = []
+    net = 0.0
+    for place in (offers - costs).clip(None, 0).sum(axis=1).argsort(kind="stable"):
+        gain = (costs - offers[place]).clip(0).sum()
+        if len(chosen) < len(losses) and gain > losses[len(chosen)]:
+            net, costs = net + gain - losses[len(chosen)], np.minimum(costs, offers[place])
+            chosen.append(seeds[place])
+    return np.concatenate([centers, rows[chosen]]) if net > needed else None
+
+
+def _choose_seeds(costs: Doubles, count: int) -> Counts:
+    """The worst rows of all, for lone outliers, and as many drawn by cost, for whole groups."""
+    ends = costs.cumsum()
+    drawn = ends[:-1].searchsorted(spread_evenly(count // 2) * ends[-1])
+    return np.union1d(costs.argsort(kind="stable")[-(count // 2) :], drawn)
+
+
+def _squared_distances(rows: Doubles, seeds: Counts) -> Doubles:
+    """From each seed to each row. Rounding can only make them larger."""
+    rows = rows - middle(rows)
+    norms = np.einsum("ij,ij->i", rows, rows) * (1 + 1e-13)
+    squares: Doubles = norms[seeds, None] + norms - 2 * rows[seeds] @ rows.T
+    squares[np.arange(len(seeds)), seeds] = 0
+    return squares
 
 
 def employ_idle(measured: Measured, update: Update) -> Doubles | None:
@@ -66,10 +82,16 @@ def employ_idle(measured: Measured, update: Update) -> Doubles | None:
 def add_worst(pool: Pool, worst: Worst) -> Pool:
     """The pool with these rows at their true weights, in place of any copies that it drew."""
     whole = join(pool.parts)
-    found = Finder(worst.rows.astype(np.float64)).label(whole.rows).labels
     rows = beside(worst.rows, whole.rows).astype(whole.rows.dtype)
-    other = (whole.rows != rows[found]).any(axis=1)
+    other = beside(~np.isin(_row_hashes(whole.rows), _row_hashes(rows)), rows)
     rest = Part(whole.rows[other], *(None if c is None else c[other] for c in whole[1:]))
     weights = None if whole.weights is None else beside(worst.weights, rows)
     joined = join([rest, Part(rows, weights)])
     return pool._replace(parts=[joined], census=pool.census._replace(n_kept=len(joined.rows)))
+
+
+def _row_hashes(rows: Floats) -> NDArray[np.uint64]:
+    words = to_host(rows).view(np.uint32)
+    factors = np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64)
+    hashes: NDArray[np.uint64] = np.einsum("ij,j->i", words, factors)
+    return hashes

@@ -16,7 +16,9 @@ from bimodal.search.piece import BadRow, Piece
 from bimodal.search.samples import read_only, weights_or_ones
 from bimodal.search.space import Space
 
-_N_WORST, _LEAST_WORST, _WORST_BYTES = 1024, 64, 2**18
+# With many centres, hundreds of small groups can be missing from the pool at once.
+_USUAL_WORST, _WORST_PER_CENTER = 1024, 16
+_LEAST_WORST, _USUAL_WORST_BYTES, _MOST_WORST_BYTES = 64, 2**18, 2**23
 
 
 class Worst(NamedTuple):
@@ -85,11 +87,12 @@ def tally_pieces(
         if far < np.inf:
             costs = costs if weights is None else costs * weights
             if len(picks := np.flatnonzero(costs > far)):
-                picks = picks[_largest(to_host(costs[picks]))]
+                room = _room_for_worst(k, piece.rows)
+                picks = picks[_largest(to_host(costs[picks]), room)]
                 kept = np.ones(len(picks)) if weights is None else weights[picks]
                 found = map(to_host, (piece.rows[picks], kept, costs[picks]))
-                worst = _worst_of([worst, Worst(*found)])
-                far = worst.costs.min() if worst and len(worst.costs) == _N_WORST else far
+                worst = _worst_of([worst, Worst(*found)], k)
+                far = worst.costs.min() if worst and len(worst.costs) == room else far
     sums = _no_sums(k, width, finder.centers) if sums is None else to_host(sums)
     weight, count, inertia, margin = sums[:, width:].T
     counts = count.astype(np.int64)
@@ -112,7 +115,7 @@ def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:
             merged.inertias + tally.inertias,
             np.minimum(merged.margins, tally.margins),
             merged.n_skipped + tally.n_skipped,
-            _worst_of([merged.worst, tally.worst]),
+            _worst_of([merged.worst, tally.worst], len(tally.counts)),
         )
     return merged
 
@@ -141,15 +144,21 @@ def apply_settled(tally: Tally, update: Update) -> Tally:
     )
 
 
-def _largest(costs: Doubles, count: int = _N_WORST) -> Counts:
+def _largest(costs: Doubles, count: int) -> Counts:
     if len(costs) <= count:
         return np.arange(len(costs))
     return np.sort(np.argpartition(costs, -count)[-count:])
 
 
-def _worst_of(groups: list[Worst | None]) -> Worst | None:
+def _worst_of(groups: list[Worst | None], k: int) -> Worst | None:
     found = [group for group in groups if group is not None]
     if not found:
         return None
     joined = Worst(*map(np.concatenate, zip(*found, strict=True)))
-    return joined.top(min(max(_WORST_BYTES // joined.rows[0].nbytes, _LEAST_WORST), _N_WORST))
+    return joined.top(_room_for_worst(k, joined.rows))
+
+
+def _room_for_worst(k: int, rows: Floats) -> int:
+    row_bytes = rows.shape[1] * rows.itemsize
+    usual = min(_USUAL_WORST, _USUAL_WORST_BYTES // row_bytes)
+    return max(usual, min(_WORST_PER_CENTER * k, _MOST_WORST_BYTES // row_bytes), _LEAST_WORST)

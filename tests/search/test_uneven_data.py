@@ -1,0 +1,42 @@
+"""Far-apart groups of very uneven size, spread and weight each get their centre."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from families import best_known, make_case, our_inertia
+
+import bimodal
+
+
+@pytest.mark.filterwarnings("ignore:Only .* distinct clusters")
+@pytest.mark.parametrize("seed", range(2000, 2056))
+def test_the_default_is_within_a_percent_of_scikit_learn_and_the_planted_groups(seed):
+    case = make_case(seed, most_work=2e7)
+    assert our_inertia(case, seed) <= 1.01 * best_known(case), case.name
+
+
+def tight_groups(groups, n_features):
+    """Rows, and the inertia about their groups' true centres."""
+    rng = np.random.default_rng(1)
+    noise = 0.01 * rng.standard_normal((len(groups), n_features), "f4")
+    centers = rng.standard_normal((groups.max() + 1, n_features), "f4")
+    return centers[groups] + noise, float((noise**2).sum(dtype="f8"))
+
+
+@pytest.mark.parametrize("effort", [0.01, 1])
+@pytest.mark.parametrize("k", [60, 90, 400])
+def test_no_group_of_a_long_tail_is_left_without_a_centre(k, effort):
+    groups = np.repeat(np.arange(k), 5 + 8000 // np.arange(1, k + 1) ** 2)
+    rows, planted = tight_groups(groups, 100)
+    assert bimodal.fit(rows, k, effort=effort, random_state=0).inertia <= 1.01 * planted
+
+
+def test_hundreds_of_small_groups_that_the_sample_missed_are_found_in_one_more_read():
+    sizes = [1500] * 500 + [12] * 500
+    groups = np.random.default_rng(0).permutation(np.repeat(np.arange(1000), sizes))
+    rows, planted = tight_groups(groups, 10)
+    lazy = da.from_array(rows, chunks=(100_000, -1), name=False)
+    model = bimodal.fit(lazy, 1000, effort=0.01, random_state=0)
+    assert model.inertia <= 1.01 * planted
+    phases = [event.phase for event in model.history if type(event) is bimodal.events.PhaseStarted]
+    assert len(phases) - phases.count("search") <= 3
