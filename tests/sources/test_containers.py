@@ -204,6 +204,13 @@ def test_other_containers_are_refused_by_name(make, message):
         open_source(B, sample_weight={} if (weights := make()) is None else weights)
 
 
+def test_lists_of_blocks_or_records_are_refused():
+    with pytest.raises(TypeError, match="Join them"):
+        open_source([da.ones((2, 2)), da.ones((3, 2))])
+    with pytest.raises(TypeError, match="records"):
+        open_source([{"a": 1}])
+
+
 def test_a_refused_container_is_not_walked_through():
     class Rows:
         def __len__(self):

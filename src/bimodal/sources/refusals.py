@@ -45,11 +45,11 @@ _PROTOCOLS = ("__array__", "__cuda_array_interface__", "__array_struct__", "__ar
 
 
 def refuse_by_name(value: Any, what: str = "X") -> None:
-    """Looks only at the type: NumPy would walk through an unknown container item by item."""
-    refuse_sparse(value)
+    """Reads no values: NumPy would walk through an unknown container item by item."""
+    refuse_sparse(value, what)
     names = [f"{_library(kind)}.{kind.__name__}" for kind in type(value).__mro__]
     advice = next((_ADVICE[name] for name in names if name in _ADVICE), None)
-    if advice is None and _is_taken(value):
+    if advice is None and (_is_taken(value) or (what != "X" and isinstance(value, list | tuple))):
         return
     advice = advice or _general_advice(value) if what == "X" else "Pass one weight for each row"
     name = names[0].removeprefix("builtins.")
@@ -62,7 +62,9 @@ def _library(kind: type) -> str:
 
 def _is_taken(value: Any) -> bool:
     if isinstance(value, Sequence):
-        return not isinstance(value, bytes)
+        first = value[0] if isinstance(value, list | tuple) and value else None
+        is_block = len(getattr(first, "shape", ())) > 1
+        return not (isinstance(value, bytes) or is_block or isinstance(first, Mapping))
     is_array = any(hasattr(type(value), name) for name in _PROTOCOLS) or is_stored(value)
     return is_array or isinstance(value, numbers.Number) or hasattr(value, "__array_interface__")
 
@@ -70,6 +72,13 @@ def _is_taken(value: Any) -> bool:
 def _general_advice(value: Any) -> str:
     if isinstance(value, Mapping):
         return "If it holds columns, pass pandas.DataFrame(X); else pass one of its values"
+    if isinstance(value, list | tuple):
+        if isinstance(value[0], Mapping):
+            return "Its items are records. Pass pandas.DataFrame(X)"
+        return (
+            "Its items are matrices or tables. Join them into one, as with numpy.concatenate, "
+            "dask.array.concatenate, pandas.concat or pyarrow.Table.from_batches"
+        )
     if isinstance(value, Iterator):
         return (
             "It can be read only once, and a fit reads its rows again. Pass list(X) if it yields "

@@ -12,7 +12,7 @@ from bimodal.sources.refusals import refuse_by_name
 from bimodal.sources.rows import as_block, working_dtype
 from bimodal.sources.stored import open_array
 
-_SHUFFLE_TASKS = ("barrier-", "shuffle-transfer-", "hash-join-transfer-")  # on disk, or P2P
+_P2P_TASKS = ("shuffle-transfer-", "hash-join-transfer-")  # a P2P rechunk keeps the order
 
 
 def as_column(weights: Any) -> Any:
@@ -42,8 +42,10 @@ def is_shuffled(values: Any) -> bool:
         values = values.optimize()
     elif not is_instance(values, "dask.array", "Array"):
         return False
-    names = {key[0] if isinstance(key, tuple) else key for key in values.__dask_graph__()}
-    return any(str(name).startswith(_SHUFFLE_TASKS) for name in names)
+    from bimodal.sources.tasks import is_disk_barrier
+
+    keys = [key for key in values.__dask_graph__() if isinstance(key, tuple)]
+    return any(is_disk_barrier(key) or str(key[0]).startswith(_P2P_TASKS) for key in keys)
 
 
 def refuse_shuffled(rows: Any, weights: Any) -> None:
