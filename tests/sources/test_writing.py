@@ -150,3 +150,16 @@ def test_labels_on_a_stacked_dimension(tmp_path):
 def test_a_pair_of_results_is_refused(tmp_path):
     with pytest.raises(TypeError, match="one at a time"):
         write_labels((LABELS, LABELS / 2), tmp_path / "labels.parquet")
+
+
+@pytest.mark.parametrize("protocol", ["file", "memory"])
+@pytest.mark.parametrize("where", ["attrs", "encoding"])
+def test_a_map_keeps_its_crs_and_reads_back_as_integers(tmp_path, protocol, where):
+    crs = xr.Variable((), 0, {"crs_wkt": "a projection"})
+    labels = xr.DataArray(LABELS.reshape(40, 50), {"crs": crs}, ("y", "x"), name="label")
+    getattr(labels, where).update(grid_mapping="crs", _FillValue=-1)
+    write_labels(labels, url := f"{protocol}://{tmp_path}/map.zarr")
+    stored = xr.open_zarr(url, decode_coords="all").label
+    assert stored[stored.encoding["grid_mapping"]].attrs == crs.attrs
+    np.testing.assert_array_equal(stored.values, labels.values, strict=True)
+    assert getattr(labels, where)["_FillValue"] == -1

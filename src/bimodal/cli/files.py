@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,14 +21,20 @@ def load(path: str, given: Flags) -> Model:
 
 
 def save(model: Model, path: str, given: Flags) -> None:
+    _check_holds_only_a_model(path, given)  # again, since a fit can take hours
     model.save(path, storage_options=options_for(path, given["storage_options"]))
 
 
-def exists(path: str, given: Flags) -> bool:
-    import fsspec
+def _look_at(path: str, given: Flags) -> tuple[Any, dict[str, Any] | None]:
+    from bimodal.sources.files import resolve
+    from bimodal.storage.atomic import look_at
 
-    filesystem, place = fsspec.url_to_fs(path, **options_for(path, given["storage_options"]) or {})
-    return bool(filesystem.exists(place))
+    filesystem, place = resolve(path, options_for(path, given["storage_options"]))
+    return filesystem, look_at(filesystem, place)
+
+
+def exists(path: str, given: Flags) -> bool:
+    return _look_at(path, given)[1] is not None
 
 
 def check_output(output: str | None, overwrite: bool, inputs: Sequence[str], given: Flags) -> None:
@@ -57,8 +63,26 @@ def check_model_output(
     output: str | None, overwrite: bool, inputs: Sequence[str], given: Flags
 ) -> None:
     check_output(output, overwrite, inputs, given)
-    if output and os.path.isdir(output):
-        raise click.ClickException(f"{output} is a folder, but a model is one file.")
+    if output is None:
+        return
+    if (checkpoint := given.get("checkpoint")) and _holds(output, checkpoint):
+        raise click.ClickException(f"{output} is the checkpoint. Give the model another path.")
+    _check_holds_only_a_model(output, given)
+
+
+def _check_holds_only_a_model(path: str, given: Flags) -> None:
+    from bimodal.storage.model_file import is_model
+
+    filesystem, found = _look_at(path, given)
+    if found is None:
+        return
+    if found["type"] == "directory":
+        raise click.ClickException(f"{path} is a folder, but a model is one file.")
+    if found["type"] != "file" or (found["size"] != 0 and not is_model(filesystem, found["name"])):
+        raise click.ClickException(
+            f"{path} is not a bimodal model, so it is not replaced. "
+            "Remove it yourself, or choose another path."
+        )
 
 
 def _expand(inputs: Sequence[str | None]) -> Iterator[str]:

@@ -71,7 +71,7 @@ def rename(new: str, target: str) -> None:
         os.rename(target, old)
         os.replace(new, target)
     except BaseException as error:
-        with suppress(OSError):
+        with suppress(BaseException):  # a second Ctrl-C too
             os.rename(old, target)
         if os.path.lexists(old):
             error.add_note(f"What was at {target} is now at {old}.")
@@ -86,7 +86,7 @@ def _copy_permissions(old: str, new: str) -> None:
         return
     # Only root may give a file away, and some file systems have no permissions at all.
     if (before.st_uid, before.st_gid) != (now.st_uid, now.st_gid):
-        with suppress(PermissionError):
+        with suppress(OSError):
             os.chown(new, -1, before.st_gid)
             os.chown(new, before.st_uid, -1)
     if before.st_mode != now.st_mode:
@@ -97,6 +97,15 @@ def is_local(fs: Any) -> bool:
     from fsspec.implementations.local import LocalFileSystem
 
     return isinstance(fs, LocalFileSystem)
+
+
+def look_at(fs: Any, path: str) -> dict[str, Any] | None:
+    """What is at `path` now. Unlike fsspec's `exists`, this takes no failed request for a no."""
+    fs.invalidate_cache()
+    try:
+        return dict(fs.info(path))
+    except FileNotFoundError:
+        return None
 
 
 @contextmanager
@@ -132,7 +141,7 @@ def move_file(fs: Any, new: str, target: str) -> None:
 
 def _rewrite(fs: Any, new: str, target: str) -> None:
     """Write over `target`, and undo that if it fails."""
-    content, old = fs.cat_file(new), fs.cat_file(target) if fs.isfile(target) else None
+    content, old = fs.cat_file(new), fs.cat_file(target) if look_at(fs, target) else None
     try:
         fs.pipe_file(target, content)
     except BaseException:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import functools
 import os
-import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
 import dask
 from dask import threaded
 from dask.base import get_scheduler
-from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.cached import CachingFileSystem
 
-from bimodal.sources.files import LABEL_SUFFIXES, ZARR_METADATA, base_name, is_zarr, resolve
+from bimodal.sources.files import LABEL_SUFFIXES, base_name, resolve
 from bimodal.sources.kinds import require
+from bimodal.sources.writing.ownership import ROOT, check_replaceable, files_in, marked_table
+from bimodal.storage.atomic import is_local, look_at, move_file, work_folder
 from bimodal.threads import thread_count
 
 
@@ -30,77 +32,88 @@ def write_labels(
     """Write what `predict` or `transform` returned to a ``.zarr`` store or a ``.parquet`` file.
 
     Lazy labels are computed once, block by block, whatever their chunks. The result appears at
-    `path` only when it is whole, and replaces an earlier one only with ``overwrite=True``.
+    `path` only when it is whole, and replaces earlier labels only with ``overwrite=True``. Anything
+    else at `path` is never replaced.
     """
     if isinstance(labels, tuple):
         raise TypeError("Write labels and distances one at a time, each to its own path.")
     fs, path = resolve(path, storage_options)
+    while isinstance(fs, CachingFileSystem):  # it would show what was at `path`, not what is
+        fs = fs.fs
     path = path.rstrip("/")
     name = base_name(path)
     suffix = name.lower().rsplit(".", 1)[-1]
     if suffix not in LABEL_SUFFIXES:
         raise ValueError(f"{name} must end in .zarr or .parquet, which chooses the format.")
-    if suffix == "zarr":
-        from bimodal.sources.writing.to_zarr import write
-    else:
+    if suffix != "zarr":
         require("Writing Parquet", "tables", "pandas", "pyarrow")
-        from bimodal.sources.writing.to_parquet import write
     _check_target(fs, path, overwrite)
-    # A hidden folder beside the target: on the same disk, and left out when a folder is read.
-    work = f"{path[: -len(name)]}.{name}.{uuid.uuid4().hex[:12]}.partial"
-    fs.makedirs(work, exist_ok=True)
-    try:
-        # Leaving the pool waits for its tasks, which would otherwise write on after a failure.
-        with ThreadPoolExecutor(thread_count()) as pool:
-            is_lazy = dask.is_dask_collection(labels)
-            here = not is_lazy or get_scheduler(collections=[labels]) is threaded.get
-            compute = functools.partial(dask.compute, scheduler=pool if here else None)
+    # An FTP file system has one connection, which threads cannot share.
+    n_threads = 1 if fs.protocol == "ftp" else thread_count()
+    # Leaving the pool waits for its tasks, which would otherwise write on after a failure.
+    with work_folder(fs, path) as work, ThreadPoolExecutor(n_threads) as pool:
+        is_lazy = dask.is_dask_collection(labels)
+        here = not is_lazy or get_scheduler(collections=[labels]) is threaded.get
+        compute = functools.partial(dask.compute, scheduler=pool if here else None)
+        new = f"{work}/new"
+        if suffix == "zarr":
+            from bimodal.sources.writing import to_zarr
+
+            to_zarr.write(labels, fs, work, compute, to_zarr.choose_chunk_keys(fs, path))
+        else:
+            from bimodal.sources.writing.to_parquet import write
+
             write(labels, fs, work, compute)
+            new = marked_table(fs, new)
         _check_target(fs, path, overwrite)
-        _publish(fs, work, path)
-    finally:
-        with suppress(OSError):  # a leftover must not hide the outcome
-            fs.rm(work, recursive=True)
+        if suffix == "zarr" and not is_local(fs):
+            _move_store(fs, new, path)
+        else:
+            move_file(fs, new, path)
 
 
 def _check_target(fs: Any, path: str, overwrite: bool) -> None:
-    fs.invalidate_cache()
-    if not fs.exists(path):
+    if not (os.path.lexists(path) if is_local(fs) else look_at(fs, path)):
         return
+    check_replaceable(fs, path)
     if not overwrite:
         raise FileExistsError(f"{base_name(path)} exists. Pass overwrite=True to replace it.")
-    if fs.isdir(path) and not is_zarr(fs, path):
-        kept = [name for name in map(base_name, fs.find(path)) if not name.startswith(("_", "."))]
-        if others := [name for name in kept if not name.endswith(".parquet")]:
-            raise FileExistsError(
-                f"{base_name(path)} is a folder with other files in it, such as {others[0]}, "
-                "so it is not replaced. Remove it yourself, or choose another path."
-            )
+    if is_local(fs) and os.path.isdir(path) and not os.access(path, os.W_OK):
+        raise PermissionError(f"{base_name(path)} is read-only. Make it writable to replace it.")
 
 
-def _publish(fs: Any, work: str, path: str) -> None:
-    new = f"{work}/new"
-    if isinstance(fs, LocalFileSystem):
-        in_the_way = os.path.isdir(path) or (os.path.isdir(new) and os.path.lexists(path))
-        if in_the_way:
-            os.rename(path, f"{work}/old")
-        try:
-            os.replace(new, path)
-        except BaseException:
-            if in_the_way:
-                os.rename(f"{work}/old", path)
-            raise
-        return
-    # Without an atomic rename, a store's metadata goes first and comes last, the root's outermost.
-    for old in _metadata_last(fs.find(path))[::-1] if fs.isdir(path) else ():
-        fs.rm_file(old)
-    if fs.isdir(new) and fs.isfile(path):
-        fs.rm_file(path)
-    for file in _metadata_last(fs.find(new)):
-        target = path + file[len(new) :]
-        fs.makedirs(target.rsplit("/", 1)[0], exist_ok=True)
-        fs.cp_file(file, target)
+def _move_store(fs: Any, new: str, path: str) -> None:
+    """Move a Zarr store file by file, so that readers always find the old one or the new.
+
+    The new chunks have other names than the old. The root's metadata includes that of its arrays,
+    so replacing that one file switches readers over.
+    """
+    old, files = _listing(fs, path), _listing(fs, new)
+    metadata = sorted((file for file in files if base_name(file) == ROOT), key=len)
+    chunks = files.difference(metadata)
+    try:
+        for file in metadata:
+            fs.makedirs(f"{path}/{file}".removesuffix(f"/{ROOT}"), exist_ok=True)
+        for file in sorted(chunks):
+            move_file(fs, f"{new}/{file}", f"{path}/{file}")
+    except BaseException:
+        with suppress(Exception):
+            _delete(fs, path, _listing(fs, path) & (chunks - old))
+        raise
+    for file in metadata:
+        move_file(fs, f"{new}/{file}", f"{path}/{file}")
+    _delete(fs, path, old - files)
 
 
-def _metadata_last(files: Sequence[str]) -> list[str]:
-    return sorted(files, key=lambda file: (base_name(file) in ZARR_METADATA, -file.count("/")))
+def _listing(fs: Any, folder: str) -> set[str]:
+    return set(files_in(fs, folder)) if look_at(fs, folder) else set()
+
+
+def _delete(fs: Any, folder: str, files: set[str]) -> None:
+    """Delete these files, and the folders that this leaves empty."""
+    for file in sorted(files):
+        fs.rm_file(f"{folder}/{file}")
+    parents = {str(parent) for file in files for parent in PurePosixPath(file).parents}
+    for parent in sorted(parents - {"."}, reverse=True):
+        with suppress(Exception):  # it is not empty, which each store says in its own way
+            fs.rmdir(f"{folder}/{parent}")
