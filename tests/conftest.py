@@ -92,13 +92,22 @@ def eventually():
 
 @pytest.fixture
 def clock(monkeypatch):
-    """For a fit, each look at the wall clock takes a millisecond and nothing else takes any."""
+    """For a fit, each look at a clock takes a millisecond, and `clock.sleep(seconds)` so long.
+
+    Nothing else takes any time.
+    """
     import_module("bimodal.api")
     ticks, began = itertools.count(), time.time()
-    counted = SimpleNamespace(**vars(time) | {"time": lambda: began + next(ticks) / 1000})
+    skipped = [0.0]
+
+    def look():
+        return began + next(ticks) / 1000 + sum(skipped)
+
+    counted = SimpleNamespace(**vars(time) | {"time": look, "monotonic": look})
     for name, module in list(sys.modules.items()):
         if name.startswith("bimodal.") and vars(module).get("time") is time:
             monkeypatch.setattr(module, "time", counted)
+    return SimpleNamespace(sleep=skipped.append, module=counted)
 
 
 @pytest.fixture(scope="session")

@@ -7,19 +7,20 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal.algorithms import SOSK, Lloyd
 from bimodal.display.watching import watch
 from bimodal.events import Callback, Finished, Stopped
 from bimodal.model import Model, make_model
+from bimodal.parallel import clock, timing
 from bimodal.parallel.checkpoint import Checkpoint
 from bimodal.parallel.coordinator import fit_default
 from bimodal.parallel.executor import open_executor
 from bimodal.parallel.iterating import fit_by_passes
 from bimodal.parallel.run import Outcome, Run, Settings, Stop
 from bimodal.parallel.stepping import fit_by_steps
-from bimodal.parallel.stopping import best_so_far
+from bimodal.parallel.stopping import best_so_far, model_at_hand
 from bimodal.sources import Source
 
 if TYPE_CHECKING:
@@ -38,16 +39,56 @@ def open_run(
     checkpoint: Checkpoint | None = None,
     began: float | None = None,
 ) -> Iterator[Run]:
-    """Hold an executor and the displays. Reads no rows."""
+    """Hold an executor and the displays. Reads no rows.
+
+    A `KeyboardInterrupt` leaves with what the run's `rescue` gives. `began` is a `time.time()`.
+    """
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function that takes an event, not {callback!r}.")
-    with open_executor(client, source) as executor, watch(progress, executor.client) as observers:
-        callbacks = observers if callback is None else [*observers, callback]
-        run = Run(executor, source, settings, callbacks, checkpoint, began)
+    began = None if began is None else clock.from_wall_time(began)
+    run, saved = None, {}
+    try:
+        with open_executor(client, source) as executor, watch(progress, executor.client) as shows:
+            callbacks = shows if callback is None else [*shows, callback]
+            run = Run(executor, source, settings, callbacks, checkpoint, began)
+            try:
+                yield run
+            except KeyboardInterrupt:
+                saved = _rescue_at_hand(run)
+                with suppress(Exception):  # nothing may take the interrupt's place
+                    run.save()
+                with suppress(Exception):
+                    if run.rescue and not saved.get("model"):
+                        saved = run.rescue(run, _SECONDS_AFTER_INTERRUPT)
+                raise
+    except KeyboardInterrupt as interrupt:  # the last of them, if the key was pressed again
+        saved = saved or _rescue_at_hand(run)
+        vars(interrupt).update({"model": None, "sweep": None} | saved)
+        if name := next((name for name in ("sweep", "model") if saved.get(name)), None):
+            interrupt.add_note(
+                f"The fit stopped early. The best {name} so far is this exception's `{name}`: "
+                f"at a prompt, `sys.last_value.{name}`."
+            )
+        raise
+    finally:
+        if run is not None:  # these refer back to the run, which would keep the rows alive
+            run.pool = run.rescue = None
+
+
+def _rescue_at_hand(run: Run | None) -> dict[str, Any]:
+    """It takes a moment and waits for nothing, so a further interrupt only starts it again."""
+    while True:
         try:
-            yield run
-        finally:
-            run.pool = None  # it refers back to the run, which would keep the rows alive
+            return run.rescue(run, None) if run and run.rescue else {}
+        except KeyboardInterrupt:
+            continue
+        except Exception:  # nothing may take the interrupt's place
+            return {}
+
+
+def _rescue_model(run: Run, patience: float | None) -> dict[str, Any]:
+    found = model_at_hand(run) if patience is None else best_so_far(run, patience)
+    return {"model": found and _finish(run, found, "interrupt")}
 
 
 def _run_algorithm(run: Run) -> Outcome:
@@ -59,30 +100,20 @@ def _run_algorithm(run: Run) -> Outcome:
 
 
 def complete(run: Run) -> Model:
+    run.rescue = _rescue_model
     try:
-        try:
-            outcome = _run_algorithm(run)
-            if outcome.exact:
-                run.verify()
-            stopped: Stopped = "time_limit" if run.short_of_time else None
-        except Stop:
-            found, stopped = best_so_far(run), "callback"
-            assert found is not None, "a fit stops only once it has rows"
-            outcome = found
-        run.save()
-        return _finish(run, outcome, stopped)
-    except KeyboardInterrupt as interrupt:
-        interrupt.model = None  # type: ignore[attr-defined]
-        with suppress(Exception):  # nothing may take the interrupt's place
-            run.save()
-        with suppress(Exception):
-            if found := best_so_far(run, _SECONDS_AFTER_INTERRUPT):
-                interrupt.model = _finish(run, found, "interrupt")  # type: ignore[attr-defined]
-                interrupt.add_note(
-                    "The fit stopped early. The best model so far is this exception's `model`: "
-                    "at a prompt, `sys.last_value.model`."
-                )
-        raise
+        outcome = _run_algorithm(run)
+        if outcome.exact:
+            run.verify(timing.end_of_pass(run))
+        stopped: Stopped = "time_limit" if run.short_of_time else None
+    except Stop:
+        found, stopped = best_so_far(run), "callback"
+        assert found is not None, "a fit stops only once it has rows"
+        outcome = found
+    run.confirm(outcome)
+    run.outcome, run.centers = outcome, None
+    run.save()
+    return _finish(run, outcome, stopped)
 
 
 def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
@@ -95,7 +126,7 @@ def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
             "the weights by a constant, or pass standardize=True."
         )
     model = make_model(measured, exact, run.settings.seed, (), run.source.features)
-    run.notify(Finished(run.seconds, model.inertia, tuple(model.counts.tolist()), exact, stopped))
+    run.finish(Finished(run.seconds, model.inertia, tuple(model.counts.tolist()), exact, stopped))
     return dataclasses.replace(model, history=run.history.events())
 
 

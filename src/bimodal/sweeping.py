@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal import events, options
@@ -13,7 +14,7 @@ from bimodal.api import fit
 from bimodal.fitting import open_run, warn_of_surprises
 from bimodal.model import Model, make_model
 from bimodal.parallel.run import Outcome, Run
-from bimodal.parallel.sweep import sweep_default
+from bimodal.parallel.sweep import Sweeping
 from bimodal.search.scores import calinski_harabasz, inertia_of_one, sampled_silhouettes
 from bimodal.search.suggestion import Score, suggest_k
 from bimodal.settings import check_settings, fit_to_source
@@ -127,7 +128,8 @@ def sweep(
     callback
         As in `fit`. A sweep that it stops holds the values of k reached so far.
     **source_options
-        `feature_dim`, `columns`, `variables`, `nodata`, `storage_options` and `device`, as in `fit`.
+        `feature_dim`, `columns`, `variables`, `nodata`, `storage_options` and `device`, as in
+        `fit`.
 
     Examples
     --------
@@ -150,8 +152,16 @@ def sweep(
         in_part=settings.may_read_in_part,
         **source_options,
     )
-    with open_run(source, fit_to_source(settings, source), client, progress, callback) as run:
-        result = _conclude(run, *sweep_default(run, ks))
+    settings = fit_to_source(settings, source)
+    with open_run(source, settings, client, progress, callback) as run:
+        sweeping = Sweeping(run, ks)
+        run.rescue = partial(_rescue, sweeping)
+        outcomes, stopped = sweeping.complete()
+        for outcome in outcomes.values():
+            run.confirm(outcome)
+        result = _conclude(
+            run, outcomes, _silhouettes(run, outcomes), "callback" if stopped else None
+        )
     warn_of_surprises(run, result[max(result)])
     return result
 
@@ -167,25 +177,39 @@ def _check_ks(ks: Iterable[int]) -> list[int]:
     return sorted(checked)
 
 
-def _conclude(run: Run, outcomes: dict[int, Outcome], stopped: bool) -> Sweep:
+def _silhouettes(run: Run, outcomes: dict[int, Outcome]) -> list[float]:
     assert run.pool is not None
     measured, seed = [outcome.measured for outcome in outcomes.values()], run.settings.seed
     call = (run.pool(), measured[0].space, [each.centers for each in measured], seed)
     (silhouettes,) = run.executor.map("silhouette", sampled_silhouettes, [call], small=True)
+    return list(silhouettes)
+
+
+def _rescue(sweeping: Sweeping, run: Run, patience: float | None) -> dict[str, Any]:
+    """What an interrupted sweep has reached. Silhouettes would need the workers."""
+    outcomes = sweeping.at_hand() if patience is None else sweeping.from_pool(patience)
+    if not outcomes:
+        return {"sweep": None, "model": None}
+    found = _conclude(run, outcomes, [math.nan] * len(outcomes), "interrupt")
+    return {"sweep": found, "model": found.best}
+
+
+def _conclude(
+    run: Run, outcomes: dict[int, Outcome], silhouettes: list[float], stopped: events.Stopped
+) -> Sweep:
+    measured, seed = [outcome.measured for outcome in outcomes.values()], run.settings.seed
     models, table, ends = {}, [], {}
     for (k, (found, exact)), silhouette in zip(outcomes.items(), silhouettes, strict=True):
         model = make_model(found, exact, seed, (), run.source.features)
         counts = tuple(model.counts.tolist())
-        ends[k] = events.Finished(
-            run.seconds, model.inertia, counts, exact, "callback" if stopped else None
-        )
+        ends[k] = events.Finished(run.seconds, model.inertia, counts, exact, stopped)
         history = (*_events_of(k, run.history.events()), ends[k])
         models[k] = dataclasses.replace(model, history=history)
         table.append(Score(k, model.inertia, calinski_harabasz(found), silhouette))
     # In the space's units, since in users' the inertia of tiny values can round to zero.
     scores = [s._replace(inertia=m.tally.inertia) for s, m in zip(table, measured, strict=True)]
     suggested_k, reason = suggest_k(scores, inertia_of_one(measured[0]))
-    run.notify(ends[suggested_k])
+    run.finish(ends[suggested_k])
     return Sweep(models, table, suggested_k, reason)
 
 

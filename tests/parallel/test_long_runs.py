@@ -146,9 +146,9 @@ def compile_something():
 def test_compiling_is_not_taken_for_the_pace_of_the_work(any_client, monkeypatch):
     monkeypatch.setattr("bimodal.parallel.run._LEAST_COMPILING", 0)
     with open_executor(any_client) as executor:
-        run, began = Run(executor, None, Settings(1, time_limit=60)), time.time()
+        run, began = Run(executor, None, Settings(1, time_limit=60)), time.monotonic()
         executor.map("compile", compile_something, [()])
-        took = time.time() - began
+        took = time.monotonic() - began
         assert executor.compiling_seconds(took + 1) > 0
         monkeypatch.setattr(executor, "compiling_seconds", lambda last: last - 0.25)
         assert run.worked_since(began) == pytest.approx(0.25)

@@ -132,7 +132,7 @@ def endless_block():
 
 
 def test_a_deadline_cuts_into_a_long_batch(any_client):
-    value, folded = run(any_client, of_readers([endless_block]), deadline=time.time())
+    value, folded = run(any_client, of_readers([endless_block]), deadline=time.monotonic())
     assert (value, folded.complete) == (1, False)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
 from bimodal.events import Planned
 from bimodal.kernels.arrays import Doubles
@@ -15,20 +16,25 @@ from bimodal.parallel.measuring import (
     lowest,
     measure,
     needs_pass,
-    polish_centers,
     refine,
 )
 from bimodal.parallel.reading import Pooled, read_pool
 from bimodal.parallel.run import Outcome, Run
-from bimodal.parallel.searching import search_pool
+from bimodal.parallel.searching import polish_until, search_pool
 from bimodal.parallel.strategies import Strategy, choose_strategy
 from bimodal.search.plan import Plan, make_plan
+from bimodal.search.polish import Measured
 from bimodal.search.rescue import add_worst
 from bimodal.search.tally import Tally
 
+_FIRST_REPEAT = 100  # numbers the searches that use spare time, clear of those for missed rows
+
 
 def fit_default(run: Run) -> Outcome:
-    """Reads the source twice, or a third time if that is known to pay."""
+    """Reads the source twice, or a third time if that is known to pay.
+
+    Against the clock, it searches and measures again if the pass leaves much time.
+    """
     settings, pooled = run.settings, read_pool(run)
     census, width = pooled.census, run.source.n_features
     plan = make_plan(census.n_kept, width, settings.k, settings.effort, census.n_usable)
@@ -38,25 +44,50 @@ def fit_default(run: Run) -> Outcome:
     estimate = search_pool(run, pooled, plan, strategy, start)
     if start is not None:
         # Lanes search summaries of the pool, and can lose a little on a start that was very good.
-        until = run.deadline or math.inf
-        polished = polish_centers(run, pooled, start, plan.tolerance, until)
-        estimate = lowest(estimate, polished)
+        until = math.inf if run.deadline is None else run.deadline
+        estimate = lowest(estimate, polish_until(run, pooled, start, plan.tolerance, until))
+    search_again = rescuer(run, pooled, plan, strategy)
+    others = [] if start is None else [Candidate(start)]
     run.outcome = estimated(run, pooled, estimate)
-    if not needs_pass(run, pooled):
-        return run.outcome
-
-    steps = refine(run, estimate, plan, rescuer(run, pooled, plan, strategy))
-    candidates = [next(steps), *([] if start is None else [Candidate(start)])]
-    while timing.has_time_for(run, run.read_seconds):
-        if (found := measure(run, candidates, pooled.space)) is None:
+    for attempt in itertools.count(_FIRST_REPEAT):
+        if not needs_pass(run, pooled):
             break
-        announce(run, lowest(*found, *([run.outcome.measured] if run.outcome.exact else [])))
+        _measure(run, pooled, refine(run, estimate, plan, search_again), others)
+        if not timing.has_time_to_search_again(run):
+            break
+        # One lane goes on from the best centres. With few centres, fresh starts may beat it.
+        best = run.outcome.measured.centers
+        again = search_pool(
+            run, pooled, plan, strategy, best, attempt, lone_start=not plan.by_cells
+        )
+        estimate, others = lowest(again, estimate), []
+        if not run.outcome.exact:
+            run.outcome = estimated(run, pooled, estimate)
+    return run.outcome
+
+
+def _measure(
+    run: Run,
+    pooled: Pooled,
+    steps: Generator[Candidate, Measured, Measured],
+    others: list[Candidate],
+) -> None:
+    """Make the passes that `steps` asks for while there is time, and keep the best result."""
+
+    def best_with(*found: Measured) -> Measured:
+        return lowest(
+            *found, *([run.outcome.measured] if run.outcome and run.outcome.exact else [])
+        )
+
+    candidates = [next(steps), *others]
+    while timing.may_try_pass(run) and (found := measure(run, candidates, pooled.space)):
+        announce(run, best_with(*found))
         try:
             candidates = [steps.send(lowest(*found))]
         except StopIteration as end:
-            return Outcome(end.value, True)
+            run.outcome = Outcome(best_with(end.value), True)
+            return
     run.short_of_time = True
-    return run.outcome
 
 
 def rescuer(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from bimodal.events import Event
 from bimodal.kernels.arrays import Doubles
+from bimodal.parallel import clock
 from bimodal.parallel.local import ThreadExecutor
 from bimodal.parallel.reading import Pooled
 from bimodal.parallel.run import Run
@@ -35,9 +35,9 @@ def delegate(step: Callable[..., T], run: Run, pooled: Pooled, *args: Any) -> T:
     The step may not read the source. Its events are announced once it is over.
     """
     source = Source((), run.source.n_features, run.source.itemsize, run.source.in_memory)
-    call = (step, source, run.settings, run.seconds, pooled._replace(handle=None), pooled.handle)
+    call = (step, source, run.settings, run.seconds, run.scale, pooled._replace(handle=None))
     result: T
-    ((result, news),) = run.executor.map("search", _step, [(*call, *args)], True)
+    ((result, news),) = run.executor.map("search", _step, [(*call, pooled.handle, *args)], True)
     for event, centers in news:
         run.centers = centers  # what a callback that stops the fit here would get on threads
         run.emit(event)
@@ -49,11 +49,12 @@ def _step(
     source: Source,
     settings: Any,
     seconds: float,
+    scale: float,
     pooled: Pooled,
     pool: Pool,
     *args: Any,
 ) -> tuple[T, _News]:
     with ThreadExecutor() as executor:
-        run = _Recorded(executor, source, settings, began=time.time() - seconds)
-        run.news = []
+        run = _Recorded(executor, source, settings, began=clock.now() - seconds)
+        run.news, run.scale = [], scale
         return step(run, pooled._replace(handle=pool), *args), run.news

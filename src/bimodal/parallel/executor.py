@@ -69,8 +69,11 @@ def open_executor(
     if client or "distributed" in sys.modules:
         from bimodal.parallel.clients import find_client
         from bimodal.parallel.cluster import ClusterExecutor
+        from bimodal.parallel.interrupts import restart_workers, shield_workers
 
         if (found := find_client(client, source)) is not None:
+            restart_workers(found)
+            shield_workers(found)
             with ClusterExecutor(found) as on_cluster:
                 yield on_cluster
             return

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from bimodal.algorithms import SOSK, Lloyd
 from bimodal.events import NewIncumbent, PhaseStarted, Planned
 from bimodal.kernels.arrays import Doubles
-from bimodal.parallel import timing
+from bimodal.parallel import clock, timing
 from bimodal.parallel.measuring import announce, estimated, polish_centers
 from bimodal.parallel.reading import Pooled, read_pool, read_reservoirs
 from bimodal.parallel.run import Outcome, Run
@@ -54,12 +54,17 @@ def fit_by_passes(run: Run, algorithm: Lloyd | SOSK) -> Outcome:
     n_passes = n_passes if pooled.whole else 0
     if n_passes < 2 or not timing.has_time_for(run, 3 * run.read_seconds):
         # No iteration could read every row, so the pool stands in for them.
-        centers = lloyd.on_pool(centers, exact=False, reserve=run.read_seconds * (n_passes > 0))
-    if n_passes < 1 or run.deadline is not None:
+        reserve = run.read_seconds if n_passes > 0 and timing.may_try_pass(run) else 0.0
+        centers = lloyd.on_pool(centers, exact=False, reserve=reserve)
+    # A cluster's pool can be lost with its workers, so a stopped fit needs an estimate at hand.
+    if n_passes < 1 or run.deadline is not None or run.executor.client is not None:
         estimate = polish_centers(run, pooled, centers, None)
         run.outcome = estimated(run, pooled, estimate)
     if n_passes >= 1:
         lloyd.on_source(centers, n_passes)
+    if run.outcome and not run.outcome.exact and run.gave_up:  # the pool gets the time that is left
+        centers = lloyd.on_pool(centers, exact=False)
+        run.outcome = estimated(run, pooled, polish_centers(run, pooled, centers, None))
     assert run.outcome is not None
     return run.outcome
 
@@ -97,12 +102,18 @@ def _seed(run: Run, pooled: Pooled, sosk: SOSK | None) -> Doubles:
     seedings: list[tuple[float, Doubles]] = []
     # Against the clock, samples go in waves, and another starts only while most time is left.
     wave = len(calls) if run.deadline is None else max(run.executor.n_threads, 1)
+    began = clock.now()
     for first in range(0, len(calls), wave):
-        if not first or timing.has_time_for(run, run.worked_since(run.began)):
+        if not first or timing.has_time_for(run, _time_to_keep(run, began)):
             seedings += run.executor.map(
                 "precluster", seed_from_sample, calls[first : first + wave]
             )
     return min(seedings, key=lambda seeding: seeding[0])[1]
+
+
+def _time_to_keep(run: Run, began: float) -> float:
+    """The iterations get as long as the seeding has taken, and a pass."""
+    return run.worked_since(began) + timing.reserve_ahead(run)
 
 
 class _Iterations:
@@ -128,10 +139,12 @@ class _Iterations:
             if exact:
                 return announce(run, measured)
             run.centers, weights = measured.centers, measured.tally.weights
-            inertia, shares = pooled.space.report(measured.tally.inertia), weights / weights.sum()
+            inertia = pooled.space.report(measured.tally.inertia) * run.scale
+            shares = weights / weights.sum()
             return run.emit(NewIncumbent(run.seconds, inertia, 0, tuple(shares.tolist())))
 
-        return self._iterate("pool", centers, tally, report, math.inf, reserve)
+        until = timing.end_of_search(run, clock.now(), reserve)
+        return self._iterate("pool", centers, tally, report, math.inf, until)
 
     def on_source(self, centers: Doubles, n_passes: float) -> None:
         run, space = self._run, self._pooled.space
@@ -143,8 +156,9 @@ class _Iterations:
             )
             return run.executor.gather([read.handle])[0] if read.complete else None
 
-        if timing.has_time_for(run, 0.0):
-            self._iterate("source", centers, tally, lambda found: announce(run, found), n_passes)
+        if timing.may_try_pass(run):
+            until = timing.end_of_pass(run) or math.inf
+            self._iterate("source", centers, tally, partial(announce, run), n_passes, until)
         else:
             run.short_of_time = True
 
@@ -155,14 +169,14 @@ class _Iterations:
         tally: Callable[[Finder], Trimmed | None],
         report: Callable[[Measured], None],
         n_passes: float,
-        reserve: float = 0.0,
+        until: float,
     ) -> Doubles:
         """Measure, report and move until a rule ends it. Returns the centres last measured."""
         run, space, algorithm = self._run, self._pooled.space, self._algorithm
         n_done, before, centers = run.recall(f"lloyd on {name}") or (0, math.inf, centers)
         while True:
             run.remember(f"lloyd on {name}", (n_done, before, centers))
-            began = time.time()
+            began = clock.now()
             if (found := tally(self._finder(centers))) is None:
                 return centers
             inertia, idle = found.tally.inertia, found.tally.weights == 0
@@ -181,7 +195,7 @@ class _Iterations:
                     return centers
             if (n_done := n_done + 1) >= n_passes:
                 return centers
-            if not timing.has_time_for(run, run.worked_since(began) + reserve):
+            if run.worked_since(began) > until - clock.now():
                 run.short_of_time = True
                 return centers
             before, centers = inertia, moved

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from bimodal.events import LegFinished, NewIncumbent
+from bimodal.parallel import clock
+from bimodal.parallel.clock import Deadline
 from bimodal.parallel.executor import Handle
 from bimodal.parallel.run import Run
 from bimodal.parallel.strategies import Strategy, pair_lanes
@@ -36,9 +38,11 @@ def _rank(lane: Lane) -> tuple[int, float]:
     return -lane.level, lane.found.inertia
 
 
-def _timed(fn: Callable[..., Any], *args: Any) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return fn(*args), time.perf_counter() - began
+def _timed(fn: Callable[..., Any], until: Deadline, *args: Any) -> tuple[Any, float]:
+    """A leg that is to end by `until`, and its seconds."""
+    *shared, leg, own, partner, seed = args
+    leg, began = leg._replace(until=until.wall_time()), time.perf_counter()
+    return fn(*shared, leg, own, partner, seed), time.perf_counter() - began
 
 
 class Lanes:
@@ -104,7 +108,9 @@ class Lanes:
             shares = best.found.shares
             run.emit(NewIncumbent(run.seconds, best.found.inertia, best.number, shares))
 
-    def run_rounds(self, rounds: Sequence[Leg], late_from: int | None = None) -> None:
+    def run_rounds(
+        self, rounds: Sequence[Leg], late_from: int | None = None, until: float = math.inf
+    ) -> None:
         """Hybrid lanes turn collective at round `late_from`: half way, unless they recombine."""
         if late_from is None:
             recombines = any(leg.n_crosses for leg in rounds)
@@ -118,9 +124,10 @@ class Lanes:
             numbers += list(itertools.islice(unused, leg.n_lanes - len(numbers)))
             late = position >= late_from
             calls = [self._call(leg, rank, rank, late) for rank in range(leg.n_lanes)]
-            results = self._run.executor.map(
-                "leg", self._fn, [args for _, args in calls], self.small
-            )
+            tasks = [(self._fn, Deadline(until), *args) for _, args in calls]
+            results = [
+                found for found, _ in self._run.executor.map("leg", _timed, tasks, self.small)
+            ]
             lanes = [Lane(n, leg.level, found) for n, found in zip(numbers, results, strict=True)]
             self.ranked = sorted(lanes, key=_rank)
             self._n_rounds += 1
@@ -148,13 +155,13 @@ class Lanes:
             self._run.executor.cancel(list(running))
 
     def _keep_busy(self, running: _Running, stages: Sequence[Leg], deadline: float) -> None:
-        executor, began = self._run.executor, time.time()
+        executor, began = self._run.executor, clock.now()
         span = max(deadline - began, 1e-6)
         recombines = any(leg.n_crosses for leg in stages)
         self._n_rounds = max(self._n_rounds, self._n_saved)
         n_threads, counted = 0, -math.inf
         waiting = not self.ranked or stages[0].by_cells
-        while (now := time.time()) < deadline or waiting:
+        while (now := clock.now()) < deadline or waiting:
             if self.ranked and self.best.inertia == 0:
                 break
             if now > counted + _POLL_SECONDS:
@@ -170,19 +177,21 @@ class Lanes:
                 if len(running) >= n_threads or (running and self.ranked and now >= deadline):
                     break
                 leg = stage._replace(n_shakes=self._shakes_in(seconds, stage.level))
+                until = math.inf
                 if stage.by_cells:
                     turn = span / len(stages) * min(n_threads / n_lanes, 1)
                     until = min(now + turn, deadline - _EARLY * span)
-                    leg = stage._replace(n_shakes=max(stage.n_shakes, _CELL_SHAKES), until=until)
+                    leg = stage._replace(n_shakes=max(stage.n_shakes, _CELL_SHAKES))
                 late = share >= 0.5 and not recombines
                 origin, args = self._call(leg, ranks.get(lane, len(ranks)), lane, late)
-                running[executor.submit("leg", _timed, self._fn, *args)] = lane, origin, leg
+                task = executor.submit("leg", _timed, self._fn, Deadline(until), *args)
+                running[task] = lane, origin, leg
                 self._n_rounds += 1
             patience = _POLL_SECONDS if waiting else min(deadline - now, _POLL_SECONDS)
             if done := executor.wait_any(list(running), patience):
                 self._take([running.pop(handle) for handle in done], executor.gather(done))
                 waiting = False
-                if stage.by_cells and deadline - time.time() < self._rates[stage.level][1] / 4:
+                if stage.by_cells and deadline - clock.now() < self._rates[stage.level][1] / 4:
                     break  # another would only find its way back to where this one ended
 
     def _shakes_in(self, seconds: float, level: int) -> int:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+from bimodal.parallel.clock import Deadline
 from bimodal.parallel.executor import Executor, Handle
 from bimodal.parallel.tree import MOST_FAN_IN, BadRowInBatch, Cut, Fold, Frontier, Tree, Work, uncut
 from bimodal.search.piece import BadRow, Piece
@@ -45,16 +47,21 @@ class Reading:
         order = range(len(source.batches)) if order is None else [int(index) for index in order]
         if not order:
             raise ValueError("There are no rows to read.")
-        tree, work = Tree(len(order), fan_in), (visit, merge, deadline, *args)
+        end = None if deadline is None else Deadline(deadline)
+        tree, work = Tree(len(order), fan_in), (visit, merge, end, *args)
         self.fold = Fold(name, executor.prepare(source), order, tree, work, small, done or {})
-        self.frontier = Frontier(tree, deadline)
+        self.frontier = Frontier(tree, end)
         self._executor, self._fan_in = executor, fan_in
         self._result: Folded | None = None
 
     def run(self, on_batch: Callable[[int], bool | None] | None = None) -> None:
         """Wait for the pass. It ends early, with at least one piece read, at the `deadline` (a
-        `time.time()`) or when ``on_batch(n_batches_read)`` returns True."""
+        `clock.now()`) or when ``on_batch(n_batches_read)`` returns True."""
         self.frontier.on_batch = on_batch
+        if (client := self._executor.client) is not None:
+            from bimodal.parallel.interrupts import restart_workers
+
+            self.frontier.on_poll = partial(restart_workers, client)  # they may be just ending
         try:
             self._executor.run_fold(self.fold, self.frontier)
             self.frontier.report()

@@ -62,16 +62,16 @@ def read_pool(run: Run, size: int | None = None) -> Pooled:
     shape, n_rows = (source.n_features, source.itemsize), _count_rows(source, order)
     size = size or choose_pool_size(settings.k, *shape, settings.effort, n_rows)
     sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed, settings.k)
-    deadline = timing.end_of_first_read(run)
+    deadline = timing.end_of_reading(run)
     pooled = _read(run, sample_batch, merge_pools, sampling, order, deadline=deadline)
     if not (pooled.whole and _is_starved(run, pooled.noise, size)):
         return pooled
     sampling, seconds = sampling._replace(weight=pooled.census.weight), run.read_seconds
-    fan_in = _pools_per_merge(source, size)
-    again = run.read(
-        "read", "sample", sample_batch, merge_pools, (sampling,), pooled.holders, fan_in=fan_in
-    )
+    call = ("sample", sample_batch, merge_pools, (sampling,), pooled.holders)
+    again = run.read("read", *call, fan_in=_pools_per_merge(source, size), deadline=deadline)
     run.read_seconds, run.n_pool_reads = seconds, 2
+    if not again.complete:
+        return pooled
     pool = run.executor.submit("refill", with_rows_of, pooled.handle, again.handle, small=True)
     run.pool = lambda: pool
     return _describe(run, pool, True)
@@ -100,7 +100,7 @@ def _read(
     # With few rows it is worth a read to say how many are usable.
     if source.n_rows is not None and _MANY_ROWS < source.n_rows < settings.k:
         check_census(Census(source.n_rows), settings.k)
-    small = source.in_memory and n_rows is not None and n_rows <= size
+    keeps_all = n_rows is not None and n_rows <= size
     if n_rows is None or n_rows * LEAST_RATE > size:  # the batches keep many pools' worth in all
         options.setdefault("fan_in", _pools_per_merge(source, size))
     read = run.read(
@@ -111,13 +111,17 @@ def _read(
         (sampling,),
         order,
         makes_pool=True,
-        small=small,
+        keeps_all=keeps_all,
+        small=source.in_memory and keeps_all,
         **options,
     )
     pooled = _describe(run, read.handle, read.complete and len(order) == len(source.batches))
+    if run.first_read is not None:  # a later read, which the caller drops if it is not whole
+        return pooled
     limit = None if pooled.whole else "max_passes" if read.complete else "time_limit"
     check_census(pooled.census, settings.k, limit)
-    run.n_partial = pooled.census.n_partial
+    run.n_partial, run.first_read = pooled.census.n_partial, (pooled.census, pooled.space)
+    run.scale = _scale(run, pooled.census.n_usable + pooled.census.n_skipped)
     return pooled
 
 
@@ -138,8 +142,8 @@ def read_reservoirs(
     settings, n_rows = run.settings, _count_rows(run.source, order)
     sampling = Sampling(min(sizes), n_rows, len(order), settings.metric, settings.seed)
     visit, merge = partial(draw_batch, drawing), partial(merge_drawn, drawing)
-    # A later read is cheaper to repeat than to save, and is started only if there is time.
-    deadline = None if number else timing.end_of_first_read(run)
+    deadline = run.deadline if number else timing.end_of_reading(run)
+    # A later read is cheaper to repeat than to save.
     return _read(
         run, visit, merge, sampling, order, fan_in=fan_in, resumable=not number, deadline=deadline
     )
@@ -172,12 +176,15 @@ def check_census(census: Census, k: int, limit: str | None = None) -> None:
         raise ValueError("sample_weight is zero for all usable rows. Some weight must be positive.")
 
 
+def _scale(run: Run, n_read: int) -> float:
+    return (run.source.n_rows or n_read / run.share_read) / n_read
+
+
 def extrapolate(run: Run, measured: Measured) -> Measured:
     """Scale the figures for the rows that were read up to estimates for the whole source."""
     tally = measured.tally
     n_read = int(tally.counts.sum()) + tally.n_skipped
-    factor = (run.source.n_rows or n_read / run.share_read) / n_read
-    if factor == 1:
+    if (factor := _scale(run, n_read)) == 1:
         return measured
     counts = whole_counts(np.append(tally.counts, tally.n_skipped), round(n_read * factor))
     scaled = tally._replace(

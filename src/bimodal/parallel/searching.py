@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from bimodal.events import PhaseStarted
 from bimodal.kernels.arrays import Doubles
-from bimodal.parallel import timing
+from bimodal.parallel import clock, timing
+from bimodal.parallel.clock import Deadline
 from bimodal.parallel.delegating import delegate
 from bimodal.parallel.executor import Handle
 from bimodal.parallel.lanes import Lanes
@@ -17,8 +17,6 @@ from bimodal.parallel.measuring import (
     estimated,
     lowest,
     needs_pass,
-    passes_left,
-    polish_centers,
 )
 from bimodal.parallel.reading import Pooled
 from bimodal.parallel.run import Run
@@ -26,7 +24,9 @@ from bimodal.parallel.strategies import Strategy, adapt_rounds, cut_leg
 from bimodal.search.ground import Ground, prepare_ground
 from bimodal.search.leg import Incumbent, run_leg
 from bimodal.search.plan import Leg, Plan
-from bimodal.search.polish import Measured, presume
+from bimodal.search.polish import Measured, polish, presume
+from bimodal.search.pool import Pool
+from bimodal.search.space import Space
 
 # A leg is cut at about half a second, counted in shakes x rows x centres x features, so that
 # progress, checkpoints and Ctrl-C never wait long.
@@ -61,7 +61,8 @@ def search_pool(
         "ground", prepare_ground, pooled.handle, pooled.space, plan, run.settings.seed, small=True
     )
     first = None if start is None else Incumbent(start, math.inf)
-    lanes = Lanes(run, strategy, _leg, (ground, plan.k, strategy.name == "inner"), first, attempt)
+    shared = (ground, plan.k, strategy.name == "inner", run.scale)
+    lanes = Lanes(run, strategy, _leg, shared, first, attempt)
     lanes.lone_start, lanes.small = lone_start, small
 
     def finish(centers: Doubles) -> Measured:
@@ -70,10 +71,24 @@ def search_pool(
             return estimate
         until = math.inf
         if plan.by_cells and run.deadline is not None:  # iterations get only what the legs leave
-            until = 0.0 if run.outcome is None else run.deadline
-        return polish_centers(run, pooled, centers, plan.tolerance, until)
+            until = -math.inf if run.outcome is None else run.deadline
+        return polish_until(run, pooled, centers, plan.tolerance, until)
 
     return search(run, pooled, lanes, rounds, finish)
+
+
+def polish_until(
+    run: Run, pooled: Pooled, centers: Doubles, tolerance: float, until: float
+) -> Measured:
+    call = (pooled.handle, pooled.space, centers, tolerance, Deadline(until))
+    measured: Measured = run.executor.map("polish", _polish, [call], small=True)[0]
+    return measured
+
+
+def _polish(
+    pool: Pool, space: Space, centers: Doubles, tolerance: float, until: Deadline
+) -> Measured:
+    return polish(pool, space, centers, tolerance, until.wall_time())
 
 
 def _rows_of(leg: Leg, sizes: Sequence[int]) -> int:
@@ -124,35 +139,42 @@ def search(
     n_stages = max((place + 1 for place, leg in enumerate(rounds) if leg.n_shakes), default=1)
     stages, closing = rounds[:n_stages], rounds[n_stages:]
     # A trial run of the ending gives a model to fall back on, and shows how long it takes.
-    began, least = time.time(), 0.0
+    began = started = clock.now()
+    least = 0.0
     if stages[0].by_cells:
         halfway = (began + run.deadline) / 2
-        lanes.run_rounds([stages[0]._replace(n_shakes=0, n_lanes=1, until=halfway)])
+        lanes.run_rounds([stages[0]._replace(n_shakes=0, n_lanes=1)], until=halfway)
         least = run.worked_since(began)  # for a leg that is worth starting
     else:
         lanes.run_until(stages, began)
     best, reserve = None, None
     while True:
-        began = time.time()
+        began = clock.now()
         found = finish(lanes.close(closing).centers)
         best, ending = lowest(found, best or found), run.worked_since(began)
         if reserve is None:
             run.outcome = run.outcome or estimated(run, pooled, best)
-            n_passes = passes_left(run) if needs_pass(run, pooled) else 0
-            # With many centres a second pass gains much, since the pool has few rows for each.
-            n_passes = min(n_passes, 2 if stages[0].by_cells else 1)
-            reserve = timing.reserve_for_passes(run, pooled.handle, best, n_passes)
+            due = needs_pass(run, pooled)
+            reserve = timing.reserve_for_passes(run, pooled.handle, best) if due else 0.0
         else:  # an ending from good centres is quicker, which may have left time for more
             stages = stages[-1:]
-        deadline = run.deadline - reserve - ending
-        too_late = deadline - time.time() < max(ending / 2, least)
+        deadline = min(timing.end_of_search(run, started, reserve + ending), run.deadline - ending)
+        too_late = deadline - clock.now() < max(ending / 2, least)
         if too_late or run.settings.k == 1 or not best.tally.inertia:
             return best
         lanes.run_until(stages, deadline)
 
 
 def _leg(
-    ground: Ground, k: int, inner: bool, leg: Leg, own: Any, partner: Any, seed: tuple[int, ...]
+    ground: Ground,
+    k: int,
+    inner: bool,
+    scale: float,
+    leg: Leg,
+    own: Any,
+    partner: Any,
+    seed: tuple[int, ...],
 ) -> Incumbent:
     start, other = own and own.centers, partner and partner.centers
-    return run_leg(ground, k, leg, start, other, seed, inner)
+    found = run_leg(ground, k, leg, start, other, seed, inner)
+    return found._replace(inertia=found.inertia * scale)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable
 from functools import partial
 
 from bimodal.algorithms import BigMeans, BiModalClust
 from bimodal.events import PhaseStarted, Planned
 from bimodal.kernels.arrays import Doubles
-from bimodal.parallel import timing
+from bimodal.parallel import clock, timing
 from bimodal.parallel.executor import Handle
 from bimodal.parallel.lanes import Lanes
 from bimodal.parallel.measuring import (
     Candidate,
     announce,
     estimated,
+    lowest,
     measure,
     needs_pass,
     polish_centers,
@@ -60,7 +60,8 @@ def fit_by_steps(run: Run, algorithm: BiModalClust | BigMeans) -> Outcome:
     def refresh(number: int) -> None:
         nonlocal pooled
         fresh = read(number)
-        if fresh.space.unit == pooled.space.unit:  # the lanes' centres are in this unit
+        # The lanes' centres are in the old pool's unit.
+        if fresh.whole and fresh.space.unit == pooled.space.unit:
             pooled, lanes.args = fresh, _leg_args(run, fresh, steps)
 
     def measure_on_pool(centers: Doubles) -> Measured:
@@ -68,7 +69,7 @@ def fit_by_steps(run: Run, algorithm: BiModalClust | BigMeans) -> Outcome:
 
     n_refreshes = _refreshes_allowed(run, pooled)
     leg = Leg(0, -(-n_steps // strategy.n_lanes), 0, algorithm.tolerance, strategy.n_lanes)
-    if run.deadline is None or algorithm.n_steps:
+    if counted := run.deadline is None or bool(algorithm.n_steps):
         n_drawn = n_steps * steps.sample_size / pooled.census.n_kept
         n_pools = int(min(math.ceil(n_drawn / _REUSE), n_refreshes + 1, leg.n_shakes))
         _run_counted(run, lanes, _cut_rounds(run, leg, steps, strategy, n_pools), n_pools, refresh)
@@ -78,12 +79,17 @@ def fit_by_steps(run: Run, algorithm: BiModalClust | BigMeans) -> Outcome:
         estimate = search(run, pooled, lanes, [leg], measure_on_pool)
 
     run.outcome = estimated(run, pooled, estimate)
-    if needs_pass(run, pooled):
-        in_time = timing.has_time_for(run, run.read_seconds)
-        if in_time and (found := measure(run, [Candidate(estimate.centers)], pooled.space)):
-            announce(run, found[0])
+    while needs_pass(run, pooled):
+        candidates = [Candidate(estimate.centers)]
+        if timing.may_try_pass(run) and (found := measure(run, candidates, pooled.space)):
+            announce(run, lowest(*found, *([run.outcome.measured] if run.outcome.exact else [])))
         else:
             run.short_of_time = True
+        if counted or not timing.has_time_to_search_again(run):
+            break
+        estimate = search(run, pooled, lanes, [leg], measure_on_pool)
+        if not run.outcome.exact:
+            run.outcome = estimated(run, pooled, estimate)
     return run.outcome
 
 
@@ -118,7 +124,7 @@ def _leg_args(run: Run, pooled: Pooled, steps: Steps) -> tuple[Handle, float, St
     call = (pooled.handle, pooled.space, steps.k, run.settings.seed)
     return (
         run.executor.submit("ground", plain_ground, *call, small=True),
-        pooled.census.weight,
+        pooled.census.weight * run.scale,
         steps,
     )
 
@@ -147,15 +153,16 @@ def _run_counted(
     for position, leg in enumerate(rounds):
         number = position * n_pools // len(rounds)
         renew = number > current and number >= resumed  # earlier pools are done with
-        if position and not timing.has_time_for(run, took + (2 + renew) * run.read_seconds):
+        needed = took + timing.reserve_ahead(run)
+        if position and not timing.has_time_for(run, needed):
             run.short_of_time = True
             return
-        if renew:
+        if renew and timing.has_time_for(run, needed + 2 * run.read_seconds):
             run.remember("pool", current := number)
             refresh(number)
             left = sum(leg.n_lanes for leg in rounds[position:])
             run.emit(PhaseStarted(run.seconds, "search", left))
-        began = time.time()
+        began = clock.now()
         lanes.run_rounds([leg], late_from=-(-len(rounds) // 2) - position)
         took = run.worked_since(began)
 
@@ -165,7 +172,7 @@ def _run_stretches(
 ) -> None:
     """Against the clock, search and refresh in turn until the last pool is in hand."""
     assert run.deadline is not None
-    began, strategy = time.time(), lanes.strategy
+    began, strategy = clock.now(), lanes.strategy
     span = run.deadline - began
     n_pools = int(
         min(span / max(run.read_seconds / _READING_SHARE, _LEAST_STRETCH), n_refreshes + 1)

@@ -11,19 +11,52 @@ from bimodal.search.ground import prepare_ground
 from bimodal.search.importance import Part
 from bimodal.search.leg import run_leg
 from bimodal.search.plan import Leg, make_plan
-from bimodal.search.polish import Measured, polish
+from bimodal.search.polish import Measured, on_sphere, polish, whole_counts
 from bimodal.search.pool import Pool, pool_space
+from bimodal.search.tally import Tally
 
+_SURE_GAIN = 0.01  # an estimate must be this much lower than a pass's result to take its place
 _QUICK_WORK, _LEAST_ROWS_PER_CENTER = 5e8, 8  # work is rows x centres x features
 
 
+def model_at_hand(run: Run) -> Outcome | None:
+    """The best result that needs no worker: the last one measured, or the incumbent shown."""
+    outcome, shown = run.outcome, shown_outcome(run)
+    if outcome is None or shown is None:
+        return outcome or shown
+    margin = _SURE_GAIN if outcome.exact and run.n_passes else 0.0
+    gains = shown.measured.tally.inertia < (1 - margin) * outcome.measured.tally.inertia
+    return shown if gains and run.centers is not None else outcome
+
+
+def shown_outcome(run: Run) -> Outcome | None:
+    """The last incumbent, with the figures that were announced for it."""
+    if run.shown is None or run.first_read is None:
+        return None
+    (centers, event), (census, space) = run.shown, run.first_read
+    shares, inertia = np.array(event.shares), event.inertia * space.unit * space.unit
+    tally = Tally(
+        offsets=np.zeros(centers.shape),
+        weights=shares * census.weight * run.scale,
+        counts=whole_counts(shares, round(census.n_usable * run.scale)),
+        inertias=shares * inertia,
+        margins=np.zeros(len(centers)),
+        n_skipped=round(census.n_skipped * run.scale),
+        worst=None,
+    )
+    return Outcome(
+        Measured(on_sphere(centers) if space.spherical else centers, tally, space), False
+    )
+
+
 def best_so_far(run: Run, patience: float | None = None) -> Outcome | None:
-    """The last exact result, or else an estimate, if one can be had in `patience` seconds.
+    """The last pass's result, or else the pool's, if that can be had in `patience` seconds.
 
     It reads nothing.
     """
-    if run.outcome is not None and (run.outcome.exact or run.centers is None):
-        return run.outcome
+    exact = run.outcome is not None and run.outcome.exact  # without a pass, the pool has every row
+    if run.outcome is not None and (run.centers is None or (exact and run.n_passes)):
+        return model_at_hand(run)
     if run.pool is None or (pool := run.pool()) is None:
         return run.outcome
     task = run.executor.submit(
@@ -31,7 +64,7 @@ def best_so_far(run: Run, patience: float | None = None) -> Outcome | None:
     )
     if not run.executor.wait_any([task], patience):
         return run.outcome
-    return Outcome(extrapolate(run, run.executor.gather([task])[0]), False)
+    return Outcome(extrapolate(run, run.executor.gather([task])[0]), exact and not patience)
 
 
 def _finish_early(pool: Pool, settings: Settings, centers: Doubles | None, hurry: bool) -> Measured:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from bimodal.events import Planned, SweepStep
 from bimodal.kernels.arrays import Doubles
+from bimodal.parallel import timing
 from bimodal.parallel.coordinator import rescuer
 from bimodal.parallel.measuring import (
     Candidate,
@@ -25,7 +25,7 @@ from bimodal.parallel.measuring import (
 from bimodal.parallel.reading import Pooled, read_pool
 from bimodal.parallel.run import Outcome, Run, Stop
 from bimodal.parallel.searching import search_pool
-from bimodal.parallel.stopping import best_so_far
+from bimodal.parallel.stopping import best_so_far, shown_outcome
 from bimodal.parallel.strategies import Strategy, adapt_rounds, choose_strategy
 from bimodal.search.ground import Ground, prepare_ground
 from bimodal.search.leg import run_leg
@@ -39,33 +39,36 @@ from bimodal.search.space import Space
 Remeasure = Callable[[list[Doubles]], list[Measured] | None]
 
 
-def sweep_default(run: Run, ks: Sequence[int]) -> tuple[dict[int, Outcome], bool]:
-    """An outcome for each k, in rising order, and whether a callback stopped the sweep.
+class Sweeping:
+    """Reads the source as often as one fit does. The run's own k is the largest."""
 
-    Reads the source as often as one fit does. The run's own k is the largest. A stopped sweep has
-    only the values of k that it reached.
-    """
-    sweep = _Sweep(run, ks)
-    with suppress(Stop):
-        sweep.complete()
-        return sweep.outcomes, False
-    if not sweep.outcomes:
-        run.settings = run.settings._replace(k=ks[0])
-        found = best_so_far(run)
-        assert found is not None, "a sweep stops only once it has rows"
-        return {ks[0]: found}, True
-    reached = {k: outcome.measured for k, outcome in sweep.outcomes.items()}
-    keep_falling(reached, lambda _: None)
-    return {k: sweep.outcomes[k]._replace(measured=found) for k, found in reached.items()}, True
-
-
-class _Sweep:
     def __init__(self, run: Run, ks: Sequence[int]) -> None:
         self._run, self._ks = run, ks
-        self._n_passes = 0
-        self.outcomes: dict[int, Outcome] = {}
+        self._outcomes: dict[int, Outcome] = {}
 
-    def complete(self) -> None:
+    def complete(self) -> tuple[dict[int, Outcome], bool]:
+        """An outcome for each k reached, in rising order, and whether a callback stopped it."""
+        try:
+            self._complete()
+        except Stop:
+            outcomes = _falling(self._outcomes) or self.from_pool()
+            assert outcomes, "a sweep stops only once it has rows"
+            return outcomes, True
+        return self._outcomes, False
+
+    def at_hand(self) -> dict[int, Outcome]:
+        """What needs no worker: the values of k that are done, and the one being searched."""
+        shown = shown_outcome(self._run)
+        current = {} if shown is None else {len(shown.measured.centers): shown}
+        return _falling(dict(sorted((current | self._outcomes).items())))
+
+    def from_pool(self, patience: float | None = None) -> dict[int, Outcome]:
+        """An outcome for the first k, if the rows read so far give one in time."""
+        run, k = self._run, self._ks[0]
+        run.settings = run.settings._replace(k=k)
+        return {k: found} if (found := best_so_far(run, patience)) else {}
+
+    def _complete(self) -> None:
         run = self._run
         pooled = read_pool(run)
         shape = pooled.census.n_kept, run.source.n_features
@@ -82,7 +85,7 @@ class _Sweep:
             return [polish_centers(run, pooled, each, tolerance) for each in solutions]
 
         keep_falling(estimates, on_pool)
-        self.outcomes = {k: estimated(run, pooled, found) for k, found in estimates.items()}
+        self._outcomes = {k: estimated(run, pooled, found) for k, found in estimates.items()}
 
     def _search(self, pooled: Pooled, plans: dict[int, Plan]) -> dict[int, Measured]:
         """Search for each k from the centres of the k below, and then from those of the k above.
@@ -107,13 +110,14 @@ class _Sweep:
             found = search_pool(
                 run, pooled, plan, _strategy(plan), start, done, ground, lone_start=True
             )
-            estimates[k], self.outcomes[k] = found, estimated(run, pooled, found)
+            estimates[k], self._outcomes[k] = found, estimated(run, pooled, found)
             start = found.centers
 
         above = {k: estimates[more].centers for k, more in pairwise(plans) if not plans[k].by_cells}
         calls = [(pooled.handle, grounds[False], plans[k], above[k], space, seed) for k in above]
         for k, found in zip(above, run.executor.map("leg", _search_down, calls), strict=True):
             estimates[k] = lowest(estimates[k], found)
+            self._outcomes[k] = estimated(run, pooled, estimates[k])
         return estimates
 
     def _refine(
@@ -139,13 +143,17 @@ class _Sweep:
         announce(run, results[self._ks[-1]])
 
     def _record(self, results: dict[int, Measured]) -> None:
-        self.outcomes = {k: Outcome(measured, True) for k, measured in results.items()}
+        self._outcomes = self._outcomes | {k: Outcome(each, True) for k, each in results.items()}
 
     def _measure(self, pooled: Pooled, candidates: list[Candidate]) -> list[Measured] | None:
-        self._n_passes += 1
-        if self._run.n_pool_reads + self._n_passes > (self._run.settings.max_passes or np.inf):
-            return None
-        return measure(self._run, candidates, pooled.space)
+        run = self._run
+        return measure(run, candidates, pooled.space) if timing.may_try_pass(run) else None
+
+
+def _falling(outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
+    reached = {k: outcome.measured for k, outcome in outcomes.items()}
+    keep_falling(reached, lambda _: None)
+    return {k: outcomes[k]._replace(measured=found) for k, found in reached.items()}
 
 
 def _search_down(

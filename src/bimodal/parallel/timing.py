@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
 
+from bimodal.parallel import clock
 from bimodal.parallel.executor import Handle
 from bimodal.parallel.run import Run
 from bimodal.search.nearest import Finder
@@ -14,10 +16,11 @@ from bimodal.search.pool import Pool
 from bimodal.search.tally import tally_pieces
 from bimodal.sources.source import Source
 
-_FIRST_READ = 0.8  # of the limit, at most
+_READING = 0.8  # of the limit, at most
 _GRACE = 0.04  # of the limit: a pass that is nearly done is worth running over for
 _MARGIN = 1.1  # on a pass's expected time
-_LUCKY = 0.6  # of that time: a pass is given up only if not even this much is left
+_LEAST_SEARCH = 0.03  # of the limit: the search's, even if a pass seems to need all that is left
+_SPARE = 0.15  # of the limit: so much time left after a pass is worth another search
 _QUICK_PASS = 0.12  # of the limit
 _SECONDS_PER_TERM = 5e-10  # a rough cost of effort 1, by pool row, centre and feature
 _TIMED_ROWS = 20_000
@@ -34,9 +37,9 @@ def choose_effort(source: Source, k: int, time_limit: float) -> float:
     return min(max(time_limit / (8 * seconds), 0.01), 30.0)
 
 
-def end_of_first_read(run: Run) -> float | None:
+def end_of_reading(run: Run) -> float | None:
     limit = run.settings.time_limit
-    return None if limit is None else run.began + _FIRST_READ * limit
+    return None if limit is None else run.began + _READING * limit
 
 
 def end_of_pass(run: Run) -> float | None:
@@ -46,23 +49,62 @@ def end_of_pass(run: Run) -> float | None:
 
 def has_time_for(run: Run, seconds: float) -> bool:
     end = end_of_pass(run)
-    return end is None or time.time() + seconds <= end
+    return end is None or clock.now() + seconds <= end
 
 
-def reserve_for_passes(run: Run, pool: Handle, measured: Measured, most: int) -> float:
-    """Seconds to keep for an exact pass if one may fit, and for up to `most` if they are quick."""
-    limit = run.settings.time_limit
-    if not (limit and most and has_time_for(run, run.read_seconds)):
+def may_try_pass(run: Run) -> bool:
+    """Whether to start a pass. It can be much quicker than the last read, as from a warm cache.
+
+    So it is tried if half of the time left is enough to see its pace.
+    """
+    if run.n_reads + 1 > (run.settings.max_passes or math.inf):
+        return False
+    if run.deadline is None or run.gave_up:
+        return not run.gave_up
+    share = min(2 * run.executor.n_threads / len(run.source.batches), 1)
+    return has_time_for(run, share * run.read_seconds)
+
+
+def reserve_for_passes(run: Run, pool: Handle, measured: Measured) -> float:
+    """Seconds to keep for one exact pass, or for two if they are quick.
+
+    The second makes up for a pass that is slower than expected, or else improves the centres.
+    """
+    if not (run.settings.time_limit and may_try_pass(run)):
         return 0.0
     seconds = _expect_pass_seconds(run, pool, measured)
-    if not has_time_for(run, _LUCKY * seconds):
-        run.read_seconds = seconds  # so that none is started
-        return 0.0
-    return seconds * (most if seconds < _QUICK_PASS * limit else 1)
+    return seconds * (2 if seconds < _QUICK_PASS * run.settings.time_limit else 1)
+
+
+def reserve_ahead(run: Run) -> float:
+    """Seconds that a counted search leaves for a pass. A slow read's time may be a wrong guess."""
+    return 2 * min(run.read_seconds, _QUICK_PASS * (run.settings.time_limit or 0.0))
+
+
+def end_of_search(run: Run, began: float, reserve: float) -> float:
+    """When a search must end, to leave `reserve` seconds as far as that is reasonable."""
+    if run.deadline is None or run.settings.time_limit is None:
+        return math.inf
+    least = min(began + _LEAST_SEARCH * run.settings.time_limit, run.deadline)
+    return max(run.deadline - reserve, least)
+
+
+def has_time_to_search_again(run: Run) -> bool:
+    """Whether a pass was so much quicker than expected, or was given up so early."""
+    if run.deadline is None or run.settings.time_limit is None or run.outcome is None:
+        return False
+    left = run.deadline - clock.now()
+    if run.outcome.exact:  # better centres would have to be measured too
+        if not (may_try_pass(run) and run.outcome.measured.tally.inertia):
+            return False
+        left -= _MARGIN * run.read_seconds
+    return run.settings.k > 1 and left > _SPARE * run.settings.time_limit
 
 
 def _expect_pass_seconds(run: Run, pool: Handle, measured: Measured) -> float:
     """The last read's time, plus that of labelling every row at the rate seen on the pool."""
+    if run.n_passes:  # that read was a pass itself
+        return _MARGIN * run.read_seconds
     (per_row,) = run.executor.map("clock", _time_labelling, [(pool, measured)], small=True)
     n_at_once = min(run.executor.n_threads, len(run.source.batches))
     n_rows = int(measured.tally.counts.sum())

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bimodal.parallel.blas import one_blas_thread
+from bimodal.parallel.clock import Deadline
 from bimodal.parallel.room import room_for
 from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.source import Batch, Source
@@ -70,7 +70,7 @@ class Work:
         self,
         visit: Callable[..., Any],
         merge: Callable[..., Any],
-        deadline: float | None,
+        deadline: Deadline | None,
         *args: Any,
     ) -> None:
         self._visit, self._merge, self._deadline, self._args = visit, merge, deadline, args
@@ -85,7 +85,7 @@ class Work:
             for piece in batch.read(*inputs):
                 yield piece
                 n_rows += len(piece.rows)
-                late = self._deadline is not None and time.time() > self._deadline
+                late = self._deadline is not None and self._deadline.passed
                 if n_rows != batch.n_rows and (late or ended()):
                     cut = True
                     return
@@ -140,10 +140,11 @@ class Fold:
 class Frontier:
     """Handles of the finished nodes that no finished node includes: all that a cut pass has."""
 
-    def __init__(self, tree: Tree, deadline: float | None) -> None:
+    def __init__(self, tree: Tree, deadline: Deadline | None) -> None:
         self.handles: dict[int, Any] = {}
         self.stopped = False
         self.on_batch: Callable[[int], bool | None] | None = None
+        self.on_poll: Callable[[], bool] | None = None  # until it returns True
         self._tree, self.deadline = tree, deadline
         self._seen = bytearray(tree.root + 1)
         self._n_read = self._n_reported = 0
@@ -168,9 +169,11 @@ class Frontier:
         """Whether to start nothing more. Even a late pass needs one result."""
         if self._seen[self._tree.root]:
             return True
+        if self.on_poll is not None and self.on_poll():
+            self.on_poll = None
         if self._n_read in (0, self._tree.n_leaves):
             return False
-        return self.stopped or (self.deadline is not None and time.time() > self.deadline)
+        return self.stopped or (self.deadline is not None and self.deadline.passed)
 
     def report(self) -> None:
         """Tell the caller, from the caller's own thread, of each batch not yet reported."""
