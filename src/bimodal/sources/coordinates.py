@@ -1,13 +1,14 @@
-"""Feature coordinates as plain JSON values, and centres labelled with them."""
+"""Coordinates that results keep: the features', as plain JSON values, and a map's system."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 
@@ -22,7 +23,11 @@ def describe(
         if coord.ndim == 1 and coord.dims[0] in dims
     }
     shape = [variable.sizes[dim] for dim in dims]
-    return {"name": name, "dims": dims, "shape": shape, "coords": along}
+    described = {"name": name, "dims": dims, "shape": shape, "coords": along}
+    levels = {dim: list(coords[dim].to_index().names) for dim in dims if dim in coords}
+    if stacked := {dim: names for dim, names in levels.items() if len(names) > 1}:
+        described["levels"] = stacked
+    return described
 
 
 def _plain(values: Any) -> dict[str, Any]:
@@ -80,6 +85,33 @@ def label_centers(
         }
         values = centers[:, start:stop].reshape(len(centers), *array["shape"])
         dims = ("cluster", *array["dims"])
-        labelled[array["name"]] = xr.DataArray(values, {**clusters, **saved}, dims, name="center")
+        found = xr.DataArray(values, {**clusters, **saved}, dims, name="center")
+        for dim, levels in array.get("levels", {}).items():
+            # Levels in their order of appearance, so that a map unstacks the right way up.
+            codes, ticks = zip(*(pd.factorize(saved[level][1]) for level in levels), strict=True)
+            index = pd.MultiIndex(ticks, codes, names=levels)
+            stacked = xr.Coordinates.from_pandas_multiindex(index, dim)
+            found = found.drop_vars([dim, *levels]).assign_coords(stacked)
+        labelled[array["name"]] = found
         start = stop
     return labelled[None] if None in labelled else xr.Dataset(labelled)
+
+
+def grid_mappings(variables: Iterable[Any], known: Mapping[Any, Any]) -> list[str]:
+    """The names among `known` that these variables give for their coordinate system."""
+    given = (v.encoding.get("grid_mapping", v.attrs.get("grid_mapping")) for v in variables)
+    return [name for name in dict.fromkeys(map(str, given)) if name in known]
+
+
+def georeference(X: Any, variables: Sequence[Any]) -> dict[str, Any]:
+    """The attributes by which a result on X's cells has X's coordinate system."""
+    coords = X.coords.variables
+    # Arithmetic drops the name, which is in the encoding, but keeps the coordinate.
+    names = grid_mappings(variables, coords) or [
+        str(name)
+        for name, coord in coords.items()
+        if coord.ndim == 0 and coord.attrs.keys() & {"crs_wkt", "spatial_ref", "grid_mapping_name"}
+    ]
+    if names:
+        return {"grid_mapping": names[0]}
+    return next(({"crs": v.attrs["crs"]} for v in (*variables, X) if "crs" in v.attrs), {})

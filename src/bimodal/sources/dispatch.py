@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from bimodal.sources.containers import open_container
 from bimodal.sources.gpu import place
+from bimodal.sources.guards import guarded
+from bimodal.sources.kinds import is_instance
+from bimodal.sources.nodata import MaskedReader, checked_nodata, stored_dtypes
+from bimodal.sources.packing import netcdf_marker
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
 from bimodal.sources.source import Source
 
@@ -27,8 +34,14 @@ def open_source(
     >>> source.n_rows, source.n_features
     (3, 2)
     """
-    reader = _open(X, Options(sample_weight, **options))
-    return place(reader, device, in_part).source(sample_weight)
+    opening = _checked(Options(_real_weights(sample_weight), **options))
+    source = _open(X, opening, device, in_part).source(opening.weights)
+    if not (nodata := opening.remembered("nodata")):
+        return source
+    features = replace(source.features, options={**source.features.options, **nodata})
+    # As text, since False equals 0.
+    layout = {**source.layout, "nodata": f"{nodata['nodata']!r}".removesuffix(".0")}
+    return replace(source, features=features, layout=layout)
 
 
 def map_rows(
@@ -41,11 +54,50 @@ def map_rows(
     >>> map_rows([[0, 1], [2, 3]], lambda rows: [rows.sum(1)], [Output("sum", "i4")])
     (array([1, 5], dtype=int32),)
     """
-    return place(_open(X, Options(None, **options)), device).map(fn, outputs)
+    return _open(X, _checked(Options(None, **options)), device).map(fn, outputs)
 
 
-def _open(X: Any, options: Options) -> Reader:
-    reader = open_container(X, options)
+def _checked(options: Options) -> Options:
+    if options.nodata is None:
+        return options
+    return options._replace(nodata=checked_nodata(options.nodata))
+
+
+def _open(X: Any, options: Options, device: str | None, in_part: bool = False) -> Reader:
+    opened = open_container(X, options)
     if options.fitted is not None:
-        options.fitted.check(reader.features)
-    return reader
+        options.fitted.check(opened.features)
+    reader = place(opened, device, in_part)
+    # Zarr and xarray input is guarded where it is opened, since paths also lead there.
+    lazy = [X] if _is_dask(X) and not is_instance(X, "xarray", "DataArray", "Dataset") else []
+    if _is_dask(weights := options.weights):
+        lazy.append(weights.variable if is_instance(weights, "xarray", "DataArray") else weights)
+    reader = guarded(reader, *lazy) if lazy else reader
+    marker = options.get("nodata")
+    if is_instance(X, "netCDF4", "Variable"):
+        marker = netcdf_marker(X, marker)
+    # A reader that unpacks values applies the marker first, and says so in its features.
+    if marker is None or marker is False or "nodata" in opened.features.options:
+        return reader
+    return MaskedReader(reader, marker, stored_dtypes(opened))
+
+
+def _is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
+def _real_weights(weights: Any) -> Any:
+    """Weights with their own markers and packing applied."""
+    if is_instance(weights, "zarr", "Array"):
+        from bimodal.sources.stores import open_weights
+
+        return open_weights(weights)
+    if is_instance(weights, "xarray", "DataArray"):
+        import xarray as xr
+
+        from bimodal.sources.decoding import decode_weights
+
+        return xr.DataArray(decode_weights(weights.variable, weights.name), weights.coords)
+    if is_instance(weights, "netCDF4", "Variable") and (marker := netcdf_marker(weights, None)):
+        return np.ma.masked_equal(weights[:], marker)
+    return weights

@@ -13,7 +13,8 @@ class Features:
 
     count: int
     names: tuple[str, ...] | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)  # columns, variables, feature_dim
+    # Those of columns, variables, feature_dim and nodata that apply.
+    options: Mapping[str, Any] = field(default_factory=dict)
     # For xarray input, one entry for each array: its name, dims, shape and coordinates.
     arrays: tuple[Mapping[str, Any], ...] = ()
 

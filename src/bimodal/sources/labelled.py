@@ -10,35 +10,21 @@ import numpy as np
 import xarray as xr
 
 from bimodal.sources import coordinates
+from bimodal.sources.decoding import decode, decode_weights
 from bimodal.sources.features import Features, listed
+from bimodal.sources.guards import guarded
 from bimodal.sources.memory import MemoryReader
 from bimodal.sources.reader import Computed, Options, Output, Reader, RowFunction
-from bimodal.sources.rows import ENCODING, working_dtype
+from bimodal.sources.rows import working_dtype
 from bimodal.sources.source import Source
-
-_NETCDF_FILL = 9.969209968386869e36
-
-
-def decode(variable: Any) -> Any:
-    """Apply the fill value and packing that a variable's attributes still describe, lazily."""
-    attrs = {name: value for name, value in variable.attrs.items() if name in ENCODING}
-    encoding = variable.encoding
-    stored = np.dtype(encoding.get("dtype", "i1"))
-    is_unmarked = not attrs and "source" in encoding and "_FillValue" not in encoding
-    if is_unmarked and stored.kind == "f" and stored.itemsize > 2 and variable.dtype.kind == "f":
-        # NetCDF's mark for cells that were never written, which xarray takes for a value.
-        attrs["_FillValue"] = variable.dtype.type(_NETCDF_FILL)
-    if not attrs:
-        return variable
-    encoded = variable.copy(deep=False)
-    encoded.attrs = attrs
-    encoded.encoding = {k: v for k, v in encoding.items() if k == "preferred_chunks"}
-    return xr.decode_cf(xr.Dataset({"_values": encoded})).variables["_values"]
+from bimodal.sources.staleness import is_held
 
 
-def open_xarray(X: Any, options: Options) -> Reader:
-    remembered: dict[str, Any] = {}
+def open_xarray(X: Any, options: Options, is_decoded: bool = False) -> Reader:
+    """`is_decoded` says that markers and packing, `nodata` included, are already applied."""
+    remembered = options.remembered("nodata")
     if is_dataset := isinstance(X, xr.Dataset):
+        X = X.set_coords(coordinates.grid_mappings(X.variables.values(), X.variables))
         options.allow("a Dataset", "variables", "feature_dim")
         remembered["variables"] = _choose_variables(X, options)
         # Not DataArrays: making one looks at all the other variables.
@@ -66,8 +52,14 @@ def open_xarray(X: Any, options: Options) -> Reader:
     )
     features = Features(count, feature_names, remembered, tuple(described))
     sizes = {dim: X.sizes[dim] for dim in row_dims}
-    inner = _open_variables(variables, sizes, feature_dims, features, options.n_centers)
-    return XarrayReader(X, inner, sizes)
+    decoded = variables
+    if not is_decoded:
+        pairs = named.items() if is_dataset else [(X.name, X.variable)]
+        decoded = [decode(v, options.get("nodata"), name, X.coords.variables) for name, v in pairs]
+    inner = _open_variables(variables, decoded, sizes, feature_dims, features, options.n_centers)
+    reader = XarrayReader(X, inner, sizes, coordinates.georeference(X, variables))
+    used = [*variables, *reader.named_weights(options.weights)]
+    return guarded(reader, *(variable for variable in used if not is_held(variable)))
 
 
 def _choose_variables(dataset: Any, options: Options) -> list[Any]:
@@ -129,14 +121,13 @@ def _row_dims(named: Mapping[Any, Any], feature_dims: Sequence[Any], chosen: boo
 
 def _open_variables(
     variables: Sequence[Any],
+    decoded: Sequence[Any],
     sizes: dict[Any, int],
     feature_dims: Sequence[Any],
     features: Features,
     n_centers: int,
 ) -> Reader:
-    # Touching `.data` would load a variable that is still on disk.
-    held = all(variable.chunks is None and variable._in_memory for variable in variables)
-    decoded = [decode(variable) for variable in variables]
+    held = all(map(is_held, variables))
     dims = [str(dim) for dim in sizes]
     if held and all(a is b for a, b in zip(variables, decoded, strict=True)):
         arrays = [_features_last(variable, sizes, feature_dims) for variable in variables]
@@ -188,15 +179,24 @@ def _row_chunks(variables: Sequence[Any], sizes: dict[Any, int], n_features: int
 
 
 class XarrayReader:
-    def __init__(self, X: Any, inner: Reader, sizes: dict[Any, int]) -> None:
+    def __init__(
+        self, X: Any, inner: Reader, sizes: dict[Any, int], georeference: Mapping[str, Any]
+    ) -> None:
         self.X, self.inner, self.sizes, self.features = X, inner, sizes, inner.features
+        self.georeference = georeference
+
+    def named_weights(self, weights: Any) -> list[Any]:
+        """The variable of X that `weights` names, if it is a name."""
+        if not isinstance(weights, str):
+            return []
+        known = self.X.variables if isinstance(self.X, xr.Dataset) else self.X.coords.variables
+        if weights not in known:
+            raise ValueError(f"sample_weight={weights!r} is none of {listed(list(known))}.")
+        return [known[weights]]
 
     def source(self, weights: Any) -> Source:
-        if isinstance(weights, str):
-            known = self.X.variables if isinstance(self.X, xr.Dataset) else self.X.coords
-            if weights not in known:
-                raise ValueError(f"sample_weight={weights!r} is none of {listed(list(known))}.")
-            weights = self.X[weights]
+        for variable in self.named_weights(weights):
+            weights = xr.DataArray(decode_weights(variable, weights))
         if isinstance(weights, xr.DataArray):
             weights = self._broadcast(weights)
         return self.inner.source(weights)
@@ -215,7 +215,7 @@ class XarrayReader:
                     f"sample_weight and X have different coordinates along {dim!r}. "
                     "Line them up with sample_weight.reindex_like(X)."
                 )
-        variable = decode(weights.variable)
+        variable = weights.variable
         if isinstance(self.inner, MemoryReader):
             return variable.set_dims(self.sizes).data
         import dask.array as da
@@ -236,5 +236,8 @@ class XarrayReader:
         for result, output in zip(results, outputs, strict=True):
             clusters = {} if output.width is None else {"cluster": np.arange(output.width)}
             array = xr.DataArray(result, coords, (*self.sizes, *clusters), name=output.name)
+            array.attrs.update(self.georeference)
+            if array.dtype.kind == "i":
+                array.attrs["nodata"] = -1  # `_FillValue` would make xarray read them as floats
             labelled.append(array.assign_coords(clusters) if clusters else array)
         return tuple(labelled)

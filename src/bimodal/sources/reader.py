@@ -68,6 +68,10 @@ class Options(NamedTuple):
         given = getattr(self, name, None)
         return self.fitted.options.get(name) if given is None and self.fitted else given
 
+    def remembered(self, name: str) -> dict[str, Any]:
+        """The option as a model keeps it, which is not at all unless it is set."""
+        return {} if (value := self.get(name)) is None else {name: value}
+
     def names(self, name: str) -> list[Any] | None:
         """An option that takes one name or several, as a list of plain values."""
         value = self.get(name)

@@ -25,8 +25,6 @@ _TILE_VALUES = 2**17
 _FEW = 8  # features
 _GPU_PIECE_BYTES = 2**30
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-# Attributes that say how stored values differ from the real ones, by the CF conventions.
-ENCODING = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"}
 
 
 class Stream(ABC):

@@ -12,9 +12,11 @@ import zarr
 from bimodal.sources.blocks import block_shape, fresh_name
 from bimodal.sources.features import Features, listed
 from bimodal.sources.files import File
+from bimodal.sources.guards import guarded
 from bimodal.sources.lazy import DaskReader
+from bimodal.sources.packing import ATTRIBUTES
 from bimodal.sources.reader import Options, Reader
-from bimodal.sources.rows import ENCODING, check_matrix, working_dtype
+from bimodal.sources.rows import check_matrix, working_dtype
 
 
 def open_store(fs: Any, path: str, options: Options) -> Reader:
@@ -30,17 +32,29 @@ def open_zarr(node: Any, options: Options) -> Reader:
     if dims and (node.ndim != 2 or options.get("feature_dim") is not None):
         from bimodal.sources.labelled import open_xarray
 
-        return open_xarray(_decoded(node, dims, node.chunks), options)
+        return open_xarray(_as_xarray(node, dims, node.chunks), options)
     options.allow("a Zarr array")
     check_matrix(node.shape)
     n_rows, n_features = node.shape
     n_across = -(-n_features // node.chunks[1])
     block = block_shape([n_rows], node.chunks[:1], n_features * node.dtype.itemsize, n_across)
-    if dims or ENCODING & node.attrs.keys():
-        array = _decoded(node, dims or ["row", "feature"], (*block, -1)).data
+    if dims or ATTRIBUTES & node.attrs.keys():
+        from bimodal.sources.decoding import decode
+
+        stored = _as_xarray(node, dims or ["row", "feature"], (*block, -1)).variable
+        array = decode(stored, options.get("nodata")).data
+        features = Features(n_features, options=options.remembered("nodata"))
     else:
-        array = _as_dask(node, (*block, -1))
-    return DaskReader([array], Features(n_features))
+        array, features = _as_dask(node, (*block, -1)), Features(n_features)
+    return guarded(DaskReader([array], features), node)
+
+
+def open_weights(array: Any) -> Any:
+    """A Zarr array of weights as a Dask array of their real values."""
+    from bimodal.sources.decoding import decode_weights
+
+    dims = [f"dim_{axis}" for axis in range(array.ndim)]
+    return decode_weights(_as_xarray(array, dims, array.chunks).variable, None).data
 
 
 def _open_group(group: Any, options: Options) -> Reader:
@@ -48,6 +62,7 @@ def _open_group(group: Any, options: Options) -> Reader:
     if arrays and all(_dimension_names(array) or array.ndim == 0 for array in arrays.values()):
         import xarray as xr
 
+        from bimodal.sources.decoding import with_stored_values
         from bimodal.sources.labelled import open_xarray
 
         dataset = xr.open_zarr(
@@ -55,9 +70,9 @@ def _open_group(group: Any, options: Options) -> Reader:
             group=group.path or None,
             chunks=None,
             consolidated=group.metadata.consolidated_metadata is not None,
-            decode_coords="all",
+            decode_cf=False,
         )
-        return open_xarray(dataset, options)
+        return open_xarray(with_stored_values(dataset), options)
     raise ValueError(
         f"X is a Zarr group that holds {listed(sorted(group.keys())) or 'nothing'}. "
         "Pass one array, by adding its name to the path."
@@ -74,16 +89,19 @@ def _as_dask(array: Any, chunks: Sequence[int]) -> Any:
     return da.from_array(array, tuple(chunks), name=fresh_name(), inline_array=True, meta=meta)
 
 
-def _decoded(array: Any, dims: Sequence[str], chunks: Sequence[int]) -> Any:
+def _as_xarray(array: Any, dims: Sequence[str], chunks: Sequence[int]) -> Any:
     """One array of a store that xarray wrote, which xarray itself opens only with its group."""
     import xarray as xr
     from xarray.backends.zarr import FillValueCoder
 
-    from bimodal.sources.labelled import decode
-
-    attrs = {name: value for name, value in array.attrs.items() if name in ENCODING}
+    attrs = {name: value for name, value in array.attrs.items() if name in ATTRIBUTES}
+    encoding = {"dtype": array.dtype}
     if "_ARRAY_DIMENSIONS" in array.attrs and array.fill_value is not None:
-        attrs["_FillValue"] = array.fill_value
+        if "_FillValue" not in attrs:
+            attrs["_FillValue"] = array.fill_value
+            encoding["compressors"] = array.compressors  # as xarray describes format 2
     elif isinstance(attrs.get("_FillValue"), str):
         attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], array.dtype)
-    return xr.DataArray(decode(xr.Variable(dims, _as_dask(array, chunks), attrs)))
+    stored = xr.DataArray(_as_dask(array, chunks), dims=dims, attrs=attrs)
+    stored.encoding = encoding
+    return stored

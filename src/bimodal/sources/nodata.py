@@ -1,0 +1,132 @@
+"""The `nodata` option: a number that marks missing values in any kind of input."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bimodal.device import beside
+from bimodal.search.piece import Piece
+from bimodal.sources.reader import Output, Reader, RowFunction
+from bimodal.sources.source import Source
+
+_LARGEST_EXACT_INTEGER = 2**53  # in float64
+
+
+def checked_nodata(nodata: Any) -> float | None:
+    """The option as a plain JSON value: None, False or a finite number."""
+    if isinstance(nodata, np.generic | np.ndarray) and nodata.ndim == 0:
+        nodata = nodata.item()
+    if nodata is None or nodata is False:
+        return nodata
+    if nodata is True or not isinstance(nodata, numbers.Real):
+        raise TypeError(
+            f"nodata is {nodata!r:.60}, but must be one number, False for no marker, or None for "
+            "the data's own marker."
+        )
+    if math.isinf(nodata):
+        raise ValueError(f"nodata is {nodata}, but must be finite. Replace infinities with NaN.")
+    if math.isnan(nodata):
+        return False  # NaN is always missing
+    return nodata if isinstance(nodata, int) else float(nodata)
+
+
+def as_stored(marker: Any, dtype: np.dtype[Any]) -> Any:
+    """The marker as `dtype` holds it, or NaN, which equals nothing, if it cannot."""
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        fits = limits.min <= marker <= limits.max and marker == int(marker)
+        return dtype.type(marker) if fits else np.nan
+    with np.errstate(over="ignore"):
+        stored = dtype.type(marker) if dtype.kind == "f" else np.float64(marker)
+    return stored if np.isfinite(stored) or stored == marker else np.nan
+
+
+def stored_dtypes(reader: Any) -> list[np.dtype[Any]]:
+    """The type of each feature before features are joined into rows, as far as it is known."""
+    reader = getattr(reader, "reader", reader)  # the one inside a wrapper
+    if hasattr(reader, "selection"):
+        widths = [(column.dtype, column.width or 1) for column in reader.selection.columns]
+    else:
+        widths = [(part.dtype, part.shape[-1]) for part in getattr(reader, "parts", ())]
+    return [dtype for dtype, width in widths for _ in range(width)] or [np.dtype(np.float64)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Mask:
+    """Replaces the marker with NaN, in NumPy or CuPy rows."""
+
+    markers: Sequence[NDArray[np.float64]]  # each has one value, or one for each feature
+
+    @classmethod
+    def of(cls, marker: float, dtypes: Sequence[np.dtype[Any]]) -> _Mask:
+        found = {dtype: as_stored(marker, dtype) for dtype in dict.fromkeys(dtypes)}
+        own = [found[dtype] for dtype in (dtypes if len(found) > 1 else found)]
+        markers = [np.array(own, np.float64)]
+        # A float32 marker stays rounded in a block or file that was widened to float64. A rounded
+        # marker that is a whole number may be a real value.
+        narrow = float(as_stored(marker, np.dtype(np.float32)))
+        if narrow != marker and (narrow % 1 > 0 or abs(narrow) > _LARGEST_EXACT_INTEGER):
+            markers.append(np.array([narrow]))
+        return cls(markers)
+
+    def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
+        for values in self.markers:
+            with np.errstate(over="ignore"):
+                is_marked = rows == beside(values.astype(rows.dtype), rows)
+            if is_marked.any():
+                rows = rows.copy()
+                rows[is_marked] = np.nan
+        return rows
+
+
+@dataclasses.dataclass(frozen=True)
+class _MaskedRead:
+    read: Callable[..., Iterator[Piece]]
+    mask: _Mask
+    weight_mask: _Mask | None
+
+    def __call__(self, *inputs: Any) -> Iterator[Piece]:
+        return map(self._masked, self.read(*inputs))
+
+    def _masked(self, piece: Piece) -> Piece:
+        if self.weight_mask is None or piece.weights is None:
+            return Piece(self.mask(piece.rows), piece.weights)
+        return Piece(self.mask(piece.rows), self.weight_mask(piece.weights))
+
+
+@dataclasses.dataclass(frozen=True)
+class _MaskedCall:
+    fn: RowFunction
+    mask: _Mask
+
+    def __call__(self, rows: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        return self.fn(self.mask(rows))
+
+
+class MaskedReader:
+    """A reader whose rows hold NaN in place of `marker`."""
+
+    def __init__(self, reader: Reader, marker: float, dtypes: Sequence[np.dtype[Any]]) -> None:
+        self.reader, self.features = reader, reader.features
+        self.marker, self.mask = marker, _Mask.of(marker, dtypes)
+
+    def source(self, weights: Any) -> Source:
+        source = self.reader.source(weights)
+        # Weights from elsewhere have their own scale, on which 0 or 255 is a real weight.
+        marks_weights = self.marker < 0 or (self.marker > 0 and isinstance(weights, str))
+        weight_mask = _Mask.of(self.marker, [np.dtype(np.float64)]) if marks_weights else None
+        batches = [
+            dataclasses.replace(batch, read=_MaskedRead(batch.read, self.mask, weight_mask))
+            for batch in source.batches
+        ]
+        return dataclasses.replace(source, batches=batches)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        return self.reader.map(_MaskedCall(fn, self.mask), outputs)
