@@ -88,6 +88,7 @@ reading = together(
     click.option("--decimal", metavar=".|,", help="CSV: the decimal mark."),
     click.option("--header/--no-header", default=None, help="CSV: whether columns are named."),
     click.option("--skip", type=int, help="CSV: the number of lines above the table."),
+    click.option("--encoding", metavar="NAME", help="CSV: such as cp1252.  [default: utf-8]"),
     storage,
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
     as_json,

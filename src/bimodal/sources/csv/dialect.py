@@ -2,64 +2,68 @@
 
 from __future__ import annotations
 
-import os
+import csv
 import re
-import tempfile
-from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from bimodal.sources.csv.cells import MISSING, is_word
+from bimodal.sources.csv.values import MISSING, VECTOR, is_number
 
 _DECIMAL_COMMA = re.compile(r"[-+−]?[\d. \xa0\u202f]*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _SPLIT_NUMBER = re.compile(
     r"([-+−]?(?:0|[1-9]\d*(?:[' \xa0\u202f]\d{3})*))(?:,(\d+)(?:[eE][-+]?\d+)?)?"
 )
-_QUOTED = re.compile(r'(?<![^,;| \t\n])"(?:[^"\n]|"")*"(?![^,;| \t\n])')
-_SNIFF_LINES = 100
+_SNIFF_ROWS = 200
 
 
-def find_delimiter(lines: Sequence[str]) -> str:
-    """Of lines that are all rows."""
-    lines = lines[:_SNIFF_LINES]
-    sample = "\n".join(line.rstrip("\r\n") for line in lines) + "\n"
-    sample = _QUOTED.sub("x", sample)  # DuckDB takes "1";"2" for one field
-    # It would also split at decimal commas, so it first sees the lines without them.
-    if (delimiter := _sniff(re.sub(r"(?<=\d),(?=\d)", ".", sample))) != ",":
-        return delimiter
-    spaced = [line.split() for line in lines]
-    if all(
-        len(cells) > 1
-        and not any(cell.endswith(",") for cell in cells)
-        and not any(map(is_word, cells[1:]))
-        for cells in spaced
-    ):
-        return " "
-    return _sniff(sample)
+class Row(NamedTuple):
+    first_line: int  # from 0
+    next_line: int
+    cells: list[str]
 
 
-def _sniff(sample: str) -> str:
-    if not any(mark in sample for mark in ";\t|"):
-        return ","  # DuckDB tries no others, and takes longer than a small fit
-    with tempfile.TemporaryDirectory() as folder, _database(os.getpid()).cursor() as database:
-        path = Path(folder, "sample.csv")
-        path.write_text(sample, "utf-8")
-        delimiter, width = database.execute(
-            "SELECT Delimiter, len(Columns) FROM sniff_csv(?, header=false, all_varchar=true, "
-            "comment='', ignore_errors=true, strict_mode=false)",
-            [str(path)],
-        ).fetchone()
-    return str(delimiter) if width > 1 else ","
+def split_rows(lines: Iterable[str], delimiter: str, limit: int | None = None) -> list[Row]:
+    """The rows that are not empty. Unlike a table's, they may differ in length."""
+    if delimiter == " ":
+        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, first_line = [], 0
+    for cells in reader:
+        if any(cells := [cell.strip() for cell in cells]):
+            rows.append(Row(first_line, reader.line_num, cells))
+        if len(rows) == limit:
+            break
+        first_line = reader.line_num
+    return rows
 
 
-@cache
-def _database(process: int) -> Any:
-    """One for each process, since connecting takes longer than finding a dialect."""
-    import duckdb
+def table_body(rows: Sequence[Row]) -> list[list[str]]:
+    """Rows of the usual width, clear of any title above the table and any note below it."""
+    body = [row.cells for row in rows if any(map(is_number, row.cells))]
+    body = body[len(body) // 2 : -1 if len(body) > 4 else None]
+    widths = Counter(map(len, body))
+    width = max(widths, key=widths.__getitem__, default=0)
+    return [cells for cells in body if len(cells) == width]
 
-    return duckdb.connect(config={"threads": 1})
+
+def find_delimiter(text: str) -> str:
+    """The mark that gives most rows one width, the header included, and then most numbers."""
+    text, n_vectors = VECTOR.subn("0", text)  # the commas and spaces in a vector do not count
+    lines = re.findall(r"[^\r\n]+[\r\n]?", text)
+
+    def score(mark: str) -> tuple[float, float]:
+        rows = split_rows(lines, mark, _SNIFF_ROWS)
+        body = table_body(rows)
+        if not body or (width := len(body[0])) == 1:
+            return 0, 0
+        even = sum(len(row.cells) == width for row in rows) / len(rows)
+        return even, sum(map(is_number, body[0])) / width
+
+    # The first of equals wins, so a file of one column gets the first mark.
+    marks = "\t,;| " if n_vectors else ",;\t| "
+    return max(marks, key=lambda mark: score(mark) if mark in text else (0, 0))
 
 
 def is_one_column(name: str, lines: Sequence[str], decimal: str | None) -> bool:

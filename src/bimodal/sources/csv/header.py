@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from bimodal.sources.csv.cells import MISSING, Row, is_number, is_word
+from bimodal.sources.csv.dialect import Row
 from bimodal.sources.csv.options import CSV
+from bimodal.sources.csv.values import MISSING, is_number, is_word
+from bimodal.sources.features import listed
 
 
 class Top:
@@ -47,7 +51,7 @@ class Top:
         filled = [cell for cell in cells if cell]
         ends_empty = not any(other.cells[-1] for other in self.rows)
         enough = max(min(self.width - ends_empty, 2), self.width - 2)
-        return len(filled) >= enough and not self._count(Row(0, cells), is_number)
+        return len(filled) >= enough and not self._count(row._replace(cells=cells), is_number)
 
     def _fail(self, row: Row, problem: str, fix: str) -> ValueError:
         line = self.skip + row.first_line + 1
@@ -62,19 +66,19 @@ class Top:
         first = next((i for i, row in enumerate(rows) if self._is_data(row)), min(1, len(rows) - 1))
         names = [i for i in range(first) if self._is_names(rows[i]) or not self.numeric]
         if settings.skip is not None and settings.header is not None:
-            return (rows[0].cells, self._after(0)) if settings.header else (None, 0)
+            return (rows[0].cells, rows[0].next_line) if settings.header else (None, 0)
         if names and settings.header is not False:
             return self._named(names)
         mixed = [i for i in range(first) if self._may_be_data(rows[i])]
         if settings.header:
             at = mixed[-1] if mixed else first
-            return rows[at].cells, self._after(at)
+            return rows[at].cells, rows[at].next_line
         if settings.header is None:
             if mixed and any(map(is_word, rows[mixed[-1]].cells)):
                 problem = "has words among its numbers, so it may be a header or a damaged row"
                 raise self._fail(rows[mixed[-1]], problem, "header=True or False")
             if not mixed and self._is_numbered_header(first):
-                return rows[first].cells, self._after(first)
+                return rows[first].cells, rows[first].next_line
         at = mixed[0] if mixed else first
         if at and self._lacks_numbers(rows[at - 1]):
             if settings.skip is not None:
@@ -89,28 +93,23 @@ class Top:
         fits = len(row.cells) == self.width or not any(map(is_word, row.cells))
         return fits and self._count(row, is_number) > 0
 
-    def _after(self, position: int) -> int:
-        """The line below a row."""
-        row = self.rows[position]
-        return row.first_line + 1 + sum(cell.count("\n") for cell in row.cells)
-
     def _named(self, names: Sequence[int]) -> tuple[list[str], int]:
         rows, last = self.rows, names[-1]
         top = last
-        while top - 1 in names and self._after(top - 1) == rows[top].first_line:
+        while top - 1 in names and rows[top - 1].next_line == rows[top].first_line:
             top -= 1
         # Of several rows of words, the fullest names the columns; the others group or explain them.
         run = range(top, last + 1)
         at = max(run, key=lambda i: len({*rows[i].cells} - {""}))
         for i in range(at + 1, last + 1):
             if self.width == 1 and re.search(r"^#|\d", rows[i].cells[0]):
-                return rows[i - 1].cells, self._after(i - 1)  # a damaged number, not a name
+                return rows[i - 1].cells, rows[i - 1].next_line  # a damaged number, not a name
             warnings.warn(
                 f"Line {self.skip + rows[i].first_line + 1} of {self.name}, "
                 f"{rows[i].cells[:6]}, has no numbers and was read as part of the header.",
                 stacklevel=2,
             )
-        return rows[last if self.width == 1 else at].cells, self._after(last)
+        return rows[last if self.width == 1 else at].cells, rows[last].next_line
 
     def _is_numbered_header(self, first: int) -> bool:
         """Whether a first row of numbers is in fact the columns' names, such as 0, 1, 2."""
@@ -171,3 +170,26 @@ def column_names(header: Sequence[str] | None, width: int, delimiter: str) -> tu
     while len(cells) > width and not cells[-1]:
         cells.pop()
     return (*cells, *[""] * (width - len(cells)))
+
+
+def folded(name: Any) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
+
+
+def respelled(names: Sequence[Any], wanted: Sequence[Any], file_name: str) -> tuple[Any, ...]:
+    """The names, spelled as `wanted` where only letter case or spaces differ."""
+    exact = {*names} & {*wanted}
+    spellings: dict[str, Any] = {}
+    others = defaultdict(list)
+    for name in names:
+        if isinstance(name, str) and name not in exact:
+            others[folded(name)].append(name)
+    for name in wanted:
+        if name in exact or not (matches := others.get(folded(name))):
+            continue
+        if len(matches) > 1 or spellings.setdefault(matches[0], name) != name:
+            raise ValueError(
+                f"{file_name} has no column {name!r}, and its {listed(matches)} cannot be "
+                "matched beyond doubt. Spell the names alike."
+            )
+    return tuple(spellings.get(name, name) for name in names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ class CSV:
         Whether the table starts with the columns' names.
     skip
         The number of lines above the table.
+    encoding
+        Python's name for the files' encoding, such as ``"cp1252"`` or ``"utf-16"``.
     """
 
     path: Any
@@ -32,6 +35,7 @@ class CSV:
     decimal: str | None = None
     header: bool | None = None
     skip: int | None = None
+    encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and len(self.delimiter.encode()) != 1:
@@ -40,3 +44,9 @@ class CSV:
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
         if self.skip is not None and self.skip < 0:
             raise ValueError(f"skip must be 0 or more, not {self.skip}.")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ValueError(
+                f"encoding must be a name such as 'cp1252' or 'utf-16', not {self.encoding!r}."
+            ) from None
