@@ -211,3 +211,18 @@ def test_an_exact_name_wins_and_two_near_ones_are_refused(path):
     np.testing.assert_array_equal(rows_of(saved(path, "AB,ab,w"), columns="ab"), ROWS[:, 1:])
     with pytest.raises(ValueError, match="'AB', 'ab'"):
         open_source(path, columns="Ab")
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\r\n,,\r\n"])
+def test_a_row_of_totals_is_refused_but_a_category_named_total_is_not(path, end):
+    path.write_text("a,b,who\n1,2,x\n3,4,y\n4,6,Total" + end)
+    with pytest.raises(ValueError, match=r"Line 4 of rows\.csv holds 'Total'"):
+        rows_of(path, columns=[*"ab"])
+    path.write_text("a,b,who\n1,2,Total\n3,4,y\n4,6,Total" + end)
+    assert len(rows_of(path, columns=[*"ab"])) == 3
+
+
+@pytest.mark.parametrize("text", ['a,b\n"68,722",1\n2,"1,234.5"\n', "a;b\n68.722;1\n2;1.234,5\n"])
+def test_one_number_shows_what_marks_thousands_in_the_others(path, text):
+    path.write_text(text)
+    assert rows_of(path).tolist() == [[68722, 1], [2, 1234.5]]

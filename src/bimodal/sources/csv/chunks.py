@@ -67,7 +67,7 @@ class Rows(NamedTuple):
     encoding: str
     delimiter: str
     first: int  # the offset of the first row
-    has_text: bool  # if not, a row is a line
+    has_text: bool = True  # if not, a row is a line
 
     def chunks(self, span: Span, size: int) -> Generator[tuple[int, bytes], None, None]:
         """The offset and the text of each run of rows that end within a span."""

@@ -104,7 +104,7 @@ def find_decimal(name: str, cells: Sequence[str], delimiter: str) -> str | None:
     # Spreadsheets write semicolons where the comma is the decimal mark.
     if not all(map(_THOUSANDS.fullmatch, commas)):
         return ","
-    if any("." in cell for cell in cells):
+    if any("." in cell for cell in cells) or has_thousands(cells, "."):
         return "."
     if delimiter == ";":
         return ","
@@ -112,3 +112,10 @@ def find_decimal(name: str, cells: Sequence[str], delimiter: str) -> str | None:
         f"{name} holds {commas[0]!r}, whose comma may mark decimals or thousands. Pass "
         "bimodal.CSV(path, decimal=',') for decimals, or save it without thousands marks."
     )
+
+
+def has_thousands(cells: Sequence[str], decimal: str | None) -> bool:
+    """Whether a number such as ``1,234.5`` or ``1,234,567`` shows what ``1,234`` means."""
+    other = "." if decimal == "," else ","
+    proof = re.compile(rf"[-+−]?\d{{1,3}}[{other}]\d{{3}}[.,][\d.,]+")
+    return any(proof.fullmatch(cell) for cell in cells if other in cell)

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-import unicodedata
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import Any
 
 from bimodal.sources.csv.dialect import Row
+from bimodal.sources.csv.names import without_comment_mark
 from bimodal.sources.csv.options import CSV
 from bimodal.sources.csv.values import MISSING, is_number, is_word
-from bimodal.sources.features import listed
 
 
 class Top:
@@ -43,7 +40,7 @@ class Top:
 
     def _is_names(self, row: Row) -> bool:
         """Whether it has a word for each column, bar row numbers and a last delimiter."""
-        cells = _without_comment_mark(row.cells)
+        cells = without_comment_mark(row.cells)
         if not self.width - 1 <= len(cells) <= self.width + 1 or not any(map(is_word, cells)):
             return False
         if self._lacks_numbers(row):
@@ -152,44 +149,3 @@ def _is_axis(cells: Sequence[str]) -> bool:
     if not are_years and (len(steps) < 3 or not steps[0]):
         return False
     return all(math.isclose(step, steps[0], rel_tol=1e-6) for step in steps)
-
-
-def _without_comment_mark(cells: Sequence[str]) -> list[str]:
-    """NumPy writes its header as a comment."""
-    if not cells or (not cells[0].startswith("# ") and cells[0] != "#"):
-        return list(cells)
-    return [cells[0][2:], *cells[1:]]
-
-
-def column_names(header: Sequence[str] | None, width: int, delimiter: str) -> tuple[Any, ...]:
-    if header is None:
-        return tuple(range(width))
-    cells = _without_comment_mark(header)
-    if len(cells) > width and not cells[0] and delimiter == " ":
-        cells = cells[1:]
-    while len(cells) > width and not cells[-1]:
-        cells.pop()
-    return (*cells, *[""] * (width - len(cells)))
-
-
-def folded(name: Any) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
-
-
-def respelled(names: Sequence[Any], wanted: Sequence[Any], file_name: str) -> tuple[Any, ...]:
-    """The names, spelled as `wanted` where only letter case or spaces differ."""
-    exact = {*names} & {*wanted}
-    spellings: dict[str, Any] = {}
-    others = defaultdict(list)
-    for name in names:
-        if isinstance(name, str) and name not in exact:
-            others[folded(name)].append(name)
-    for name in wanted:
-        if name in exact or not (matches := others.get(folded(name))):
-            continue
-        if len(matches) > 1 or spellings.setdefault(matches[0], name) != name:
-            raise ValueError(
-                f"{file_name} has no column {name!r}, and its {listed(matches)} cannot be "
-                "matched beyond doubt. Spell the names alike."
-            )
-    return tuple(spellings.get(name, name) for name in names)

@@ -6,7 +6,6 @@ import csv
 import io
 import logging
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,15 +13,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from bimodal.sources.csv.chunks import decoded, wrong_encoding
+from bimodal.sources.csv.chunks import Rows, decoded, wrong_encoding
 from bimodal.sources.csv.dialect import (
     find_decimal,
     find_delimiter,
+    has_thousands,
     is_one_column,
     split_rows,
     table_body,
 )
-from bimodal.sources.csv.header import Top, column_names, folded
+from bimodal.sources.csv.header import Top
+from bimodal.sources.csv.names import column_names, folded, spare_fields
 from bimodal.sources.csv.options import CSV
 from bimodal.sources.csv.values import MISSING, VECTOR, is_number, is_word, split_vectors
 from bimodal.sources.files import File
@@ -35,13 +36,13 @@ _HEAD_LINES, _LONG_HEAD_LINES, _LONG_HEAD_BYTES, _MAX_HEAD_BYTES = 200, 20, 2**1
 
 @dataclass(frozen=True)
 class Layout:
-    delimiter: str
+    rows: Rows
     decimal: str | None  # None if the first rows hold only whole numbers
+    grouped: bool  # whether they show that the other mark stands for thousands
     names: tuple[Any, ...]  # of every field; positions if there is no header
     spare: frozenset[int]  # fields that are no columns: row numbers, or after a last delimiter
     text: dict[int, str]  # fields that hold no numbers, with what they hold
     widths: dict[int, int]  # fields that hold vectors, with the length of the first
-    offset: int  # the length of the text above the rows, in bytes of UTF-8
 
     @property
     def columns(self) -> list[Any]:
@@ -52,7 +53,7 @@ class Layout:
         return {name: i for i, name in enumerate(self.names) if i not in self.spare}
 
 
-def find_layouts(files: Sequence[File], settings: CSV) -> list[tuple[File, Layout]]:
+def find_layouts(files: Sequence[File], settings: CSV) -> list[Layout]:
     """The files that have rows. Dask and Spark write an empty partition as a header, or nothing."""
     layouts, bare = {}, {}
     for i, file in enumerate(files):
@@ -60,14 +61,15 @@ def find_layouts(files: Sequence[File], settings: CSV) -> list[tuple[File, Layou
         if is_whole and len(head.strip('\ufeff,;|" \t\r\n').splitlines()) < 2:
             bare[i] = head
         else:
-            layouts[i] = _sniff(head, is_whole, file.name, settings)
+            layouts[i] = _sniff(head, is_whole, file, settings)
     usual = next(iter(layouts.values()), None)
     for i, head in bare.items():
         if usual is None or (above := _above_empty_rows(head, usual)) is None:
-            layouts[i] = _sniff(head, True, files[i].name, settings)
+            layouts[i] = _sniff(head, True, files[i], settings)
         elif head[len(above) :].strip("\ufeff \r\n"):
-            layouts[i] = replace(usual, offset=len(above.encode()))
-    return [(files[i], layouts[i]) for i in sorted(layouts)]
+            rows = usual.rows._replace(file=files[i], first=len(above.encode()))
+            layouts[i] = replace(usual, rows=rows)
+    return [layouts[i] for i in sorted(layouts)]
 
 
 def _read_head(file: File, encoding: str) -> tuple[str, bool]:
@@ -80,7 +82,7 @@ def _read_head(file: File, encoding: str) -> tuple[str, bool]:
             break
         head += text
         n_lines += len(re.findall(rb"\d[^\r\n]*", text))
-    if b"\0" in head:  # UTF-16 may be valid UTF-8
+    if head.count(0) > len(head) // 8:  # UTF-16 without a byte-order mark may be valid UTF-8
         raise wrong_encoding(file, encoding)
     return head.decode(), is_whole
 
@@ -94,16 +96,16 @@ def _lines(head: str) -> tuple[str, list[str]]:
 def _above_empty_rows(head: str, usual: Layout) -> str | None:
     """None unless the one line with values, if there is one, is the header of the other files."""
     mark, lines = _lines(head)
-    if not (rows := split_rows(lines, usual.delimiter)):
+    if not (rows := split_rows(lines, usual.rows.delimiter)):
         return mark
     if {*map(folded, rows[0].cells)} != {*map(folded, usual.names)}:
         return None
     return mark + "".join(lines[: rows[0].next_line])
 
 
-def _sniff(head: str, is_whole: bool, name: str, settings: CSV) -> Layout:
+def _sniff(head: str, is_whole: bool, file: File, settings: CSV) -> Layout:
     csv.field_size_limit(max(csv.field_size_limit(), len(head)))  # the default is 128 kB
-    skip = settings.skip or 0
+    name, skip = file.name, settings.skip or 0
     mark, all_lines = _lines(head)
     lines = all_lines[skip : None if is_whole else -1]
     if not any(re.search(r"\d", line) for line in lines):
@@ -111,6 +113,13 @@ def _sniff(head: str, is_whole: bool, name: str, settings: CSV) -> Layout:
     delimiter = settings.delimiter or find_delimiter("".join(lines))
     if not settings.delimiter and delimiter == "," and is_one_column(name, lines, settings.decimal):
         delimiter = ";"
+
+    def rows_from(line: int) -> Rows:
+        above = mark + "".join(all_lines[:line])
+        return Rows(file, settings.encoding, delimiter, len(above.encode()))
+
+    if is_whole:
+        (table := rows_from(skip)).check_quotes(table.first, "".join(lines).encode())
     rows = split_rows(lines, delimiter)
     body = table_body(rows) or [rows[-1].cells]
     width = len(body[0])
@@ -122,7 +131,7 @@ def _sniff(head: str, is_whole: bool, name: str, settings: CSV) -> Layout:
     header, start = Top(name, rows, width, text, skip).find_start(settings)
     data = [row.cells for row in rows if row.first_line >= start]
     names = column_names(header, width, delimiter)
-    spare = _spare_fields(name, names, data)
+    spare = spare_fields(name, names, data)
     numbers = [cell for cells in data for i, cell in enumerate(cells) if i not in text]
     decimal = settings.decimal or find_decimal(name, numbers, delimiter)
     widths = {}
@@ -136,25 +145,5 @@ def _sniff(head: str, is_whole: bool, name: str, settings: CSV) -> Layout:
         "%s: delimiter %r, decimal mark %r, rows from line %d, columns %s",
         *(name, delimiter, decimal, skip + start + 1, names[:20]),
     )
-    above = mark + "".join(all_lines[: skip + start])
-    return Layout(delimiter, decimal, names, spare, text, widths, len(above.encode()))
-
-
-def _spare_fields(name: str, names: Sequence[Any], data: Sequence[list[str]]) -> frozenset[int]:
-    spare = set()
-    for i in reversed(range(1, len(names))):
-        if names[i] not in ("", i) or any(cells[i] for cells in data if len(cells) > i):
-            break
-        spare.add(i)
-    if names[0] == "" and len(names) > 1:
-        warnings.warn(
-            f"The first column of {name} has no name, so it is taken for an index, not a feature.",
-            stacklevel=2,
-        )
-        spare.add(0)
-    if unnamed := [i + 1 for i, label in enumerate(names) if label == "" and i not in spare]:
-        raise ValueError(
-            f"The header of {name} has no name for column {unnamed[0]} of {len(names)}. Name every "
-            "column, or pass bimodal.CSV(path, delimiter=...) if the delimiter is wrong."
-        )
-    return frozenset(spare)
+    grouped = has_thousands(numbers, decimal)
+    return Layout(rows_from(skip + start), decimal, grouped, names, spare, text, widths)

@@ -14,9 +14,11 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from bimodal.sources.columns import Column
-from bimodal.sources.csv.chunks import Rows, quote_pattern
+from bimodal.sources.csv.chunks import quote_pattern
 from bimodal.sources.csv.layout import Layout
 from bimodal.sources.csv.values import MISSING, BadCell, refuse, to_numbers, to_vectors
+
+_TOTAL = re.compile(rb'[" ]*((?:grand )?(?:total[es]?|summe?|gesamt)):?[" ]*', re.IGNORECASE)
 
 
 class Parser:
@@ -26,10 +28,13 @@ class Parser:
     column, a blank line. Other blank lines are no rows.
     """
 
-    def __init__(self, rows: Rows, layout: Layout, columns: Sequence[Column]) -> None:
-        self.rows, self.layout, self.columns = rows, layout, columns
+    def __init__(self, layout: Layout, columns: Sequence[Column]) -> None:
+        self.layout, self.columns = layout, columns
+        # A column that is not read as numbers may hold text anywhere, whatever its first rows hold.
+        n_numeric = len({column.name for column in columns if not column.width})
+        self.rows = layout.rows._replace(has_text=n_numeric < len(layout.names))
         self.fields = [str(layout.fields[column.name]) for column in columns]
-        self.mark, self.one_column = layout.delimiter.encode(), len(layout.names) == 1
+        self.mark, self.one_column = self.rows.delimiter.encode(), len(layout.names) == 1
         # In one column, "" is a value that was written, not a spreadsheet's padding.
         self.padding = b" \t\r\n" + (b"" if self.one_column else b'"' + self.mark)
 
@@ -43,6 +48,18 @@ class Parser:
             values = self._parse_untidy(offset, text, decimal)
         n_empty = self._count_last_empty(text) if np.isnan(values[-1:]).all() else 0
         return values[: len(values) - n_empty], n_empty
+
+    def refuse_total(self, offset: int, text: bytes) -> None:
+        """Given the file's last chunk. A spreadsheet's row of totals would become a cluster."""
+        text = text.rstrip(self.padding)
+        start = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        for found in filter(None, map(_TOTAL.fullmatch, text[start:].split(self.mark))):
+            chunks = self.rows.chunks((0, None), 2**20)
+            if not any(found[1] in above[: max(offset + start - at, 0)] for at, above in chunks):
+                raise ValueError(
+                    f"{self.rows.place(offset + start)} holds {found[1].decode()!r}, so it may "
+                    "sum up the rows above it. Remove that line, or reword it if it is a row."
+                )
 
     def _is_row(self, line: bytes) -> bool:
         return self.one_column or bool(line.strip(self.padding)) or self.mark in line.strip(b" ")
@@ -68,7 +85,7 @@ class Parser:
             pa.BufferReader(text),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
             arrow_csv.ParseOptions(
-                delimiter=self.layout.delimiter,
+                delimiter=self.rows.delimiter,
                 quote_char='"' if has_quotes else False,
                 newlines_in_values=has_quotes,
                 ignore_empty_lines=not self.one_column,
@@ -100,7 +117,7 @@ class Parser:
             if self.one_column:
                 problem = "may be one number or two. Pass bimodal.CSV(path, delimiter=' ') for two"
                 refuse(pc.match_substring_regex(cells, r"\d \d"), problem)
-            return to_numbers(cells, decimal)
+            return to_numbers(cells, decimal, self.layout.grouped)
         except BadCell as error:
             row, problem = error.args
             holds = f"holds {cells[row].as_py()!r:.60} in column {column.name!r}"
@@ -109,7 +126,7 @@ class Parser:
     def _parse_untidy(self, offset: int, text: bytes, decimal: str) -> Any:
         """Gives each row the same number of fields, and has Arrow read them as strings."""
         self.rows.check_quotes(offset, text)
-        quoted = quote_pattern(self.layout.delimiter)
+        quoted = quote_pattern(self.rows.delimiter)
         found = re.finditer(rb'(?!\Z)((?:[^"\r\n]++|%b)*+)(?:\r\n?|\n|\Z)' % quoted, text)
         rows = {offset + row.start(): row[1] for row in found if self._is_row(row[1])}
         even = b"".join(self._padded(start, row, quoted) + b"\n" for start, row in rows.items())
@@ -123,6 +140,7 @@ class Parser:
         """The row with as many empty fields at its end as the layout has."""
         if self.mark == b" ":
             row = b" ".join(row.split())
+        row = re.sub(re.escape(self.mark) + b' +"', lambda _: self.mark + b'"', row)
         width, wanted = len(self.layout.names), max(self.layout.fields.values()) + 1
         if not row.strip(self.padding):
             return self.mark * (width - 1)
@@ -134,7 +152,7 @@ class Parser:
         if n_fields != wanted:
             raise ValueError(
                 f"{self.rows.place(offset)} has {n_fields} fields, not {wanted}, between "
-                f"delimiters {self.layout.delimiter!r}: {row.decode()!r:.80}. Correct or remove "
+                f"delimiters {self.rows.delimiter!r}: {row.decode()!r:.80}. Correct or remove "
                 "that line, or pass bimodal.CSV(path, delimiter=...)."
             )
         return row + self.mark * (width - wanted)

@@ -15,9 +15,9 @@ from fsspec.utils import infer_compression
 
 from bimodal.search.piece import Piece
 from bimodal.sources.columns import Column, Selection, Unusable, select
-from bimodal.sources.csv.chunks import Rows, Span
-from bimodal.sources.csv.header import respelled
+from bimodal.sources.csv.chunks import Span
 from bimodal.sources.csv.layout import Layout, find_layouts
+from bimodal.sources.csv.names import respelled
 from bimodal.sources.csv.options import CSV
 from bimodal.sources.csv.parser import Parser
 from bimodal.sources.files import File
@@ -36,40 +36,41 @@ class CsvReader(TableReader):
     def __init__(self, files: Sequence[File], settings: CSV, options: Options) -> None:
         # Python's utf-8-sig would hide the byte-order mark, which offsets have to count.
         encoding = codecs.lookup(settings.encoding).name.removesuffix("-sig")
-        found = _match_names(find_layouts(files, replace(settings, encoding=encoding)), options)
-        first, *others = (layout.columns for _, layout in found)
+        layouts = _match_names(find_layouts(files, replace(settings, encoding=encoding)), options)
+        first, *others = (layout.columns for layout in layouts)
         # A name that the first file repeats stays twice, and is reported.
         known = set(first)
         available = [*first, *dict.fromkeys(n for names in others for n in names if n not in known)]
-        self.selection, self.features = select(available, partial(_inspect, found), options)
+        self.selection, self.features = select(available, partial(_inspect, layouts), options)
         self.streams = [
-            _Lines(file, encoding, layout, self.selection, span, i == len(found) - 1)
-            for i, (file, layout) in enumerate(found)
-            for span in _spans(file, encoding, layout)
+            _Lines(layout, self.selection, span, layout is layouts[-1])
+            for layout in layouts
+            for span in _spans(layout)
         ]
         self.inner = open_streams(self.streams, self.features)
 
 
-def _match_names(found: list[tuple[File, Layout]], options: Options) -> list[tuple[File, Layout]]:
+def _match_names(layouts: Sequence[Layout], options: Options) -> list[Layout]:
     """Spells each header as the caller does, or else the model, or else the first file."""
     chosen = options.names("columns")
     fitted = [*(getattr(options.fitted, "names", None) or ()), *(options.get("widths") or ())]
     wanted = [*(chosen or fitted), *([options.weights] if isinstance(options.weights, str) else [])]
     matched = []
-    for file, layout in found:
-        matched.append((file, replace(layout, names=respelled(layout.names, wanted, file.name))))
-        wanted = wanted if chosen else matched[0][1].columns
+    for layout in layouts:
+        names = respelled(layout.names, wanted, layout.rows.file.name)
+        matched.append(replace(layout, names=names))
+        wanted = wanted if chosen else matched[0].columns
     return matched
 
 
-def _inspect(found: Sequence[tuple[File, Layout]], name: Any) -> Column:
+def _inspect(layouts: Sequence[Layout], name: Any) -> Column:
     width = None
-    for file, layout in found:
+    for layout in layouts:
         if name not in layout.fields:
-            raise Unusable(f"nothing in {file.name}, which lacks it")
+            raise Unusable(f"nothing in {layout.rows.file.name}, which lacks it")
         fault = layout.text.get(layout.fields[name])
-        if fault and (fault != "no values" or len(found) == 1):
-            raise Unusable(f"{fault} in {file.name}")
+        if fault and (fault != "no values" or len(layouts) == 1):
+            raise Unusable(f"{fault} in {layout.rows.file.name}")
         width = width or layout.widths.get(layout.fields[name])
     return Column(name, FLOAT64, width)
 
@@ -78,13 +79,14 @@ def _chunk_bytes(layout: Layout) -> int:
     return _CHUNK_BYTES * min(1 + len(layout.names) // _WIDE, 4)
 
 
-def _spans(file: File, encoding: str, layout: Layout) -> list[Span]:
+def _spans(layout: Layout) -> list[Span]:
     """Ranges of bytes to read side by side, if a row can be found from any byte."""
-    if file.size is None or encoding != "utf-8" or infer_compression(file.name):
+    file, first = layout.rows.file, layout.rows.first
+    if file.size is None or layout.rows.encoding != "utf-8" or infer_compression(file.name):
         return [(0, None)]
-    n_bytes = file.size - layout.offset
+    n_bytes = file.size - first
     n_spans = max(1, min(2 * n_bytes // _chunk_bytes(layout), 8), -(-n_bytes // _BLOCK_BYTES))
-    edges = [layout.offset + i * n_bytes // n_spans for i in range(1, n_spans)]
+    edges = [first + i * n_bytes // n_spans for i in range(1, n_spans)]
     return list(zip([0, *edges], [*edges, None], strict=True))
 
 
@@ -94,23 +96,11 @@ class _Lines(Stream):
     n_rows = None
     dtype = FLOAT64
 
-    def __init__(
-        self,
-        file: File,
-        encoding: str,
-        layout: Layout,
-        selection: Selection,
-        span: Span,
-        in_last_file: bool,
-    ) -> None:
-        self.file, self.span, self.in_last_file = file, span, in_last_file
+    def __init__(self, layout: Layout, selection: Selection, span: Span, in_last: bool) -> None:
+        self.file, self.span, self.in_last_file = layout.rows.file, span, in_last
         self.n_features, self.weighted = selection.n_features, selection.weight is not None
-        self.chunk_bytes = _chunk_bytes(layout)
-        columns = list(filter(None, [*selection.columns, selection.weight]))
-        # A column that is not read as numbers may hold text anywhere, whatever its first rows hold.
-        has_text = len({c.name for c in columns if not c.width}) < len(layout.names)
-        self.rows = Rows(file, encoding, layout.delimiter, layout.offset, has_text)
-        self.parser = Parser(self.rows, layout, columns)
+        self.parser = Parser(layout, list(filter(None, [*selection.columns, selection.weight])))
+        self.chunks = partial(self.parser.rows.chunks, size=_chunk_bytes(layout))
 
     def pieces(self) -> Iterator[Piece]:
         """Empty rows wait for a row below them: at the end of the input, they are padding."""
@@ -127,11 +117,14 @@ class _Lines(Stream):
     def _parsed(self) -> Iterator[tuple[Any, int]]:
         # A task that has a file to itself fetches one chunk while it parses another.
         n_threads = None if self.span == (0, None) else 1
-        with closing(self.rows.chunks(self.span, self.chunk_bytes)) as chunks:
+        with closing(self.chunks(self.span)) as chunks:
             chunk = next(chunks, None)
             while chunk is not None:
                 steps: list[Any] = [partial(self.parser.parse, *chunk), partial(next, chunks, None)]
-                parsed, chunk = thread_map(operator.call, steps, n_threads)
+                parsed, following = thread_map(operator.call, steps, n_threads)
+                if following is None and self.span[1] is None:
+                    self.parser.refuse_total(*chunk)
+                chunk = following
                 yield parsed
 
     def _cut(self, values: Any) -> Iterator[Piece]:
@@ -144,5 +137,5 @@ class _Lines(Stream):
     def _rows_follow(self) -> bool:
         if not self.in_last_file or (stop := self.span[1]) is None:
             return not self.in_last_file
-        with closing(self.rows.chunks((stop, None), self.chunk_bytes)) as chunks:
+        with closing(self.chunks((stop, None))) as chunks:
             return any(text.strip(self.parser.padding) for _, text in chunks)

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 MISSING = frozenset(
     ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
 )
-_ITEMS = r"(?=[^\])}]*\d)(?:[-+\d\s.,eE]|nan|NaN|NULL|null|None|inf|np\.\w+\([^)]*\))++"
+_SEVERAL = r"(?=[^\]}]*\d)(?=[^\]}]*[^\s\]}][\s,]+[^\s\]}])"  # [1] is more often a unit
+_ITEMS = _SEVERAL + r"(?:[-+\d\s.,eE]|nan|NaN|NULL|null|None|inf|np\.\w+\([^)]*\))++"
 VECTOR = re.compile(rf"\[\[?{_ITEMS}\]\]?|\{{{_ITEMS}\}}|\((?=[^)]*, ){_ITEMS}\)")
 # Looser than what is accepted, so that a badly written number is reported as one.
 _LIKE_A_NUMBER = re.compile(
@@ -21,11 +22,6 @@ _LIKE_A_NUMBER = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
-# A comma or a point marks thousands beyond doubt only beside a decimal mark.
-_GROUPED = {
-    ".": "^[-+]?\\d{1,3}((,\\d{3})+\\.\\d+|(['’ \xa0\u202f]\\d{3})+(\\.\\d+)?)$",
-    ",": "^[-+]?\\d{1,3}((\\.\\d{3})+,\\d+|(['’ \xa0\u202f]\\d{3})+(,\\d+)?)$",
-}
 _AROUND = ' \t\r\n\xa0"'
 
 
@@ -53,11 +49,16 @@ def _trimmed(cells: Any) -> Any:
     return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
 
 
-def to_numbers(cells: Any, decimal: str) -> Any:
+def to_numbers(cells: Any, decimal: str, grouped: bool) -> Any:
     """An Arrow array of strings as a NumPy array."""
     cells = pc.replace_substring(_trimmed(cells), "−", "-")
+    other = "." if decimal == "," else ","
+    marks = "'’ \xa0\u202f" + (other if grouped else "")
+    fraction = rf"([{decimal}]\d+)"
+    # A comma or a point marks thousands only beside a decimal mark, here or in the first rows.
+    groups = rf"^[-+]?[1-9]\d?\d?(([{other}]\d{{3}})+{fraction}|([{marks}]\d{{3}})+{fraction}?)$"
     bare = pc.replace_substring_regex(cells, rf"[^-\d{decimal}]", "")
-    cells = pc.if_else(pc.match_substring_regex(cells, _GROUPED[decimal]), bare, cells)
+    cells = pc.if_else(pc.match_substring_regex(cells, groups), bare, cells)
     if decimal == ",":  # a point that is left must fail: it may mark thousands
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
     refuse(

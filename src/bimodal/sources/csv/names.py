@@ -1,0 +1,72 @@
+"""The columns' names, from the cells of a header."""
+
+from __future__ import annotations
+
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from bimodal.sources.features import listed
+
+
+def without_comment_mark(cells: Sequence[str]) -> list[str]:
+    """NumPy writes its header as a comment."""
+    if not cells or (not cells[0].startswith("# ") and cells[0] != "#"):
+        return list(cells)
+    return [cells[0][2:], *cells[1:]]
+
+
+def column_names(header: Sequence[str] | None, width: int, delimiter: str) -> tuple[Any, ...]:
+    if header is None:
+        return tuple(range(width))
+    cells = without_comment_mark(header)
+    if len(cells) > width and not cells[0] and delimiter == " ":
+        cells = cells[1:]
+    while len(cells) > width and not cells[-1]:
+        cells.pop()
+    return (*cells, *[""] * (width - len(cells)))
+
+
+def spare_fields(name: str, names: Sequence[Any], data: Sequence[list[str]]) -> frozenset[int]:
+    spare = set()
+    for i in reversed(range(1, len(names))):
+        if names[i] not in ("", i) or any(cells[i] for cells in data if len(cells) > i):
+            break
+        spare.add(i)
+    if names[0] == "" and len(names) > 1:
+        warnings.warn(
+            f"The first column of {name} has no name, so it is taken for an index, not a feature.",
+            stacklevel=2,
+        )
+        spare.add(0)
+    if unnamed := [i + 1 for i, label in enumerate(names) if label == "" and i not in spare]:
+        raise ValueError(
+            f"The header of {name} has no name for column {unnamed[0]} of {len(names)}. Name every "
+            "column, or pass bimodal.CSV(path, delimiter=...) if the delimiter is wrong."
+        )
+    return frozenset(spare)
+
+
+def folded(name: Any) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
+
+
+def respelled(names: Sequence[Any], wanted: Sequence[Any], file_name: str) -> tuple[Any, ...]:
+    """The names, spelled as `wanted` where only letter case or spaces differ."""
+    exact = {*names} & {*wanted}
+    spellings: dict[str, Any] = {}
+    others = defaultdict(list)
+    for name in names:
+        if isinstance(name, str) and name not in exact:
+            others[folded(name)].append(name)
+    for name in wanted:
+        if name in exact or not (matches := others.get(folded(name))):
+            continue
+        if len(matches) > 1 or spellings.setdefault(matches[0], name) != name:
+            raise ValueError(
+                f"{file_name} has no column {name!r}, and its {listed(matches)} cannot be "
+                "matched beyond doubt. Spell the names alike."
+            )
+    return tuple(spellings.get(name, name) for name in names)
