@@ -226,3 +226,9 @@ def test_a_row_of_totals_is_refused_but_a_category_named_total_is_not(path, end)
 def test_one_number_shows_what_marks_thousands_in_the_others(path, text):
     path.write_text(text)
     assert rows_of(path).tolist() == [[68722, 1], [2, 1234.5]]
+
+
+def test_notes_in_the_first_rows_only_do_not_make_them_a_title(path):
+    path.write_text("a,b,note\n1,2,new\nNA,NA,lost\n" + "3,4,\n" * 9)
+    expected = [[1, 2], [np.nan, np.nan], *[[3, 4]] * 9]
+    np.testing.assert_array_equal(rows_of(path, columns=[*"ab"]), expected)

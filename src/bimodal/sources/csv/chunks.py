@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import codecs
 import re
+import sys
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fsspec.utils import infer_compression
@@ -18,26 +20,26 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 Span = tuple[int, int | None]
 
 
-def decoded(
-    file: File, encoding: str, size: int, span: Span = (0, None)
-) -> Generator[bytes, None, None]:
-    """A span of the file as UTF-8, from `size` bytes at a time."""
-    decoder = codecs.getincrementaldecoder(encoding)()
-    position, stop = span
-    with file.open(infer_compression(file.name)) as stream:
+@contextmanager
+def opened(file: File, encoding: str, read_ahead: bool = True) -> Iterator[Any]:
+    with file.open(infer_compression(file.name), read_ahead=read_ahead) as stream:
         try:
-            if position:
-                stream.seek(position)
-            while data := stream.read(size if stop is None else min(size, stop - position)):
-                position += len(data)
-                # ASCII is valid UTF-8, and copying it twice would slow the read by a tenth.
-                as_it_is = encoding == "utf-8" and data.isascii() and not decoder.getstate()[0]
-                yield data if as_it_is else decoder.decode(data).encode()
-            yield decoder.decode(b"", final=True).encode()
+            yield stream
         except UnicodeError:
             raise wrong_encoding(file, encoding) from None
         except (EOFError, zlib.error) as error:
             raise ValueError(f"{file.name} is damaged or cut short: {error}.") from None
+
+
+def decoded(stream: Any, encoding: str, size: int, n_bytes: int = sys.maxsize) -> Iterator[bytes]:
+    """The next `n_bytes` as UTF-8, `size` at a time."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    while n_bytes > 0 and (data := stream.read(min(size, n_bytes))):
+        n_bytes -= len(data)
+        # ASCII is valid UTF-8, and copying it twice would slow the read by a tenth.
+        as_it_is = encoding == "utf-8" and data.isascii() and not decoder.getstate()[0]
+        yield data if as_it_is else decoder.decode(data).encode()
+    yield decoder.decode(b"", final=True).encode()
 
 
 def wrong_encoding(file: File, encoding: str) -> ValueError:
@@ -71,10 +73,16 @@ class Rows(NamedTuple):
 
     def chunks(self, span: Span, size: int) -> Generator[tuple[int, bytes], None, None]:
         """The offset and the text of each run of rows that end within a span."""
-        start, stop = (edge and self._row_start(edge) for edge in span)
-        offset = start or 0
+        with opened(self.file, self.encoding, read_ahead=span == (0, None)) as stream:
+            start = self._row_start(stream, span[0]) if span[0] else 0
+            stop = self._row_start(stream, span[1]) if span[1] else sys.maxsize
+            if span != (0, None):
+                stream.seek(start)
+            yield from self._whole_rows(decoded(stream, self.encoding, size, stop - start), start)
+
+    def _whole_rows(self, texts: Iterator[bytes], offset: int) -> Iterator[tuple[int, bytes]]:
         text: Any = bytearray()  # which can be cut short without a copy
-        for more in decoded(self.file, self.encoding, size, (offset, stop)):
+        for more in texts:
             text += more
             if above := min(max(self.first - offset, 0), len(text)):
                 offset, text = offset + above, text[above:]
@@ -101,51 +109,51 @@ class Rows(NamedTuple):
 
     def _after_last_row(self, text: bytes) -> int:
         end = _after_last_line(text, len(text))
-        while self.has_text and (opened := self._open_quote(text, end)) < end:
-            end = _after_last_line(text, opened)
+        while self.has_text and (quote := self._open_quote(text, end)) < end:
+            end = _after_last_line(text, quote)
         return end
 
-    def _row_start(self, position: int) -> int:
+    def _row_start(self, stream: Any, position: int) -> int:
         """The start of the row that holds a byte.
 
         A line may start inside a quoted field or outside. The text before the byte is read both
         ways, from ever further back, until the two agree or one leaves a quote open too long.
         """
         back = _MAX_QUOTED_BYTES if self.has_text else 2**12
-        with self.file.open() as stream:
-            while True:
-                stream.seek(start := max(position - back, self.first))
-                text = stream.read(position - start)
-                if start == self.first:
-                    return start + self._after_last_row(text)
-                last = _after_last_line(text, len(text))
-                if last and not (self.has_text and b'"' in text):
-                    return start + last
-                line = found.end() if (found := _LINE_END.search(text)) else 0
-                ends = {
-                    line + self._after_last_row(opening + text[line:]) - len(opening)
-                    for opening in (b"", b'"\n')
-                }
-                ends = {end for end in ends if end > max(line, last - _MAX_QUOTED_BYTES)}
-                if len(ends) == 1:
-                    return start + ends.pop()
-                back *= 2
+        while True:
+            stream.seek(start := max(position - back, self.first))
+            text = stream.read(position - start)
+            if start == self.first:
+                return start + self._after_last_row(text)
+            last = _after_last_line(text, len(text))
+            if last and not (self.has_text and b'"' in text):
+                return start + last
+            line = found.end() if (found := _LINE_END.search(text)) else 0
+            ends = {
+                line + self._after_last_row(opening + text[line:]) - len(opening)
+                for opening in (b"", b'"\n')
+            }
+            ends = {end for end in ends if end > max(line, last - _MAX_QUOTED_BYTES)}
+            if len(ends) == 1:
+                return start + ends.pop()
+            back *= 2
 
     def check_quotes(self, offset: int, text: bytes) -> None:
         """Parsers take the rows below a quote that is left open for the rest of its field."""
-        if (opened := self._open_quote(text, len(text))) < len(text):
+        if (quote := self._open_quote(text, len(text))) < len(text):
             raise ValueError(
-                f"{self.place(offset + opened)} opens a quote that does not close at the end of "
+                f"{self.place(offset + quote)} opens a quote that does not close at the end of "
                 "a field of at most 1 MB. Close it, remove it or shorten the field."
             )
 
     def place(self, offset: int) -> str:
         """The line of a byte, for a message. Reads the file up to there."""
         line, last = 1, b""
-        for text in decoded(self.file, self.encoding, 2**20):
-            text, offset = text[:offset], offset - len(text)
-            line += text.count(b"\n") + text.count(b"\r") - (last + text).count(b"\r\n")
-            last = text[-1:]
-            if offset <= 0:
-                break
+        with opened(self.file, self.encoding) as stream:
+            for text in decoded(stream, self.encoding, 2**20):
+                text, offset = text[:offset], offset - len(text)
+                line += text.count(b"\n") + text.count(b"\r") - (last + text).count(b"\r\n")
+                last = text[-1:]
+                if offset <= 0:
+                    break
         return f"Line {line} of {self.file.name}"

@@ -21,7 +21,12 @@ class Top:
         self, name: str, rows: Sequence[Row], width: int, text: Iterable[int], skip: int
     ) -> None:
         self.name, self.rows, self.width, self.skip = name, rows, width, skip
-        self.numeric = sorted(set(range(width)) - set(text))
+        # A column of notes may be empty in most rows, and so not be known as text.
+        self.numeric = [
+            i
+            for i in sorted(set(range(width)) - set(text))
+            if any(len(row.cells) > i and is_number(row.cells[i]) for row in rows)
+        ]
 
     def _count(self, row: Row, test: Callable[[str], bool]) -> int:
         return sum(test(row.cells[i]) for i in self.numeric if i < len(row.cells))

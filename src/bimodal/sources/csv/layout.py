@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bimodal.sources.csv.chunks import Rows, decoded, wrong_encoding
+from bimodal.sources.csv.chunks import Rows, decoded, opened, wrong_encoding
 from bimodal.sources.csv.dialect import (
     find_decimal,
     find_delimiter,
@@ -75,13 +75,14 @@ def find_layouts(files: Sequence[File], settings: CSV) -> list[Layout]:
 def _read_head(file: File, encoding: str) -> tuple[str, bool]:
     """Enough lines with numbers to show how the file is written, and whether they are all."""
     head, n_lines, is_whole = bytearray(), 0, True
-    for text in decoded(file, encoding, 2**16):
-        enough = _HEAD_LINES if len(head) < _LONG_HEAD_BYTES else _LONG_HEAD_LINES
-        if text and (n_lines >= enough or len(head) >= _MAX_HEAD_BYTES):
-            is_whole = False
-            break
-        head += text
-        n_lines += len(re.findall(rb"\d[^\r\n]*", text))
+    with opened(file, encoding) as stream:
+        for text in decoded(stream, encoding, 2**16):
+            enough = _HEAD_LINES if len(head) < _LONG_HEAD_BYTES else _LONG_HEAD_LINES
+            if text and (n_lines >= enough or len(head) >= _MAX_HEAD_BYTES):
+                is_whole = False
+                break
+            head += text
+            n_lines += len(re.findall(rb"\d[^\r\n]*", text))
     if head.count(0) > len(head) // 8:  # UTF-16 without a byte-order mark may be valid UTF-8
         raise wrong_encoding(file, encoding)
     return head.decode(), is_whole

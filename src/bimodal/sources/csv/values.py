@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 MISSING = frozenset(
     ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
 )
-_SEVERAL = r"(?=[^\]}]*\d)(?=[^\]}]*[^\s\]}][\s,]+[^\s\]}])"  # [1] is more often a unit
+_SEVERAL = r"(?=[^\]}]*?\d)(?=[^\]}]*?[^\s\]}][\s,]+[^\s\]}])"  # [1] is more often a unit
 _ITEMS = _SEVERAL + r"(?:[-+\d\s.,eE]|nan|NaN|NULL|null|None|inf|np\.\w+\([^)]*\))++"
 VECTOR = re.compile(rf"\[\[?{_ITEMS}\]\]?|\{{{_ITEMS}\}}|\((?=[^)]*, ){_ITEMS}\)")
 # Looser than what is accepted, so that a badly written number is reported as one.
