@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from bimodal.algorithms import SOSK, Lloyd
 from bimodal.display.watching import watch
 from bimodal.events import Callback, Finished, Stopped
+from bimodal.interrupting import attach, rescue
 from bimodal.model import Model, make_model
 from bimodal.parallel import clock, timing
 from bimodal.parallel.checkpoint import Checkpoint
@@ -54,36 +55,18 @@ def open_run(
             try:
                 yield run
             except KeyboardInterrupt:
-                saved = _rescue_at_hand(run)
+                saved = rescue(run)
+                if not saved.get("model"):
+                    saved = rescue(run, _SECONDS_AFTER_INTERRUPT)
                 with suppress(Exception):  # nothing may take the interrupt's place
                     run.save()
-                with suppress(Exception):
-                    if run.rescue and not saved.get("model"):
-                        saved = run.rescue(run, _SECONDS_AFTER_INTERRUPT)
                 raise
     except KeyboardInterrupt as interrupt:  # the last of them, if the key was pressed again
-        saved = saved or _rescue_at_hand(run)
-        vars(interrupt).update({"model": None, "sweep": None} | saved)
-        if name := next((name for name in ("sweep", "model") if saved.get(name)), None):
-            interrupt.add_note(
-                f"The fit stopped early. The best {name} so far is this exception's `{name}`: "
-                f"at a prompt, `sys.last_value.{name}`."
-            )
+        attach(interrupt, saved or rescue(run))
         raise
     finally:
         if run is not None:  # these refer back to the run, which would keep the rows alive
             run.pool = run.rescue = None
-
-
-def _rescue_at_hand(run: Run | None) -> dict[str, Any]:
-    """It takes a moment and waits for nothing, so a further interrupt only starts it again."""
-    while True:
-        try:
-            return run.rescue(run, None) if run and run.rescue else {}
-        except KeyboardInterrupt:
-            continue
-        except Exception:  # nothing may take the interrupt's place
-            return {}
 
 
 def _rescue_model(run: Run, patience: float | None) -> dict[str, Any]:

@@ -11,8 +11,16 @@ from counting import inertia_of, uniform_blocks, uniform_rows
 from distributed import Status
 
 import bimodal
-from bimodal.events import LegFinished, NewIncumbent, PassFinished, PhaseStarted, SweepStep
+from bimodal.events import (
+    BlocksRead,
+    LegFinished,
+    NewIncumbent,
+    PassFinished,
+    PhaseStarted,
+    SweepStep,
+)
 from bimodal.parallel.cluster import ClusterExecutor
+from bimodal.parallel.local import ThreadExecutor
 from bimodal.parallel.run import Run
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
@@ -67,6 +75,20 @@ def test_the_model_shown_survives_without_the_workers(client, monkeypatch, optio
     assert (model.history[-1].stopped, model.counts.sum()) == ("interrupt", len(rows))
     assert model.inertia <= 1.0001 * (press.shown or np.inf)
     assert model.inertia == pytest.approx(inertia_of(model, rows[::5]) * 5, rel=0.05)
+
+
+def test_a_second_press_in_the_first_read_does_not_cancel_the_model(monkeypatch):
+    def press(*_):
+        monkeypatch.setattr(ThreadExecutor, "wait_any", wait_any)
+        raise KeyboardInterrupt
+
+    wait_any = ThreadExecutor.wait_any
+    monkeypatch.setattr(ThreadExecutor, "wait_any", press)
+    monkeypatch.setattr("bimodal.fitting._SECONDS_AFTER_INTERRUPT", 60)
+    callback = Press(of_kind(BlocksRead), monkeypatch)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        bimodal.fit(uniform_blocks(), 10, client=False, random_state=0, callback=callback)
+    assert caught.value.model.counts.sum() == 300_000
 
 
 def test_a_second_press_while_saving_keeps_the_model(monkeypatch):
@@ -147,6 +169,14 @@ client = Client(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
 workers, shown, told = list(client.nthreads()), [], []
 """
 ENDLESS = "bimodal.fit(uniform_blocks(), 10, time_limit=600, callback=tell)"
+PRESSED_TWICE = f"""
+import os, time
+try:
+    {ENDLESS}
+finally:  # as while the traceback is drawn
+    os.killpg(0, signal.SIGINT)
+    time.sleep(60)
+"""
 
 
 @posix
@@ -167,8 +197,8 @@ def test_the_stop_button_of_a_kernel_that_owns_the_cluster():
         kernel.start_channels()
         kernel.wait_for_ready(120)
         assert run(SETUP) is None
-        assert run(ENDLESS) == "KeyboardInterrupt"
-        manager.interrupt_kernel()
+        assert run(PRESSED_TWICE) == "KeyboardInterrupt"
+        assert run("assert signal.getsignal(signal.SIGINT) is signal.default_int_handler") is None
         assert run("check(sys.last_value.model); client.shutdown()") is None
     finally:
         kernel.stop_channels()

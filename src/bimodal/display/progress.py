@@ -77,12 +77,16 @@ def choose_bar(progress: bool | None, stream: TextIO | None) -> Bar | None:
     if progress is not None and not progress:
         return None
     delay = 0.0 if progress else DELAY
-    ipython = sys.modules.get("IPython")
-    if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
+    if in_notebook():
         return NotebookBar(delay)
     if stream is not None and (progress or _is_terminal(stream)):
         return TerminalBar(delay, stream)
     return None
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def _is_terminal(stream: TextIO) -> bool:

@@ -69,7 +69,7 @@ def open_executor(
     if client or "distributed" in sys.modules:
         from bimodal.parallel.clients import find_client
         from bimodal.parallel.cluster import ClusterExecutor
-        from bimodal.parallel.interrupts import restart_workers, shield_workers
+        from bimodal.parallel.local_cluster import restart_workers, shield_workers
 
         if (found := find_client(client, source)) is not None:
             restart_workers(found)

@@ -59,7 +59,7 @@ class Reading:
         `clock.now()`) or when ``on_batch(n_batches_read)`` returns True."""
         self.frontier.on_batch = on_batch
         if (client := self._executor.client) is not None:
-            from bimodal.parallel.interrupts import restart_workers
+            from bimodal.parallel.local_cluster import restart_workers
 
             self.frontier.on_poll = partial(restart_workers, client)  # they may be just ending
         try:
