@@ -83,13 +83,33 @@ def test_netcdf_variables_keep_their_mask_and_packing(tmp_path, process_client):
         variable[:-1000] = ROWS[:-1000]
     with netCDF4.Dataset(tmp_path / "a.nc") as file:
         X = file["g/v"]
-        np.testing.assert_array_equal(rows_of(X), X[:].filled(np.nan))
+        np.testing.assert_array_equal(rows_of(X), expected := X[:].filled(np.nan))
         assert sent_bytes(X) < 10_000
         model = fit(X, client=process_client)
         assert model.n_skipped == 1000
         np.testing.assert_allclose(model.centers, fit(X[:]).centers, atol=1e-3)
     with h5netcdf.File(tmp_path / "a.nc") as file:
-        assert len(rows_of(file["g/v"])) == len(ROWS)
+        np.testing.assert_allclose(rows_of(file["g/v"]), expected)
+
+
+@pytest.mark.parametrize("n_rows", [6000, len(ROWS)])
+def test_hdf5_attributes_mean_what_they_do_to_netcdf4(tmp_path, n_rows, process_client):
+    stored = (ROWS[:n_rows] * 100).astype("i2")
+    stored[::10], stored[5::10] = -999, 30_000
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        dims = file.createDimension("row", n_rows), file.createDimension("feature", 4)
+        for name, values in (("v", stored), ("w", stored[:, 0])):
+            variable = file.createVariable(name, "i2", dims[: values.ndim], fill_value=-999)
+            variable[:] = values
+            variable.setncatts(
+                {"scale_factor": 0.01, "add_offset": 9.0, "valid_max": np.int16(9999)}
+            )
+        expected = file["v"][:].filled(np.nan)
+    with h5py.File(tmp_path / "a.nc") as file:
+        np.testing.assert_allclose(rows_of(file["v"]), expected)
+        np.testing.assert_allclose(weights_of(file["v"], file["w"]), expected[:, 0])
+        np.testing.assert_allclose(rows_of(file["v"], nodata=False), stored * 0.01 + 9)
+        assert fit(file["v"], client=process_client).n_skipped == np.isnan(expected).any(1).sum()
 
 
 def test_stored_weights(tmp_path, process_client):

@@ -10,6 +10,7 @@ import numpy as np
 
 from bimodal.sources.csv.options import CSV
 from bimodal.sources.features import Features
+from bimodal.sources.hdf5 import block_decoder
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.memory import MemoryReader, StoredReader
 from bimodal.sources.reader import Options, Reader
@@ -55,17 +56,17 @@ def open_container(X: Any, options: Options) -> Reader:
     if is_stored(X):
         options.allow("an array")
         check_matrix(X.shape)
-    array = open_array(X)
-    if isinstance(array, StoredArray):
-        return StoredReader(array, options.n_centers)
-    return _open_array(array, options)
+    decode = block_decoder(X, options.get("nodata"))
+    return _open_array(open_array(X, decode), options, decoded=decode is not None)
 
 
 def _is_path(X: Any) -> bool:
     return isinstance(X, str | os.PathLike | CSV)
 
 
-def _open_array(X: Any, options: Options) -> Reader:
+def _open_array(X: Any, options: Options, decoded: bool = False) -> Reader:
     options.allow("an array")
     check_matrix(X.shape)
-    return MemoryReader([X], Features(X.shape[1]), options.n_centers)
+    features = Features(X.shape[1], options=options.remembered("nodata") if decoded else {})
+    reader = StoredReader if isinstance(X, StoredArray) else MemoryReader
+    return reader([X], features, options.n_centers)

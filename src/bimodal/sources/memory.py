@@ -103,9 +103,6 @@ class MemoryReader:
 class StoredReader(MemoryReader):
     """A matrix that each batch reads its own rows from."""
 
-    def __init__(self, array: StoredArray, n_centers: int) -> None:
-        super().__init__([array], Features(array.shape[1]), n_centers)
-
     def source(self, weights: Any) -> Source:
         return dataclasses.replace(super().source(weights), in_memory=False)
 

@@ -21,6 +21,7 @@ from bimodal.sources.rows import PIECE_BYTES, as_block
 _IN_MEMORY = ("__array_interface__", "__cuda_array_interface__", "__dlpack__")
 _LOCK = threading.RLock()  # the NetCDF and HDF5 libraries crash if two threads call them
 _Slab = tuple[slice, ...]
+_Decode = Callable[[Any], Any]
 
 
 def is_stored(values: Any) -> bool:
@@ -33,8 +34,11 @@ def is_stored(values: Any) -> bool:
     )
 
 
-def open_array(values: Any) -> Any:
-    """A `StoredArray` if the values are stored and large, else an array in memory."""
+def open_array(values: Any, decode: _Decode | None = None) -> Any:
+    """A `StoredArray` if the values are stored and large, else an array in memory.
+
+    `decode` is applied to each block that is read from a stored array.
+    """
     if isinstance(values, StoredArray):
         return values
     if is_instance(values, "torch", "Tensor"):
@@ -44,7 +48,7 @@ def open_array(values: Any) -> Any:
     if not is_stored(values) or hasattr(values, "__arrow_c_stream__"):
         return as_block(values)
     shape = tuple(map(int, values.shape))
-    origin = _Origin(values)
+    origin = _Origin(values, decode or as_block)
     if math.prod(shape) * 8 <= PIECE_BYTES:
         return origin.read(tuple(slice(0, length) for length in shape))
     # Unpacking makes the values' dtype differ from the declared one.
@@ -55,13 +59,14 @@ def open_array(values: Any) -> Any:
 class _Origin:
     """The caller's object, which other processes read through `remote`."""
 
-    def __init__(self, array: Any) -> None:
-        self.array, self.token = array, uuid.uuid4().hex
+    def __init__(self, array: Any, decode: _Decode) -> None:
+        self.array, self.decode, self.token = array, decode, uuid.uuid4().hex
         _origins[os.getpid(), self.token] = self
 
     def read(self, slab: _Slab) -> Any:
         with _LOCK:
-            return as_block(take(self.array, slab))
+            block = as_block(take(self.array, slab))
+        return self.decode(block)
 
     @functools.cached_property
     def remote(self) -> Callable[[_Slab], Any] | None:
@@ -75,15 +80,16 @@ _origins: weakref.WeakValueDictionary[tuple[int, str], _Origin] = weakref.WeakVa
 class _Remote:
     """An origin after it was pickled."""
 
-    def __init__(self, token: str, remote: Callable[[_Slab], Any]) -> None:
-        self.token, self.remote = token, remote
+    def __init__(self, token: str, remote: Callable[[_Slab], Any], decode: _Decode) -> None:
+        self.token, self.remote, self.decode = token, remote, decode
 
     def read(self, slab: _Slab) -> Any:
         # A worker in the caller's process may not open the same HDF5 file in another way.
         if (origin := _origins.get((os.getpid(), self.token))) is not None:
             return origin.read(slab)
         with _LOCK:
-            return as_block(self.remote(slab))
+            block = as_block(self.remote(slab))
+        return self.decode(block)
 
 
 class StoredArray:
@@ -123,4 +129,5 @@ class StoredArray:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.origin.remote is None:
             return as_block, (as_block(self),)
-        return StoredArray, (_Remote(self.origin.token, self.origin.remote), self.spans, self.dtype)
+        remote = _Remote(self.origin.token, self.origin.remote, self.origin.decode)
+        return StoredArray, (remote, self.spans, self.dtype)

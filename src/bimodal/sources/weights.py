@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bimodal.sources.hdf5 import block_decoder
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.refusals import refuse_by_name
 from bimodal.sources.rows import as_block, working_dtype
@@ -98,7 +99,7 @@ def as_array(weights: Any) -> Any:
         )
     if not is_instance(weights, "dask.array", "Array"):
         refuse_by_name(weights, "sample_weight")
-        weights = open_array(weights)
+        weights = open_array(weights, block_decoder(weights, is_weights=True))
     working_dtype(weights.dtype, "sample_weight")
     return weights
 
