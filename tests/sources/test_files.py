@@ -1,5 +1,6 @@
 import pickle
 import threading
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
@@ -12,7 +13,7 @@ import xarray as xr
 import zarr
 from source_helpers import B, W, first_and_all, fit, rows_of, weights_of
 
-from bimodal.sources import containers, files, open_source
+from bimodal.sources import containers, files, npy, open_source
 
 
 @pytest.mark.parametrize("rows", [B, np.asfortranarray(B), B.astype(">f4"), B.astype("i2")])
@@ -25,7 +26,8 @@ def test_npy(tmp_path, rows):
     np.testing.assert_array_equal(rows_of(folder), rows)
     np.testing.assert_array_equal(rows_of([folder / "1.npy", folder / "10.npy"]), rows)
     np.testing.assert_array_equal(weights_of(folder, W), W)
-    np.testing.assert_array_equal(first_and_all(folder)[1], rows)
+    with pytest.warns(UserWarning, match="natural order"):
+        np.testing.assert_array_equal(first_and_all(folder)[1], rows)
 
 
 @pytest.fixture
@@ -84,19 +86,30 @@ def test_a_mistyped_path_creates_nothing(tmp_path, name):
 class Handler(SimpleHTTPRequestHandler):
     """Serves ranges of files to those who send the token."""
 
+    n_sent = 0  # bytes of ranges
+
     def send_head(self):
         if self.headers["X-Token"] != "sesame":
             return self.send_error(403)
         path = Path(self.translate_path(self.path))
-        if not (self.headers["Range"] and path.is_file()):
+        if self.headers["X-Plain"] or not (self.headers["Range"] and path.is_file()):
             return super().send_head()
         data = path.read_bytes()
         first, last = self.headers["Range"].removeprefix("bytes=").split("-")
         part = data[int(first) : int(last or len(data)) + 1] if first else data[-int(last) :]
+        Handler.n_sent += len(part)
         self.send_response(206)
         self.send_header("Content-Length", len(part))
         self.end_headers()
         return BytesIO(part)
+
+    def send_header(self, keyword, value):
+        if keyword != "Content-Length" or self.headers["X-Plain"] != "no length":
+            super().send_header(keyword, value)
+
+    def copyfile(self, source, outputfile):
+        with suppress(ConnectionError):  # a client hangs up once it has the bytes it wants
+            super().copyfile(source, outputfile)
 
     def log_message(self, *args):
         pass
@@ -113,6 +126,7 @@ def server(tmp_path_factory):
     frame.to_csv(root / "rows.csv.gz", index=False)
     np.save(root / "rows.npy", B)
     np.save(root / "columns.npy", np.asfortranarray(B))
+    np.save(root / "wide.npy", np.tile(B, 10).copy("F"))
     zarr.create_array(root / "rows.zarr", data=B, chunks=(3000, 2))
     dataset = xr.Dataset({"v": (("row", "feature"), B)})
     dataset.to_netcdf(root / "rows.nc")
@@ -150,6 +164,29 @@ def test_remote_files_with_storage_options(server, name, monkeypatch, process_cl
     np.testing.assert_array_equal(first_and_all(urls, storage_options=TOKEN)[1], B)
 
 
+@pytest.mark.parametrize("habit", ["no ranges", "no length"])
+@pytest.mark.parametrize("name", ["parts", "rows.csv", "rows.csv.gz", "columns.npy", "rows.nc"])
+def test_small_files_from_a_server_without_range_requests(server, name, habit):
+    options = {"headers": TOKEN["headers"] | {"X-Plain": habit}}
+    np.testing.assert_array_equal(first_and_all(f"{server}/{name}", storage_options=options)[1], B)
+
+
+def test_a_large_file_from_such_a_server(server, monkeypatch):
+    monkeypatch.setattr(files, "_FETCH_WHOLE_BYTES", 0)
+    options = {"headers": TOKEN["headers"] | {"X-Plain": "no ranges"}}
+    with pytest.raises(ValueError, match="Download it first"):
+        rows_of(f"{server}/rows.npy", storage_options=options)
+
+
+def test_a_remote_npy_in_column_order_is_fetched_once(server, monkeypatch):
+    monkeypatch.setattr(files, "_FETCH_WHOLE_BYTES", 0)
+    monkeypatch.setattr(npy, "_REMOTE_COLUMNS_BYTES", 3 * B.nbytes)
+    monkeypatch.setattr(Handler, "n_sent", 0)
+    rows = rows_of(f"{server}/wide.npy", storage_options=TOKEN)
+    np.testing.assert_array_equal(rows, np.tile(B, 10))
+    assert Handler.n_sent < 1.01 * rows.nbytes
+
+
 def test_a_refused_request_gives_its_status_but_no_secret(server):
     with pytest.raises(FileNotFoundError, match="status 403") as caught:
         open_source(f"{server}/rows.csv?signature=hush")
@@ -163,11 +200,3 @@ def test_wildcards_pass_over_hidden_copies(tmp_path):
         np.save(folder / "rows.npy", B)
     for pattern in ("**/*.npy", "*", "_temp*/*.npy"):
         np.testing.assert_array_equal(rows_of(root / pattern), B)
-
-
-def test_the_stale_files_of_a_delta_table_are_not_read(tmp_path):
-    pd.DataFrame(B, columns=["a", "b"]).to_parquet(tmp_path / "part-0.parquet")
-    (tmp_path / "_delta_log").mkdir()
-    (tmp_path / "_delta_log" / "0.json").write_text("{}")
-    with pytest.raises(ValueError, match="Delta table"):
-        open_source(tmp_path)

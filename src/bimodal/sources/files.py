@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import glob
 import io
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from fnmatch import fnmatch
 from typing import Any
 
 from fsspec.compression import compr
@@ -159,10 +156,10 @@ def fresh_info(fs: Any, path: str) -> Any:
 
 
 def base_name(path: str) -> str:
-    return _without_query(path).rstrip("/").rsplit("/", 1)[-1]
+    return without_query(path).rstrip("/").rsplit("/", 1)[-1]
 
 
-def _without_query(path: str) -> str:
+def without_query(path: str) -> str:
     return path.split("?")[0] if "://" in path else path
 
 
@@ -174,58 +171,3 @@ def resolve(url: Any, storage_options: Mapping[str, Any] | None) -> tuple[Any, s
 
 def is_zarr(fs: Any, path: str) -> bool:
     return any(fs.exists(f"{path.rstrip('/')}/{name}") for name in ZARR_METADATA)
-
-
-def list_files(fs: Any, path: str) -> list[File]:
-    """The file at `path`, or those in that folder or matching that pattern, in natural order."""
-    try:
-        info = fresh_info(fs, path)
-    except FileNotFoundError:
-        if not glob.has_magic(_without_query(path)):
-            raise
-        matches = {
-            name: entry
-            for name, entry in fs.glob(path, detail=True).items()
-            if not _is_hidden_from(path, name)
-        }
-        found = {name: entry for name, entry in matches.items() if entry["type"] != "directory"}
-        for name in matches.keys() - found.keys():
-            found.update(_inside(fs, name))
-    else:
-        # A web server calls everything a file, and lists a folder as a page.
-        is_page = info.get("mimetype") == "text/html" and "." not in base_name(path)
-        if info["type"] != "directory" and not is_page and not path.endswith("/"):
-            return [File.at(fs, path, info)]
-        found = _inside(fs, path)
-    names = sorted(found, key=_natural)
-    return [File.at(fs, name) for name in names]
-
-
-def _is_hidden_from(pattern: str, path: str) -> bool:
-    """Whether only a wildcard reached a name such as ``.ipynb_checkpoints`` or ``_temporary``."""
-    spelled = pattern.split("/")
-    return any(
-        not any(own[:1] == part[0] and (own == part or fnmatch(part, own)) for own in spelled)
-        for part in path.split("/")
-        if part.startswith(".") or (part.startswith("_") and "." not in part)
-    )
-
-
-def _inside(fs: Any, folder: str) -> dict[str, Any]:
-    """A folder's files, without the hidden and bookkeeping ones such as ``_SUCCESS``."""
-    found = fs.find(folder, detail=True)
-    if any("/_delta_log/" in name[len(folder) - 1 :] for name in found):
-        raise ValueError(
-            f"{base_name(folder)} holds a Delta table, whose files include deleted and replaced "
-            "rows. Pass the list of its current files, or read it with a Delta reader."
-        )
-    return {
-        name: entry
-        for name, entry in found.items()
-        if not any(part.startswith((".", "_")) for part in name[len(folder) :].split("/"))
-    }
-
-
-def _natural(path: str) -> list[Any]:
-    """Sorts part.2 before part.10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from bimodal.sources.blocks import block_shape
 from bimodal.sources.features import Features
 from bimodal.sources.files import File, resolve
 from bimodal.sources.lazy import open_streams
-from bimodal.sources.reader import Computed, Options, Reader
+from bimodal.sources.reader import Computed, Options, Output, Reader, RowFunction
 from bimodal.sources.rows import (
     PIECE_BYTES,
     Stream,
@@ -27,13 +28,19 @@ from bimodal.sources.rows import (
     piece_rows,
     slabs,
 )
+from bimodal.sources.source import Source
+from bimodal.threads import thread_map
 
 _GAP_BYTES = 2**14  # between wanted values, that are quicker to read than to skip
+_REMOTE_COLUMNS_BYTES = 32 * 2**20
+_REQUESTS = 16  # at a time
+_ROW_TASKS, _MIN_ROW_FILES = 64, 256
+_MANY_FILES, _LONGEST_EMBEDDING = 100, 4096
 
 
 @dataclass(frozen=True)
 class _Stored:
-    """A matrix at some offset in a file."""
+    """An array at some offset in a file."""
 
     file: File
     offset: int
@@ -59,7 +66,7 @@ class _Stored:
         (n_rows, n_features), (down, across) = self.shape, self.strides
         row_bytes = (n_features - 1) * abs(across) + self.dtype.itemsize
         gap = abs(down) - row_bytes
-        if n_rows == 1 or (gap <= _GAP_BYTES and n_rows * abs(down) <= 2 * PIECE_BYTES):
+        if n_rows == 1 or gap <= 0 or (gap <= _GAP_BYTES and n_rows * abs(down) <= PIECE_BYTES):
             return self._read_span(stream)
         values = np.empty(self.shape, self.dtype)
         if gap > _GAP_BYTES and across == self.dtype.itemsize:
@@ -86,7 +93,7 @@ class _Stored:
 
 class _NpyStream(Stream):
     def __init__(self, stored: _Stored, dtype: np.dtype[Any]) -> None:
-        self.stored, self.dtype = stored, dtype
+        self.stored, self.file, self.dtype = stored, stored.file, dtype
         self.n_rows, self.n_features = stored.shape
 
     def pieces(self) -> Iterator[Piece]:
@@ -98,24 +105,105 @@ class _NpyStream(Stream):
                 yield from cut([stored.rows(span).read(stream)], None, self.dtype)
 
 
-def _open(matrices: Sequence[_Stored]) -> Reader:
-    dtype, n_features = common_dtype(matrices), matrices[0].shape[1]
-    streams = []
-    for stored in matrices:
-        if stored.shape[1] != n_features:
-            raise ValueError(
-                f"{stored.file.name} has {stored.shape[1]} features, "
-                f"but {matrices[0].file.name} has {n_features}."
-            )
-        (step,) = block_shape(stored.shape[:1], None, n_features * stored.dtype.itemsize)
-        spans = [span for (span,) in slabs(stored.shape[:1], step)] or [slice(0, 0)]
-        streams += [_NpyStream(stored.rows(span), dtype) for span in spans]
-    return open_streams(streams, Features(n_features))
+class _RowFiles(Stream):
+    """Files that hold one row each."""
+
+    def __init__(self, rows: Sequence[_Stored], dtype: np.dtype[Any]) -> None:
+        self.rows, self.dtype = rows, dtype
+        self.n_rows, self.n_features = len(rows), rows[0].shape[1]
+
+    @property
+    def files(self) -> list[File]:
+        return [row.file for row in self.rows]
+
+    def pieces(self) -> Iterator[Piece]:
+        values = np.empty(self.shape, self.dtype)
+        for i, row in enumerate(self.rows):
+            with row.file.open() as stream:
+                values[i] = row.read(stream)[0]
+        yield Piece(values)
+
+
+class NpyReader:
+    def __init__(self, streams: Sequence[Stream]) -> None:
+        self.streams, self.features = streams, Features(streams[0].n_features)
+        self.inner = open_streams(streams, self.features)
+
+    def source(self, weights: Any) -> Source:
+        return self.inner.source(weights)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        return self.inner.map(fn, outputs)
 
 
 def open_npy(files: Sequence[File], options: Options) -> Reader:
+    arrays = thread_map(_read_header, files, 1 if files[0].is_local else _REQUESTS)
+    if all(len(stored.shape) == 1 for stored in arrays) and (
+        len(arrays) > 1 or options.feature_dim is not None
+    ):
+        return _open_rows(arrays, options)
     options.allow("an npy file")
-    return _open([_read_header(file) for file in files])
+    for stored in arrays:
+        check_matrix(stored.shape, stored.file.name)
+    return _open_matrices(arrays)
+
+
+def _open_matrices(matrices: Sequence[_Stored]) -> Reader:
+    dtype = _common_dtype(matrices)
+    if all(stored.shape[0] == 1 for stored in matrices):
+        return _in_runs(matrices, dtype)
+    streams = []
+    for stored in matrices:
+        n_rows, n_features = stored.shape
+        row_bytes = n_features * stored.dtype.itemsize
+        (step,) = block_shape([n_rows], None, row_bytes)
+        if stored.by_column and not stored.file.is_local:  # a block costs a request for each column
+            step = _REMOTE_COLUMNS_BYTES // row_bytes + 1
+        spans = [span for (span,) in slabs([n_rows], step)] or [slice(0, 0)]
+        streams += [_NpyStream(stored.rows(span), dtype) for span in spans]
+    return NpyReader(streams)
+
+
+def _open_rows(vectors: Sequence[_Stored], options: Options) -> Reader:
+    options.allow("npy files of one row each", "feature_dim")
+    rows = [replace(v, shape=(1, *v.shape), strides=(v.dtype.itemsize,) * 2) for v in vectors]
+    length = rows[0].shape[1]
+    check_matrix(rows[0].shape, rows[0].file.name)
+    if options.feature_dim not in (None, 0, "0"):
+        raise ValueError(
+            f"feature_dim is {options.feature_dim!r}, but these files have only axis 0."
+        )
+    if options.feature_dim is None and not _are_rows(len(rows), length, options.fitted):
+        raise ValueError(
+            f"Each of these {len(rows):,} files holds a 1-D array of {length:,} values. Pass "
+            "feature_dim=0 if each is a row. If each is a feature, or a part of one, join them "
+            "into one 2-D array, rows by features."
+        )
+    return _open_matrices(rows)
+
+
+def _in_runs(rows: Sequence[_Stored], dtype: np.dtype[Any]) -> Reader:
+    step = min(max(len(rows) // _ROW_TASKS, _MIN_ROW_FILES), piece_rows(rows[0].shape[1], dtype))
+    return NpyReader([_RowFiles(rows[span], dtype) for (span,) in slabs([len(rows)], step)])
+
+
+def _are_rows(n_files: int, length: int, fitted: Features | None) -> bool:
+    """Whether it is beyond doubt that 1-D files hold a row each, and not a feature each."""
+    if fitted is not None and n_files != fitted.count:
+        return length == fitted.count
+    return n_files >= length or (n_files >= _MANY_FILES and length <= _LONGEST_EMBEDDING)
+
+
+def _common_dtype(matrices: Sequence[_Stored]) -> np.dtype[Any]:
+    """Also checks that their rows are equally long."""
+    first = matrices[0]
+    for stored in matrices:
+        if stored.shape[1] != first.shape[1]:
+            raise ValueError(
+                f"{stored.file.name} has {stored.shape[1]} features, "
+                f"but {first.file.name} has {first.shape[1]}."
+            )
+    return common_dtype(matrices)
 
 
 def _read_header(file: File) -> _Stored:
@@ -129,16 +217,16 @@ def _read_header(file: File) -> _Stored:
         except ValueError as error:
             raise ValueError(f"{file.name} is not an npy file: {error}.") from None
         offset = stream.tell()
-    check_matrix(shape, file.name)
     if dtype.hasobject:
         raise ValueError(f"{file.name} holds pickled objects. Save an array of numbers instead.")
     size = dtype.itemsize
-    if file.size is not None and file.size < (needed := offset + shape[0] * shape[1] * size):
+    if file.size is not None and file.size < (needed := offset + math.prod(shape) * size):
         raise ValueError(
             f"{file.name} is cut short: it has {file.size:,} bytes, but its shape {shape} needs "
             f"{needed:,}. Write or copy it again."
         )
-    strides = (size, shape[0] * size) if by_column else (shape[1] * size, size)
+    runs = (shape[:i] if by_column else shape[i + 1 :] for i in range(len(shape)))
+    strides = tuple(size * math.prod(run) for run in runs)
     return _Stored(file, offset, shape, strides, dtype)
 
 
@@ -161,4 +249,4 @@ def reopen_memmap(X: np.memmap[Any, Any], options: Options) -> Reader | None:
         for row in range(0, len(X), max(1, len(X) // 16)):
             if stored.rows(slice(row, row + 1)).read(stream).tobytes() != X[row].tobytes():
                 return None
-    return Computed(_open([stored]))
+    return Computed(_open_matrices([stored]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -22,12 +24,13 @@ from bimodal.sources.files import File
 from bimodal.sources.graph import group_size
 from bimodal.sources.lazy import open_streams
 from bimodal.sources.reader import Options, Output, RowFunction, empty_results, gather_results
-from bimodal.sources.rows import Stream, piece_rows
+from bimodal.sources.rows import Stream, piece_rows, slabs
 from bimodal.sources.tables import TableReader, TableStream
 from bimodal.threads import thread_count, thread_map
 
 _PARTITION = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 _BUFFER_BYTES = 2**18  # for each column; without it, a row group is read whole
+_BLOCK_BYTES = 128 * 2**20  # of labels or distances
 
 
 class _Footer(NamedTuple):
@@ -66,28 +69,41 @@ def _read_footer(file: File) -> _Footer:
 
 @dataclass(eq=False)
 class _RowGroups(Stream):
+    """Consecutive rows of one file."""
+
     file: File
-    groups: range
-    start: int
+    groups: Sequence[int]
+    start: int  # among the rows of all files
     n_rows: int
     selection: Selection
     numbering: tuple[range, Any] | None
     alone: bool  # the source's only task, which may decode its columns side by side
+    skip: int = 0  # rows of the first group that come before these
 
     def __post_init__(self) -> None:
         self.n_features, self.dtype = self.selection.n_features, self.selection.dtype
 
     def pieces(self) -> Iterator[Piece]:
+        start = self.start
+        for batch in self._batches(self.selection.names):
+            yield from TableStream(batch, arrow.convert, self.selection, start).pieces()
+            start += len(batch)
+
+    def _batches(self, columns: Sequence[str]) -> Iterator[Any]:
         if not self.n_rows:
             return
-        start, size = self.start, piece_rows(self.n_features, self.dtype)
-        threads = self.alone and thread_count() > 1
+        size, threads = piece_rows(self.n_features, self.dtype), self.alone and thread_count() > 1
+        first, left = self.skip, self.n_rows
         with _opened(self.file) as parquet:
             # One call for each row group, or Arrow keeps the buffers of all until the last.
             for group in self.groups:
-                for batch in parquet.iter_batches(size, [group], self.selection.names, threads):
-                    yield from TableStream(batch, arrow.convert, self.selection, start).pieces()
-                    start += len(batch)
+                for batch in parquet.iter_batches(size, [group], columns, threads):
+                    wanted = batch.slice(min(first, len(batch)), left)
+                    first, left = max(0, first - len(batch)), left - len(wanted)
+                    if len(wanted):
+                        yield wanted
+                    if not left:
+                        return
 
     def index(self) -> Any:
         if self.numbering is not None:
@@ -95,8 +111,9 @@ class _RowGroups(Stream):
 
             return pd.RangeIndex.from_range(*self.numbering)
         with _opened(self.file) as parquet:
-            table = parquet.read_row_groups(self.groups, [], False, use_pandas_metadata=True)
-        return table.to_pandas().index
+            empty = _index_table(parquet.schema_arrow)
+        batches = list(self._batches(empty.column_names))
+        return pa.Table.from_batches(batches, empty.schema).to_pandas().index
 
 
 class ParquetReader(TableReader):
@@ -115,6 +132,7 @@ class ParquetReader(TableReader):
                 "Choose the features with columns to confirm this.",
                 stacklevel=2,
             )
+        self._row_bytes = self.selection.n_features * self.selection.dtype.itemsize
         self.streams = self._plan()
         self.inner = open_streams(self.streams, self.features)
 
@@ -136,24 +154,37 @@ class ParquetReader(TableReader):
         plain = not all_null_somewhere and all(column.plain for column in found)
         return Column(name, widest(found), found[0].width, plain)
 
-    def _plan(self) -> list[_RowGroups]:
+    def _plan(self, max_rows: int = sys.maxsize) -> list[_RowGroups]:
+        """Whole row groups up to `max_rows`. A part of one must decode the rows before it too."""
         lengths = [length for footer in self.footers for length in footer.lengths]
-        row_bytes = self.selection.n_features * self.selection.dtype.itemsize
-        step = group_size(len(lengths), max(lengths, default=0) * row_bytes)
+        longest = max(lengths, default=0)
+        step = group_size(len(lengths), longest * self._row_bytes)
+        step = max(1, min(step, max_rows // max(longest, 1)))
+        alone = len(lengths) == 1 and longest <= max_rows
         streams, start = [], 0
         for footer in self.footers:
             file, own = footer.file, footer.lengths
             whole, top = footer.numbering(), start
             for first in range(0, max(len(own), 1), step):
                 groups = range(first, min(first + step, len(own)))
-                n_rows = sum(own[first : first + step])
-                numbering = whole and (whole[0][start - top :][:n_rows], whole[1])
-                streams.append(
-                    _RowGroups(
-                        file, groups, start, n_rows, self.selection, numbering, len(lengths) == 1
+                for (span,) in slabs([sum(own[first : first + step])], max_rows) or [
+                    (slice(0, 0),)
+                ]:
+                    n_rows = span.stop - span.start
+                    numbering = whole and (whole[0][start - top :][:n_rows], whole[1])
+                    streams.append(
+                        _RowGroups(
+                            file,
+                            groups,
+                            start,
+                            n_rows,
+                            self.selection,
+                            numbering,
+                            alone,
+                            span.start,
+                        )
                     )
-                )
-                start += n_rows
+                    start += n_rows
         return streams
 
     def _has_index(self) -> bool:
@@ -172,15 +203,19 @@ class ParquetReader(TableReader):
         return telling and len({tuple(_index(footer).names) for footer in self.footers}) == 1
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        result_bytes = sum((out.width or 1) * np.dtype(out.dtype).itemsize for out in outputs)
+        max_rows = max(1, _BLOCK_BYTES // result_bytes)
         if not self._has_index():
-            return self.inner.map(fn, outputs)
+            # Rows that fit in memory are decoded once, and shared out among smaller blocks.
+            streams = self._plan(max(max_rows, 2 * _BLOCK_BYTES // self._row_bytes))
+            return open_streams(streams, self.features).map(fn, outputs)
         import dask.dataframe as dd
 
         from bimodal.sources.dask_frames import results_frame, split_results
 
         meta = results_frame(empty_results(0, outputs), _index(self.footers[0]))
         job = functools.partial(_map_with_index, fn, tuple(outputs))
-        return split_results(dd.from_map(job, self.streams, meta=meta), outputs)
+        return split_results(dd.from_map(job, self._plan(max_rows), meta=meta), outputs)
 
 
 def _first_values(files: Sequence[File], name: str) -> Iterator[Any]:
@@ -190,9 +225,13 @@ def _first_values(files: Sequence[File], name: str) -> Iterator[Any]:
                 yield batch.column(0)
 
 
+def _index_table(schema: Any) -> Any:
+    return schema.empty_table().select(arrow.index_columns(schema))
+
+
 def _index(footer: _Footer) -> Any:
     """An empty index of the stored kind."""
-    index = footer.schema.empty_table().select(arrow.index_columns(footer.schema)).to_pandas().index
+    index = _index_table(footer.schema).to_pandas().index
     numbering = footer.numbering()
     return _named(index) if numbering is None else index.rename(numbering[1])
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dask
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bimodal.sources.kinds import is_instance
+from bimodal.sources.origins import find_origins
 from bimodal.sources.writing.blocks import Compute, as_array, not_shared
 
 _ROW_GROUP_ROWS = 2**20
@@ -17,7 +21,7 @@ _ROW_GROUP_ROWS = 2**20
 
 def write(labels: Any, fs: Any, work: str, compute: Compute) -> None:
     """Workers write a part for each block, and the parts are joined into one file in order."""
-
+    labels, origins = find_origins(labels)
     if is_instance(labels, "xarray", "DataArray"):
         name = "label" if labels.name is None else labels.name
         dataset = labels.reset_coords(drop=True).to_dataset(name=name)
@@ -45,20 +49,43 @@ def write(labels: Any, fs: Any, work: str, compute: Compute) -> None:
         raise not_shared()
     # An empty part may not know the type of its index.
     paths = [path for path, length in zip(paths, lengths, strict=True) if length] or paths[:1]
-    with fs.open(paths[0], "rb") as stream:
-        schema = pq.read_schema(stream)
-    with fs.open(f"{work}/new", "wb") as sink, pq.ParquetWriter(sink, schema) as writer:
-        held: list[Any] = []
-        for path in paths:
-            with fs.open(path, "rb") as stream:
-                held.append(pq.ParquetFile(stream).read(use_threads=False).cast(schema))
-            if path == paths[-1] or sum(map(len, held)) * len(schema) >= _ROW_GROUP_ROWS:
-                writer.write_table(pa.concat_tables(held))
-                held = []
+    tables = _row_groups(fs, paths)
+    if origins is not None:
+        tables = _with_origins(tables, origins.files, origins.starts(lengths))
+    first = next(tables)
+    with fs.open(f"{work}/new", "wb") as sink, pq.ParquetWriter(sink, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+
+
+def _row_groups(fs: Any, paths: Sequence[str]) -> Iterator[Any]:
+    """The parts' rows, in at least one table."""
+    held: list[Any] = []
+    schema = None
+    for path in paths:
+        with fs.open(path, "rb") as stream:
+            table = pq.ParquetFile(stream).read(use_threads=False)
+        schema = schema or table.schema
+        held.append(table.cast(schema))
+        if path == paths[-1] or sum(map(len, held)) * len(schema) >= _ROW_GROUP_ROWS:
+            table, held = pa.concat_tables(held), []
+            for start in range(0, len(table) or 1, _ROW_GROUP_ROWS):
+                yield table.slice(start, _ROW_GROUP_ROWS)
+
+
+def _with_origins(tables: Iterator[Any], files: Sequence[str], starts: Any) -> Iterator[Any]:
+    names, start = pa.array(files, pa.large_string()), 0
+    for table in tables:
+        positions = np.arange(start, start := start + len(table))
+        numbers = np.searchsorted(starts, positions, "right") - 1
+        for name, values in ("file", names.take(numbers)), ("row", positions - starts[numbers]):
+            while name in table.column_names:  # a stored index may be called that
+                name += "_"
+            table = table.append_column(name, pa.array(values))
+        yield table
 
 
 def _save_part(block: Any, index: bool | None, fs: Any, path: str) -> int:
-
     if block.ndim == 1:
         name = getattr(block, "name", None)
         block = pd.Series(block).to_frame("label" if name is None else name)
