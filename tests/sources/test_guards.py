@@ -152,3 +152,14 @@ def test_a_remote_netcdf_file_that_is_removed_is_refused(tmp_path):
     fs.put_file(tmp_path / "a.nc", url := "memory://guards/a.nc")
     np.testing.assert_array_equal(rows_of(url), B)
     assert_refused_after(lambda: fs.rm(url), url, "is now gone")
+
+
+@pytest.mark.parametrize("opener", ["path", "computed", "xarray"])
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_values_assigned_between_two_reads_are_refused(tmp_path, opener, zarr_format):
+    path = write(tmp_path / "a.zarr", zarr_format=zarr_format)
+    source = open_source(OPENERS[opener](path))
+    list(pieces(source))
+    zarr.open(f"{path}/v")[4500] = 99
+    with pytest.raises(OSError, match="has changed"):
+        list(pieces(source))

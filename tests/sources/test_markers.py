@@ -101,6 +101,7 @@ def test_rows_are_those_of_rioxarray(tmp_path, seed):
         X = rioxarray.open_rasterio(path, **options)
         for form in (X, X.chunk(y=4, band=1), X.compute()):
             np.testing.assert_allclose(rows_of(form, feature_dim="band"), expected, rtol=1e-6)
+        np.testing.assert_allclose(rows_of(X.to_dataset("band")), expected, rtol=1e-6)
 
 
 @pytest.fixture

@@ -29,6 +29,16 @@ def with_stored_values(raw: Any) -> Any:
     return dataset.assign({name: raw.variables[name] for name in numeric})
 
 
+def with_shared_attributes(variable: Any, dataset: Any) -> Any:
+    """``to_dataset("band")`` moves an array's attributes to the dataset."""
+    shared = {key: value for key, value in dataset.attrs.items() if key in packing.ATTRIBUTES}
+    if not shared or variable.attrs or dataset.encoding:
+        return variable
+    variable = variable.copy(deep=False)
+    variable.attrs = shared
+    return variable
+
+
 def decode(variable: Any, nodata: Any, name: Any = None, coords: Any = None) -> Any:
     """The variable with real values, and NaN where they are missing; itself if it has them.
 
@@ -53,6 +63,8 @@ def decode_weights(variable: Any, name: Any) -> Any:
 
 def _decoder(variable: Any, nodata: Any, name: Any, coords: Mapping[Any, Any]) -> Decoder | None:
     attrs, described = variable.attrs, {**variable.encoding, **variable.attrs}
+    if nodata is None and "dtype" not in described and packing.ATTRIBUTES.isdisjoint(described):
+        return None
     stored = staleness.stored_dtype(variable)
     is_stored = staleness.is_as_stored(variable)
     is_integer = variable.dtype.kind in "iu"
@@ -96,7 +108,8 @@ def _decoder(variable: Any, nodata: Any, name: Any, coords: Mapping[Any, Any]) -
     scale, offset = packing.scale_and_offset(pending)
     if not found and (scale, offset) == (1, 0) and all(v is None for v in fields.values()):
         return None
-    dtype = _unpacked_dtype(variable.dtype, pending)
+    # rioxarray unpacks to the narrowest float, which matters for chunks of a whole band.
+    dtype = _unpacked_dtype(variable.dtype, {} if "rasterio_dtype" in described else pending)
     return Decoder(dtype, found, scale=scale, offset=offset, **fields)
 
 

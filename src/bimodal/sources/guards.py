@@ -111,8 +111,13 @@ class _GuardedReader:
         source = self.reader.source(weights)
         shared = set(source.shared)
         batches = []
+        unsampled = {id(guard) for guard in self.guards.values() if hasattr(guard, "sample_chunks")}
         for batch in source.batches:
-            guards = self._behind(source.graph, batch.keys, shared, batch.read)
+            guards: list[Any] = self._behind(source.graph, batch.keys, shared, batch.read)
+            # All reads of a fit must see the same values. One batch looks into each array.
+            first = [guard for guard in guards if id(guard) in unsampled]
+            unsampled.difference_update(map(id, first))
+            guards += [guard.sample_chunks() for guard in first]
             batches.append(dataclasses.replace(batch, read=_GuardedRead(batch.read, guards)))
         return dataclasses.replace(source, batches=batches)
 

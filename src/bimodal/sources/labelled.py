@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bimodal.sources import coordinates
-from bimodal.sources.decoding import decode, decode_weights
+from bimodal.sources.decoding import decode, decode_weights, with_shared_attributes
 from bimodal.sources.features import Features, listed
 from bimodal.sources.guards import guarded
 from bimodal.sources.memory import MemoryReader
@@ -28,7 +28,9 @@ def open_xarray(X: Any, options: Options, is_decoded: bool = False) -> Reader:
         options.allow("a Dataset", "variables", "feature_dim")
         remembered["variables"] = _choose_variables(X, options)
         # Not DataArrays: making one looks at all the other variables.
-        named = {name: X.variables[name] for name in remembered["variables"]}
+        named = {
+            name: with_shared_attributes(X.variables[name], X) for name in remembered["variables"]
+        }
     else:
         options.allow("a DataArray", "feature_dim")
         named = {None: X.variable}
@@ -138,6 +140,7 @@ def _open_variables(
             for index in np.ndindex(array.shape[len(sizes) : -1])
         ]
         return MemoryReader(parts, features, n_centers, dims)
+    from bimodal.sources.arrays import as_graph_array
     from bimodal.sources.blocks import fresh_name
     from bimodal.sources.lazy import DaskReader
 
@@ -149,7 +152,7 @@ def _open_variables(
         if variable.chunks is None or len(across) > 1:
             own.update(dict.fromkeys(across, -1))
         array = _features_last(variable.chunk(own, name=fresh_name()), sizes, feature_dims)
-        array = array.rechunk(dict(enumerate(chunks.values())))
+        array = as_graph_array(array).rechunk(dict(enumerate(chunks.values())))
         parts.append(array.reshape(*sizes.values(), math.prod(array.shape[len(sizes) :])))
     reader = DaskReader(parts, features, dims)
     return Computed(reader) if held else reader

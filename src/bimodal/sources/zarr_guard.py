@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import zarr
 from fsspec.implementations.local import LocalFileSystem
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from bimodal.sources.files import File, base_name
 from bimodal.sources.packing import ATTRIBUTES
+
+_N_SAMPLED = 64  # chunks
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,35 @@ class _MetadataGuard:
             raise _gone(self.name) from None
         except OSError as error:
             raise OSError(f"The Zarr array {self.name} cannot be read: {error}") from None
+
+
+@dataclass(frozen=True)
+class _LocalGuard(_MetadataGuard):
+    grid: Sequence[int]  # the number of chunk files along each axis
+    chunk_key: Callable[[tuple[int, ...]], str]
+
+    def sample_chunks(self) -> _ChunkGuard:
+        n_chunks, folder = math.prod(self.grid), os.path.dirname(self.metadata.path)
+        places = np.linspace(0, n_chunks - 1, min(n_chunks, _N_SAMPLED)).round().astype(int)
+        indices = (tuple(map(int, np.unravel_index(place, self.grid))) for place in places)
+        paths = [os.path.join(folder, self.chunk_key(index)) for index in indices]
+        return _ChunkGuard(self.name, paths, _times(paths))
+
+
+@dataclass(frozen=True)
+class _ChunkGuard:
+    """Values that are assigned into an array leave its metadata as it was."""
+
+    name: str
+    paths: Sequence[str]
+    times: list[float | None]
+
+    def check_unchanged(self) -> None:
+        if _times(self.paths) != self.times:
+            raise OSError(
+                f"The Zarr array {self.name} has changed since the read was planned. Run the call "
+                "again once nothing writes to it."
+            )
 
 
 @dataclass(frozen=True)
@@ -49,10 +84,20 @@ def guard_array(array: Any) -> _MetadataGuard | _LayoutGuard:
     store, name = array.store, "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
     key = f"{array.path}/{name}".lstrip("/")
     if isinstance(store, LocalStore):
-        return _MetadataGuard(_name(array), File.at(LocalFileSystem(), str(store.root / key)))
-    if isinstance(store, FsspecStore) and (fs := _blocking(store.fs)) is not None:
-        return _MetadataGuard(_name(array), File.at(fs, f"{store.path.rstrip('/')}/{key}"))
-    return _LayoutGuard(array)
+        file = File.at(LocalFileSystem(), str(store.root / key))
+    elif isinstance(store, FsspecStore) and (fs := _blocking(store.fs)) is not None:
+        file = File.at(fs, f"{store.path.rstrip('/')}/{key}")
+    else:
+        return _LayoutGuard(array)
+    if not file.is_local:
+        return _MetadataGuard(_name(array), file)
+    steps = zip(array.shape, array.shards or array.chunks, strict=True)
+    grid = [-(-length // max(step, 1)) for length, step in steps]
+    return _LocalGuard(_name(array), file, grid, array.metadata.encode_chunk_key)
+
+
+def _times(paths: Sequence[str]) -> list[float | None]:
+    return [os.path.getmtime(path) if os.path.exists(path) else None for path in paths]
 
 
 def _blocking(fs: Any) -> Any:
