@@ -45,7 +45,7 @@ def as_stored(marker: Any, dtype: np.dtype[Any]) -> Any:
         return dtype.type(marker) if fits else np.nan
     with np.errstate(over="ignore"):
         stored = dtype.type(marker) if dtype.kind == "f" else np.float64(marker)
-    return stored if np.isfinite(stored) or stored == marker else np.nan
+    return stored if np.isfinite(stored) or math.isinf(marker) else np.nan
 
 
 def stored_dtypes(reader: Any) -> list[np.dtype[Any]]:
