@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import os
 from collections.abc import Iterator, Mapping
@@ -74,10 +73,10 @@ class File:
             yield io.BytesIO(whole)
             return
         self.check_unchanged()
-        caching = {} if read_ahead else {"cache_type": "none"}
-        opener = open if self.is_local else functools.partial(self.fs.open, **caching)
+        opener: Any = open if self.is_local else self.fs.open
+        exact = {"buffering": 0} if self.is_local else {"cache_type": "none"}
         try:
-            with opener(self.path, "rb") as stream:
+            with opener(self.path, "rb", **({} if read_ahead else exact)) as stream:
                 yield stream
         except Exception as error:
             self.check_unchanged()  # a change explains any other failure

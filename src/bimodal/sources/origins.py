@@ -13,6 +13,7 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
+from bimodal.sources.arrays import as_graph_array, for_user
 from bimodal.sources.files import File, without_query
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.reader import Output, RowFunction
@@ -73,7 +74,8 @@ class SeveralFiles:
         if not has_index and (pair := self._disputed()):
             warned = dask.delayed(_warn_of_order, pure=False)(*pair)
             for i, result in enumerate(results):
-                results[i] = result.map_blocks(_after, warned, meta=result._meta)
+                array = as_graph_array(result)
+                results[i] = for_user(array.map_blocks(_after, warned, meta=array._meta))
                 results[i]._unwarned = result
         _origins.update((_name(result), origins) for result in results)
         while len(_origins) > _REMEMBERED:

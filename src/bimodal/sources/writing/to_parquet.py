@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bimodal.sources.arrays import as_graph_array
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.origins import find_origins
 from bimodal.sources.writing.blocks import Compute, as_array, not_shared
@@ -31,7 +32,7 @@ def write(labels: Any, fs: Any, work: str, compute: Compute) -> None:
     elif is_instance(labels, "pandas", "Series", "DataFrame"):
         blocks, index = [labels], None  # a plain range needs no column
     else:
-        array = as_array(labels)
+        array = as_graph_array(as_array(labels))
         if array.ndim > 2:
             raise ValueError(f"Parquet holds rows, not an array of shape {array.shape}. Use Zarr.")
         blocks, index = (
