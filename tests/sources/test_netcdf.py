@@ -78,6 +78,12 @@ def test_weights_cannot_follow_two_orders(tmp_path):
     np.testing.assert_array_equal(weights_of(tmp_path, TABLE.row), range(24))
 
 
+def test_a_coordinate_may_be_a_feature_or_the_weights(tmp_path):
+    options, y = {"variables": ["v", "y"], "feature_dim": "t"}, np.repeat(CUBE.y.values, 6)
+    np.testing.assert_array_equal(rows_of(write(tmp_path, [CUBE]), **options), np.c_[ROWS, y])
+    np.testing.assert_array_equal(weights_of(tmp_path, "y", **options), y)
+
+
 def test_variables_inside_groups(tmp_path):
     path = tmp_path / "a.nc"
     CUBE.coords.to_dataset().to_netcdf(path)

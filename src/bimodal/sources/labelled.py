@@ -151,7 +151,8 @@ def _open_variables(
         across = [dim for dim in variable.dims if dim not in sizes]
         if variable.chunks is None or len(across) > 1:
             own.update(dict.fromkeys(across, -1))
-        array = _features_last(variable.chunk(own, name=fresh_name()), sizes, feature_dims)
+        lazy = variable.to_base_variable().chunk(own, name=fresh_name())  # an index has no chunks
+        array = _features_last(lazy, sizes, feature_dims)
         array = as_graph_array(array).rechunk(dict(enumerate(chunks.values())))
         parts.append(array.reshape(*sizes.values(), math.prod(array.shape[len(sizes) :])))
     reader = DaskReader(parts, features, dims)
