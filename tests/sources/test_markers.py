@@ -14,6 +14,7 @@ import zarr
 from source_helpers import HOLES, B, assert_planted, first_and_all, fit, rows_of, weights_of
 
 import bimodal
+from bimodal.sources import open_source
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Consolidated metadata",
@@ -275,6 +276,17 @@ def test_a_model_remembers_nodata(tmp_path, any_client, both_devices):
     assert model.evaluate(X, client=False).n_skipped == 600
     assert (model.predict(xr.DataArray(X)) == -1).sum() == 600
     assert (model.predict(X, nodata=False) >= 0).all()
+
+
+@pytest.mark.parametrize("nodata", [False, 6])
+def test_a_remembered_nodata_overrides_only_the_markers_that_the_fit_saw(tmp_path, nodata):
+    for marker in (1, 2):
+        xr.DataArray(ZEROS, name="v", attrs={"nodata": marker}).to_netcdf(tmp_path / f"{marker}.nc")
+    rows = np.where((nodata or -1) == ZEROS, np.nan, ZEROS)
+    for read in (str, xr.load_dataarray):
+        fitted = open_source(read(tmp_path / "1.nc"), nodata=nodata).features
+        assert_rows(read(tmp_path / "1.nc"), rows, fitted=fitted)
+        assert_rows(read(tmp_path / "2.nc"), np.where(ZEROS == 2, np.nan, rows), fitted=fitted)
 
 
 def test_a_checkpoint_compares_nodata(tmp_path):

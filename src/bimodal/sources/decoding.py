@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from bimodal.sources import packing, staleness
 from bimodal.sources.guards import find_origins
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.packing import Decoder
+from bimodal.sources.reader import Options
 
 _SETTLE = "Pass nodata=0 if zeros are missing values, or nodata=False if they are real."
 _STALE_ZERO = "holds zeros, and its attributes mark 0 as missing, but arithmetic keeps attributes"
@@ -39,20 +41,31 @@ def with_shared_attributes(variable: Any, dataset: Any) -> Any:
     return variable
 
 
-def decode(variable: Any, nodata: Any, name: Any = None, coords: Any = None) -> Any:
+def marking(options: Options, variables: Iterable[Any]) -> dict[str, Any]:
+    """`nodata` as a model remembers it, with the markers of the fitted data that it overrode.
+
+    Other data may have other markers, and those still hold.
+    """
+    if options.nodata is None:
+        return options.remembered("nodata") | options.remembered("overridden")
+    own = {float(n) for v in variables for n in packing.numbers_in(v.attrs, *packing.MARKERS)}
+    return {"nodata": options.nodata, "overridden": sorted(filter(math.isfinite, own))}
+
+
+def decode(variable: Any, marked: Mapping[str, Any], name: Any = None, coords: Any = None) -> Any:
     """The variable with real values, and NaN where they are missing; itself if it has them.
 
-    `nodata` is the option. `coords` are those of the object that holds the variable.
+    `marked` comes from `marking`. `coords` are those of the object that holds the variable.
     """
     if variable.dtype.kind not in "biuf":
         return variable
-    decoder = _decoder(variable, nodata, name, coords or {})
+    decoder = _decoder(variable, marked, name, coords or {})
     return variable if decoder is None else _applied(decoder, variable)
 
 
 def decode_weights(variable: Any, name: Any) -> Any:
     """As `decode`, but a marker of 0 needs no settling: such a row has no weight either way."""
-    if variable.dtype.kind not in "iuf" or (decoder := _decoder(variable, None, name, {})) is None:
+    if variable.dtype.kind not in "iuf" or (decoder := _decoder(variable, {}, name, {})) is None:
         return variable
     if decoder.offset == 0:
         markers = [marker for marker in decoder.markers if marker != 0]
@@ -61,8 +74,11 @@ def decode_weights(variable: Any, name: Any) -> Any:
     return _applied(decoder, variable)
 
 
-def _decoder(variable: Any, nodata: Any, name: Any, coords: Mapping[Any, Any]) -> Decoder | None:
+def _decoder(
+    variable: Any, marked: Mapping[str, Any], name: Any, coords: Mapping[Any, Any]
+) -> Decoder | None:
     attrs, described = variable.attrs, {**variable.encoding, **variable.attrs}
+    nodata = marked.get("nodata")
     if nodata is None and "dtype" not in described and packing.ATTRIBUTES.isdisjoint(described):
         return None
     stored = staleness.stored_dtype(variable)
@@ -83,7 +99,10 @@ def _decoder(variable: Any, nodata: Any, name: Any, coords: Mapping[Any, Any]) -
     what = "X" if name is None else f"The variable {name!r}"
     fields: dict[str, Any] = {}
     if nodata is not None:
-        markers = [] if nodata is False else [nodata]
+        is_zero_sure = is_stored and not _has_default_fill(variable)
+        overridden = [*marked.get("overridden", ()), *([] if is_zero_sure else [0])]
+        markers = [marker for marker in markers if float(marker) not in overridden]
+        markers += [] if nodata is False else [nodata]
     elif 0 in markers and not is_stored and staleness.may_be_computed(variable, coords):
         fields["refusal"] = f"{what} {_STALE_ZERO}. {_SETTLE}"
     if _has_default_fill(variable):

@@ -13,7 +13,7 @@ class Features:
 
     count: int
     names: tuple[str, ...] | None = None
-    # Those of columns, variables, feature_dim and nodata that apply.
+    # Those of columns, variables, feature_dim and nodata that apply, and what nodata overrode.
     options: Mapping[str, Any] = field(default_factory=dict)
     # For xarray input, one entry for each array: its name, dims, shape and coordinates.
     arrays: tuple[Mapping[str, Any], ...] = ()

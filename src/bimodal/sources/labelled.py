@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bimodal.sources import coordinates
-from bimodal.sources.decoding import decode, decode_weights, with_shared_attributes
+from bimodal.sources.decoding import decode, decode_weights, marking, with_shared_attributes
 from bimodal.sources.features import Features, listed
 from bimodal.sources.guards import guarded
 from bimodal.sources.memory import MemoryReader
@@ -20,9 +20,9 @@ from bimodal.sources.source import Source
 from bimodal.sources.staleness import is_held
 
 
-def open_xarray(X: Any, options: Options, is_decoded: bool = False) -> Reader:
-    """`is_decoded` says that markers and packing, `nodata` included, are already applied."""
-    remembered = options.remembered("nodata")
+def open_xarray(X: Any, options: Options, marked: Mapping[str, Any] | None = None) -> Reader:
+    """`marked` says that X is already decoded, and with which `marking`."""
+    remembered: dict[str, Any] = {}
     if is_dataset := isinstance(X, xr.Dataset):
         X = X.set_coords(coordinates.grid_mappings(X.variables.values(), X.variables))
         options.allow("a Dataset", "variables", "feature_dim")
@@ -52,12 +52,13 @@ def open_xarray(X: Any, options: Options, is_decoded: bool = False) -> Reader:
     feature_names = coordinates.feature_names(
         [{**described[0], "name": None}] if alone else described
     )
-    features = Features(count, feature_names, remembered, tuple(described))
     sizes = {dim: X.sizes[dim] for dim in row_dims}
     decoded = variables
-    if not is_decoded:
+    if marked is None:
+        marked = marking(options, variables)
         pairs = named.items() if is_dataset else [(X.name, X.variable)]
-        decoded = [decode(v, options.get("nodata"), name, X.coords.variables) for name, v in pairs]
+        decoded = [decode(v, marked, name, X.coords.variables) for name, v in pairs]
+    features = Features(count, feature_names, {**remembered, **marked}, tuple(described))
     inner = _open_variables(variables, decoded, sizes, feature_dims, features, options.n_centers)
     reader = XarrayReader(X, inner, sizes, coordinates.georeference(X, variables))
     used = [*variables, *reader.named_weights(options.weights)]

@@ -8,7 +8,7 @@ from typing import Any
 import xarray as xr
 
 from bimodal.sources.combining import combine
-from bimodal.sources.decoding import decode, decode_weights, with_stored_values
+from bimodal.sources.decoding import decode, decode_weights, marking, with_stored_values
 from bimodal.sources.features import listed
 from bimodal.sources.files import File
 from bimodal.sources.kinds import require
@@ -26,15 +26,16 @@ def open_netcdf(files: Sequence[File], options: Options) -> Reader:
     missing = [name for name in chosen or () if name not in present]
     if missing or not (chosen or any(part.data_vars for part in parts)):
         raise _no_variable(files[0], missing)
+    marked = marking(options, (v for part in parts for v in part.variables.values()))
     for part in parts:  # one by one, since each file has its own packing
         for name in [name for name in wanted if name in part] if chosen else list(part.data_vars):
             stored = part.variables[name]
             if name == weight:
                 part[name] = decode_weights(stored, name)
             else:
-                part[name] = decode(stored, options.get("nodata"), name)
+                part[name] = decode(stored, marked, name)
     dataset = parts[0] if len(parts) == 1 else combine(parts, files, wanted, options)
-    return open_xarray(dataset, options, is_decoded=True)
+    return open_xarray(dataset, options, marked)
 
 
 def _open_file(file: File, names: Sequence[Any]) -> Any:

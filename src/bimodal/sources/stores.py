@@ -39,11 +39,12 @@ def open_zarr(node: Any, options: Options) -> Reader:
     n_across = -(-n_features // node.chunks[1])
     block = block_shape([n_rows], node.chunks[:1], n_features * node.dtype.itemsize, n_across)
     if dims or ATTRIBUTES & node.attrs.keys():
-        from bimodal.sources.decoding import decode
+        from bimodal.sources.decoding import decode, marking
 
         stored = _as_xarray(node, dims or ["row", "feature"], (*block, -1)).variable
-        array = decode(stored, options.get("nodata")).data
-        features = Features(n_features, options=options.remembered("nodata"))
+        marked = marking(options, [stored])
+        array = decode(stored, marked).data
+        features = Features(n_features, options=marked)
     else:
         array, features = _as_dask(node, (*block, -1)), Features(n_features)
     return guarded(DaskReader([array], features), node)
