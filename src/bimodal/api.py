@@ -11,7 +11,7 @@ from bimodal.events import Callback
 from bimodal.fitting import complete, open_run, warn_of_surprises
 from bimodal.model import Model
 from bimodal.parallel.checkpoint import Checkpoint
-from bimodal.settings import check_search, check_settings, fit_to_source, identity
+from bimodal.settings import Numbered, check_search, check_settings, fit_to_source, identity
 from bimodal.sources import open_source
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ def fit(
     random_state: Any = None,
     sample_weight: Any = None,
     init: Any = None,
-    metric: str = "euclidean",
-    standardize: bool = False,
+    metric: str | None = None,
+    standardize: bool | None = None,
     feature_dim: Any = None,
     columns: Any = None,
     variables: Any = None,
@@ -73,9 +73,11 @@ def fit(
     sample_weight
         One weight for each row, none negative.
     init
-        Centres or a `Model` to start from. The result is at least as good.
+        Centres or a `Model` to start from. The result is at least as good. A model keeps its
+        cluster numbers, needs its own features, and gives the defaults for `metric`,
+        `standardize`, `feature_dim`, `columns`, `variables` and `nodata`.
     metric
-        `"euclidean"`, or `"cosine"` for spherical k-means.
+        `"euclidean"` (the default), or `"cosine"` for spherical k-means.
     standardize
         Whether to give each feature unit variance first. Centres stay in the input's units.
     feature_dim
@@ -111,6 +113,10 @@ def fit(
     saved = None if checkpoint is None else Checkpoint(checkpoint)
     if saved is not None and saved.resumed and random_state is None:
         random_state = saved.get("identity")["random_state"]
+    earlier = init if isinstance(init, Model) else None
+    if earlier is not None:
+        metric = earlier.metric if metric is None else metric
+        standardize = earlier.standardize if standardize is None else standardize
     settings = check_settings(k, effort, max_passes, metric, standardize, random_state)
     settings = check_search(settings, algorithm, strategy, n_lanes, time_limit)
     source = open_source(
@@ -122,10 +128,11 @@ def fit(
         nodata=nodata,
         storage_options=storage_options,
         device=device,
+        fitted=earlier and earlier.features,
         n_centers=settings.k,
         in_part=settings.may_read_in_part,
     )
-    settings = fit_to_source(settings, source, init.centers if isinstance(init, Model) else init)
+    settings = fit_to_source(settings, source, init if earlier is None else Numbered(earlier.centers))
     if saved is not None:
         saved.claim(identity(settings, source, sample_weight is not None))
     with open_run(source, settings, client, progress, callback, saved, began) as run:

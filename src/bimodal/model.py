@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from bimodal.algorithms import SOSK, Lloyd
 from bimodal.events import Event
 from bimodal.kernels.arrays import Counts, Doubles
 from bimodal.parallel.executor import open_executor
 from bimodal.parallel.passes import Reading
+from bimodal.parallel.run import Settings
+from bimodal.search.numbering import order_by_weight, order_like
 from bimodal.search.polish import Measured
 from bimodal.search.ruler import Ruler
 from bimodal.search.space import Space
@@ -41,8 +44,8 @@ class Model:
     """Fitted centres, and what they make of the rows that they were fitted on.
 
     Get one from `fit` or `load`. It cannot be changed, and holds none of the rows. Clusters are
-    numbered by falling weight. Distances and inertia are measured after any standardising or
-    normalising.
+    numbered by falling weight, or as in the model that the fit started from. Distances and inertia
+    are measured after any standardising or normalising.
 
     Attributes
     ----------
@@ -305,11 +308,11 @@ def load(
 
 
 def make_model(
-    measured: Measured, exact: bool, seed: int, history: tuple[Event, ...], features: Features
+    measured: Measured, exact: bool, settings: Settings, features: Features
 ) -> Model:
-    """Number the clusters by falling weight, and ties by their coordinates."""
+    """A model with no history yet."""
     centers, tally, space = measured
-    order = _number_clusters(centers, tally)
+    order = _cluster_order(measured, settings)
     found, positions = _report(tally, space), centers[order]
     return Model(
         centers=space.leave(positions),
@@ -317,8 +320,8 @@ def make_model(
         counts=found.counts[order],
         n_skipped=found.n_skipped,
         exact=exact,
-        random_state=seed,
-        history=history,
+        random_state=settings.seed,
+        history=(),
         weights=found.weights[order],
         inertias=found.inertias[order],
         space=space,
@@ -327,19 +330,12 @@ def make_model(
     )
 
 
-def _number_clusters(centers: Doubles, tally: Tally) -> Counts:
-    if len({*tally.weights.tolist()}) == len(centers):
-        return (-tally.weights).argsort()
-    sizes = (-tally.weights, -tally.counts * (tally.weights == 0))
-    # Sorting by every feature is slow for wide rows, so skip those that cannot break a tie.
-    features = np.flatnonzero(centers.min(axis=0) < centers.max(axis=0))
-    n_used = 1
-    while True:
-        keys = np.vstack([*sizes, centers[:, features[:n_used]].T])
-        order = np.lexsort(keys[::-1])
-        if n_used >= len(features) or (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0).all():
-            return order
-        n_used *= 8
+def _cluster_order(measured: Measured, settings: Settings) -> Counts:
+    if not settings.keeps_numbers or (start := settings.start_in(measured.space)) is None:
+        return order_by_weight(measured.centers, measured.tally)
+    if isinstance(settings.algorithm, Lloyd | SOSK):  # these only move each centre of `init`
+        return np.arange(len(start))
+    return order_like(measured.centers, start)
 
 
 def _report(tally: Tally, space: Space) -> Evaluation:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from bimodal import options
 from bimodal.algorithms import Algorithm, resolve_algorithm
@@ -14,21 +14,28 @@ from bimodal.search.space import Metric
 from bimodal.sources import Source
 
 
+class Numbered(NamedTuple):
+    """An `init` whose centres pass their numbers on to the result."""
+
+    centers: Any
+
+
 def check_settings(
     k: int,
     effort: float,
     max_passes: float | None,
-    metric: str,
-    standardize: bool,
+    metric: str | None,
+    standardize: bool | None,
     random_state: Any,
 ) -> Settings:
     """The options that `fit` and `sweep` share."""
+    metric = "euclidean" if metric is None else metric
     cosine = options.one_of("metric", metric, ("euclidean", "cosine")) == "cosine"
     return Settings(
         options.whole_number("k", k, 1, options.MAX_K),
         options.positive_number("effort", effort),
         None if max_passes is None else options.positive_number("max_passes", max_passes),
-        Metric(cosine, options.flag("standardize", standardize)),
+        Metric(cosine, standardize is not None and options.flag("standardize", standardize)),
         options.choose_seed(random_state),
     )
 
@@ -65,6 +72,8 @@ def fit_to_source(settings: Settings, source: Source, init: Any = None) -> Setti
         settings = settings._replace(effort=choose_effort(source, k, settings.time_limit))
     if init is None:
         return settings
+    if isinstance(init, Numbered):
+        settings, init = settings._replace(keeps_numbers=True), init.centers
     need_direction = metric.cosine and not metric.standardize
     return settings._replace(
         init=options.starting_centers(init, k, source.n_features, need_direction)
@@ -74,6 +83,7 @@ def fit_to_source(settings: Settings, source: Source, init: Any = None) -> Setti
 def identity(settings: Settings, source: Source, weighted: bool) -> dict[str, Any]:
     """All that must be the same for a checkpoint to be resumed, under the names users know."""
     named = settings._asdict()
+    del named["keeps_numbers"]  # no work that a checkpoint saves depends on it
     if settings.time_limit is not None:
         del named["effort"]
     named["random_state"] = named.pop("seed")

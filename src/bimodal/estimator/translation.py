@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from bimodal import options
 from bimodal.algorithms import Lloyd
 from bimodal.api import fit
 from bimodal.model import Model
+from bimodal.settings import Numbered
 
 if TYPE_CHECKING:
     from bimodal.estimator.kmeans import KMeans
@@ -49,7 +49,8 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Model:
         if callable(init):
             init = init(X, k, random_state=np.random.RandomState((seed + number) % 2**32))
         algorithm = lloyd if plain or kmeans.algorithm == "auto" else kmeans.algorithm
-        return _in_order_of(run(number, algorithm=algorithm, init=init), init)
+        numbered = init if isinstance(init, Model) else Numbered(init)
+        return run(number, algorithm=algorithm, init=numbered)
 
     if not isinstance(kmeans.init, str):
         return _best(map(run_from_init, range(n_init if callable(kmeans.init) else 1)))
@@ -65,19 +66,9 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Model:
     cap = np.inf if kmeans.max_passes is None else kmeans.max_passes
     model = run(0, effort=effort, max_passes=min(cap, max_iter + 1))
     if tol < USUAL_TOL and kmeans.max_passes is None and kmeans.time_limit is None:
-        return run(0, algorithm=lloyd, init=model, strategy="auto", n_lanes=None)
+        return run(0, algorithm=lloyd, init=model.centers, strategy="auto", n_lanes=None)
     return model
 
 
 def _best(models: Iterable[Model]) -> Model:
     return min(models, key=lambda model: model.inertia)
-
-
-def _in_order_of(model: Model, init: Any) -> Model:
-    """Number each cluster as the starting centre that it is matched with, nearest first."""
-    from scipy.optimize import linear_sum_assignment
-
-    start = init.centers if isinstance(init, Model) else np.asarray(init, np.float64)
-    order = linear_sum_assignment(np.nan_to_num(model.transform(start)) ** 2)[1]
-    names = ("centers", "positions", "counts", "weights", "inertias")
-    return dataclasses.replace(model, **{name: getattr(model, name)[order] for name in names})
