@@ -23,6 +23,9 @@ _FIRST_SHARE, _LAST_SHARE = 1 / 3, 1 / 20  # of the centres, that a shake moves
 _NOISE = 0.5  # in the logarithm of a cell's claim to be split
 # A gain is clear at so many times the tolerance, and in any case at this share of the inertia.
 _CLEAR, _ALWAYS_CLEAR = 2, 0.02
+# A pair is heavy with the inertia of so many average cells, and of so many clear gains.
+_HEAVY_CELLS, _HEAVY_GAINS = 10, 50
+_MOST_REDIVIDED, _N_DIVISIONS = 4, 8
 _MOST_REFILLS = 8
 _CYCLE = 24  # shakes after which their size starts anew
 _SHAKING_TIME = 0.85  # of what there is; the rest is for the closing steps
@@ -179,13 +182,14 @@ class _Search(NamedTuple):
         while cells.count > 1 and cells.inertia > 0 and time.time() < self.until:
             before, cells = cells, self.resize(cells, k)
             pairs, costs = cells.pairs()
-            costs = costs[match(pairs, len(cells.live))]
+            cheapest = costs[match(pairs, len(cells.live))]
             for to_worst in True, False:
-                moved = self._relocate(cells, k, costs, to_worst, least)
+                moved = self._relocate(cells, k, cheapest, to_worst, least)
                 if moved.inertia < (1 - least) * cells.inertia:
                     cells = self._sweep(moved, tolerance)
                     break
-                cells = _lowest(cells, moved)
+            else:
+                cells = self._redivide(cells, k, pairs, costs, least)
             if cells.inertia >= (1 - least) * before.inertia:
                 break
         return cells
@@ -213,6 +217,22 @@ class _Search(NamedTuple):
         undone = order[np.count_nonzero(net) :]
         cells = self.settle(trial.join(parents[undone], children[undone]))
         return self.settle(self.resize(cells, k))
+
+    def _redivide(
+        self, cells: Cells, k: int, pairs: Counts, costs: Doubles, least: float
+    ) -> Cells:
+        """Join and split anew the few pairs, if any, that share a cloud with much of the inertia.
+
+        Single rows cannot carry a whole lump of such a cloud from one side to the other.
+        """
+        shared = cells.inertias[pairs].sum(axis=1)
+        heavy = shared > max(_HEAVY_CELLS / k, _HEAVY_GAINS * least) * cells.inertia
+        pairs = pairs[heavy & (costs < 2 * shared)]
+        for pair in pairs[match(pairs, len(cells.live))][:_MOST_REDIVIDED]:
+            joined, extra = cells.join(*pair[:, None]), np.bincount(pair[:1], None, len(cells.live))
+            trials = (joined.split(extra, 2, self.random) for _ in range(_N_DIVISIONS))
+            cells = _lowest(cells, min(trials, key=lambda trial: trial.inertia))
+        return cells
 
     def finish(self, cells: Cells, k: int) -> Cells:
         """Make up for cells that emptied, or that would be empty once rows see every centre."""
