@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import time
 from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal.algorithms import Algorithm
 from bimodal.events import Callback
 from bimodal.fitting import complete, open_run, warn_of_surprises
 from bimodal.model import Model
+from bimodal.parallel import clock
 from bimodal.parallel.checkpoint import Checkpoint
 from bimodal.settings import Numbered, check_search, check_settings, fit_to_source, identity
 from bimodal.sources import open_source
@@ -109,7 +109,7 @@ def fit(
     >>> model.centers.tolist(), model.counts.tolist(), model.inertia
     ([[1.0], [11.0]], [3, 2], 4.0)
     """
-    began = time.time()
+    began = clock.now()
     saved = None if checkpoint is None else Checkpoint(checkpoint)
     if saved is not None and saved.resumed and random_state is None:
         random_state = saved.get("identity")["random_state"]
@@ -129,10 +129,13 @@ def fit(
         storage_options=storage_options,
         device=device,
         fitted=earlier and earlier.features,
+        refits=True,
         n_centers=settings.k,
         in_part=settings.may_read_in_part,
     )
-    settings = fit_to_source(settings, source, init if earlier is None else Numbered(earlier.centers))
+    settings = fit_to_source(
+        settings, source, init if earlier is None else Numbered(earlier.centers)
+    )
     if saved is not None:
         saved.claim(identity(settings, source, sample_weight is not None))
     with open_run(source, settings, client, progress, callback, saved, began) as run:

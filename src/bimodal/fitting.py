@@ -14,7 +14,7 @@ from bimodal.display.watching import watch
 from bimodal.events import Callback, Finished, Stopped
 from bimodal.interrupting import attach, rescue
 from bimodal.model import Model, make_model
-from bimodal.parallel import clock, timing
+from bimodal.parallel import timing
 from bimodal.parallel.checkpoint import Checkpoint
 from bimodal.parallel.coordinator import fit_default
 from bimodal.parallel.executor import open_executor
@@ -42,11 +42,10 @@ def open_run(
 ) -> Iterator[Run]:
     """Hold an executor and the displays. Reads no rows.
 
-    A `KeyboardInterrupt` leaves with what the run's `rescue` gives. `began` is a `time.time()`.
+    A `KeyboardInterrupt` leaves with what the run's `rescue` gives.
     """
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function that takes an event, not {callback!r}.")
-    began = None if began is None else clock.from_wall_time(began)
     run, saved = None, {}
     try:
         with open_executor(client, source) as executor, watch(progress, executor.client) as shows:
@@ -108,7 +107,7 @@ def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
             "The inertia is beyond float64, whose largest value is 1.8e308. Divide the data or "
             "the weights by a constant, or pass standardize=True."
         )
-    model = make_model(measured, exact, run.settings.seed, (), run.source.features)
+    model = make_model(measured, exact, run.settings, run.source.features)
     run.finish(Finished(run.seconds, model.inertia, tuple(model.counts.tolist()), exact, stopped))
     return dataclasses.replace(model, history=run.history.events())
 

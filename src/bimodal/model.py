@@ -307,9 +307,7 @@ def load(
     return Model(**read_model(path, storage_options))
 
 
-def make_model(
-    measured: Measured, exact: bool, settings: Settings, features: Features
-) -> Model:
+def make_model(measured: Measured, exact: bool, settings: Settings, features: Features) -> Model:
     """A model with no history yet."""
     centers, tally, space = measured
     order = _cluster_order(measured, settings)

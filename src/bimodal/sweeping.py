@@ -197,10 +197,10 @@ def _rescue(sweeping: Sweeping, run: Run, patience: float | None) -> dict[str, A
 def _conclude(
     run: Run, outcomes: dict[int, Outcome], silhouettes: list[float], stopped: events.Stopped
 ) -> Sweep:
-    measured, seed = [outcome.measured for outcome in outcomes.values()], run.settings.seed
+    measured = [outcome.measured for outcome in outcomes.values()]
     models, table, ends = {}, [], {}
     for (k, (found, exact)), silhouette in zip(outcomes.items(), silhouettes, strict=True):
-        model = make_model(found, exact, seed, (), run.source.features)
+        model = make_model(found, exact, run.settings, run.source.features)
         counts = tuple(model.counts.tolist())
         ends[k] = events.Finished(run.seconds, model.inertia, counts, exact, stopped)
         history = (*_events_of(k, run.history.events()), ends[k])

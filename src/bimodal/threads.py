@@ -56,6 +56,15 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
+def dask_get(graph: Any, keys: Any, **options: Any) -> Any:
+    """Compute keys of a Dask graph on this process's threads, never on a cluster."""
+    import dask.threaded
+
+    if is_synchronous():
+        return dask.get(graph, keys, **options)
+    return dask.threaded.get(graph, keys, **{"num_workers": thread_count()} | options)
+
+
 class _Wanted(threading.local):
     check: Callable[[], object] = bool  # raises once this thread's work is no longer wanted
 

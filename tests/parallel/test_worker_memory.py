@@ -60,7 +60,7 @@ def check(client, X, k):
 
 def test_a_coreset_that_would_kill_a_worker_is_refused(small):
     with pytest.raises(MemoryError, match=r"k=20,000 on 768 features keeps 480,000 rows.*lower k"):
-        check(small, unmade(1_000_000, 768), 20_000)
+        bimodal.fit(unmade(1_000_000, 768), 20_000, client=small)
 
 
 @pytest.mark.parametrize(

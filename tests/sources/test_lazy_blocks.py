@@ -53,6 +53,15 @@ def test_blocks_are_not_rounded_to_their_declared_dtype(declared):
     np.testing.assert_allclose(distances, nearest, atol=1e-6)
 
 
+@pytest.mark.parametrize("declared", ["f4", "i2"])
+def test_partitions_are_not_rounded_to_their_declared_dtypes(declared):
+    table = pd.DataFrame(ROWS + 1e8, columns=["a", "b"]).assign(w=WEIGHTS)
+    frame = dd.from_pandas(table, 4).map_partitions(pd.DataFrame.copy, meta=table.astype(declared))
+    model = bimodal.fit(frame, 3, sample_weight="w")
+    nearest = cdist(ROWS + 1e8, model.centers).min(axis=1)
+    assert model.inertia == pytest.approx(WEIGHTS @ nearest**2, rel=1e-6)
+
+
 def test_only_some_blocks_may_be_wider_than_declared():
     def narrow_some(block, block_id=None):
         return block if block_id[0] % 2 else block.astype("f4")

@@ -1,9 +1,12 @@
 import multiprocessing
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
+import dask.array as da
 import pytest
 
+import bimodal
 from bimodal.threads import thread_count, thread_map
 
 
@@ -53,3 +56,18 @@ def test_the_synchronous_scheduler_keeps_to_the_callers_thread(scheduler):
     with dask.config.set(scheduler=scheduler, num_workers=4):
         assert thread_count() == 1
         assert {*thread_map(lambda _: threading.get_ident(), range(99))} == {threading.get_ident()}
+
+
+def test_a_synchronous_fit_starts_no_task_on_another_thread(monkeypatch):
+    seen = set()
+
+    def note(block):
+        seen.add(threading.get_ident())
+        return block
+
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", None)
+    X = da.random.default_rng(0).random((60_000, 4), chunks=(2000, 4)).map_blocks(note)
+    with dask.config.set(scheduler="synchronous"):
+        for rows in (X - X.mean(0), X.rechunk(7000)):
+            bimodal.fit(rows, 20, effort=2, n_lanes=2)
+    assert seen == {threading.get_ident()}

@@ -141,3 +141,17 @@ def test_labels_join_a_shuffled_frame(shuffled):
 def test_the_estimator_checks_the_index_beside_a_dask_frame():
     with pytest.raises(ValueError, match="from_pandas sorts"):
         KMeans(3).fit(dd.from_pandas(MIXED[AB], 4), sample_weight=MIXED.w)
+
+
+def test_weights_are_checked_against_a_stored_index_or_a_coordinate(tmp_path):
+    MIXED[AB].to_parquet(tmp_path / "t.parquet", row_group_size=1000)
+    for X in (tmp_path / "t.parquet", xr.DataArray(MIXED[AB])):
+        np.testing.assert_array_equal(weights_of(X, MIXED.w), MIXED.w)
+        with pytest.raises(ValueError, match="and X have different"):
+            open_source(X, sample_weight=FRAME.w)
+
+
+def test_one_number_weighs_every_row_of_a_lazy_table(tmp_path):
+    FRAME[AB].to_parquet(tmp_path / "t.parquet")
+    for X in (tmp_path / "t.parquet", ROWS["dask"](FRAME)):
+        np.testing.assert_array_equal(weights_of(X, 2), np.full(6000, 2))

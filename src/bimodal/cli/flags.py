@@ -99,7 +99,11 @@ searching = together(
     click.option("--random-state", "--seed", type=int, help="The seed."),
     weights,
     click.option("--metric", type=click.Choice(["euclidean", "cosine"])),
-    click.option("--standardize", is_flag=True, help="Give each feature unit variance first."),
+    click.option(
+        "--standardize/--no-standardize",
+        default=None,
+        help="Give each feature unit variance first.",
+    ),
     click.option("--progress/--no-progress", default=None, help="[default: in a terminal]"),
 )
 

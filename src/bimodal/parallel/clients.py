@@ -8,7 +8,7 @@ from typing import Any, Literal
 from distributed import Client, Future, get_client
 
 from bimodal.sources.source import Source
-from bimodal.threads import task_worker
+from bimodal.threads import is_synchronous, task_worker
 
 
 def _address(client: Any) -> str:
@@ -30,7 +30,7 @@ def find_client(client: Client | Literal[False] | None, source: Source | None) -
             )
     if client is False:
         return None
-    if client is None:
+    if client is None and not is_synchronous():
         with suppress(ValueError):
             client = Client.current() if task_worker() is None else None
     if client is not None and client.asynchronous:

@@ -12,10 +12,6 @@ def now() -> float:
     return time.monotonic()
 
 
-def from_wall_time(moment: float) -> float:
-    return now() + (moment - time.time())
-
-
 class Deadline:
     """A moment that travels to other processes as the seconds left until it."""
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import partial
 from typing import Any, NamedTuple
 
-import dask.threaded
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from bimodal.parallel.tree import Fold, Work
 from bimodal.sources.source import Batch, Source
+from bimodal.threads import dask_get
 
 Graph = dict[Any, GraphNode]
 Pack = Callable[[dict[int, Batch]], Callable[[], Mapping[int, Batch]]]
@@ -41,7 +41,7 @@ def with_shared(source: Source, values: Iterable[Any]) -> Source:
 def compute_shared(source: Source, n_threads: int) -> Source:
     keys: list[Any] = list(source.shared)
     graph = noting_errors(source, needed_tasks(source, keys))
-    values = dask.threaded.get(graph, keys, num_workers=n_threads, callbacks=())
+    values = dask_get(graph, keys, num_workers=n_threads, callbacks=())
     return dataclasses.replace(with_shared(source, map(DataNode, keys, values)), shared=())
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from bimodal.parallel.blas import one_blas_thread
 from bimodal.parallel.compiling import compiling_seconds
 from bimodal.parallel.tree import Fold, Frontier, Work
-from bimodal.threads import call_checked, thread_count, thread_map
+from bimodal.threads import call_checked, dask_get, is_synchronous, thread_count, thread_map
 
 if TYPE_CHECKING:
     from bimodal.parallel.graph import Graph
@@ -67,7 +67,7 @@ class ThreadExecutor:
         return thread_count()
 
     def submit(self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False) -> Any:
-        if small:
+        if small or is_synchronous():
             return Value(_call(fn, args))
         # Tasks start in order, so one that waits for an argument waits for a running task.
         self._pool = self._pool or ThreadPoolExecutor(self.n_threads, "bimodal")
@@ -83,8 +83,9 @@ class ThreadExecutor:
 
     def cancel(self, handles: Sequence[Any]) -> None:
         for handle in handles:
-            handle.cancel()
-            self._cancelled[handle].set()
+            if isinstance(handle, Future):
+                handle.cancel()
+                self._cancelled[handle].set()
 
     def compiling_seconds(self, last: float) -> float:
         return compiling_seconds(last)
@@ -172,8 +173,6 @@ class ThreadExecutor:
         ended: Callable[[], bool],
     ) -> None:
         """Batches need computed keys, so Dask's own scheduler orders the work."""
-        import dask.threaded
-
         from bimodal.parallel.graph import add_tree, noting_errors
 
         graph = noting_errors(fold.source, graph)
@@ -192,9 +191,7 @@ class ThreadExecutor:
             frontier.record(place, Value(value))
         try:
             callbacks = [(None, None, None, finished, None)]
-            dask.threaded.get(
-                graph, keys[fold.tree.root], num_workers=self.n_threads, callbacks=callbacks
-            )
+            dask_get(graph, keys[fold.tree.root], num_workers=self.n_threads, callbacks=callbacks)
         except _Over:
             return
 

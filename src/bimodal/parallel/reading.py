@@ -10,6 +10,7 @@ import numpy as np
 
 from bimodal.parallel import timing
 from bimodal.parallel.executor import Handle
+from bimodal.parallel.footprint import check_coreset_fits
 from bimodal.parallel.run import Run
 from bimodal.parallel.tree import choose_fan_in
 from bimodal.search.drawing import Drawing, draw_batch, merge_drawn
@@ -60,7 +61,9 @@ def read_pool(run: Run, size: int | None = None) -> Pooled:
     """
     settings, source, order = run.settings, run.source, choose_batches(run)
     shape, n_rows = (source.n_features, source.itemsize), _count_rows(source, order)
-    size = size or choose_pool_size(settings.k, *shape, settings.effort, n_rows)
+    if not size:
+        size = choose_pool_size(settings.k, *shape, settings.effort, n_rows)
+        check_coreset_fits(run.executor, source, order, size, settings.k)
     sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed, settings.k)
     deadline = timing.end_of_reading(run)
     pooled = _read(run, sample_batch, merge_pools, sampling, order, deadline=deadline)

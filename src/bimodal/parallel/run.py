@@ -43,6 +43,7 @@ class Settings(NamedTuple):
     n_lanes: int | None = None
     time_limit: float | None = None
     algorithm: Algorithm | None = None  # None is the default
+    keeps_numbers: bool = False  # whether clusters are numbered like the centres of `init`
 
     @property
     def may_read_in_part(self) -> bool:

@@ -218,9 +218,7 @@ class _Search(NamedTuple):
         cells = self.settle(trial.join(parents[undone], children[undone]))
         return self.settle(self.resize(cells, k))
 
-    def _redivide(
-        self, cells: Cells, k: int, pairs: Counts, costs: Doubles, least: float
-    ) -> Cells:
+    def _redivide(self, cells: Cells, k: int, pairs: Counts, costs: Doubles, least: float) -> Cells:
         """Join and split anew the few pairs, if any, that share a cloud with much of the inertia.
 
         Single rows cannot carry a whole lump of such a cloud from one side to the other.

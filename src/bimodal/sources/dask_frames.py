@@ -16,6 +16,7 @@ from dask.task_spec import Task, TaskRef
 
 from bimodal.search.piece import BadRow
 from bimodal.sources import frames
+from bimodal.sources.arrays import from_tasks
 from bimodal.sources.blocks import fresh_name, shared
 from bimodal.sources.columns import Column, Selection, Unusable, select
 from bimodal.sources.indexes import check_indexes
@@ -29,7 +30,7 @@ from bimodal.sources.reader import (
     gather_results,
     within,
 )
-from bimodal.sources.rows import FLOAT64
+from bimodal.sources.rows import FLOAT32, FLOAT64
 from bimodal.sources.source import Source
 from bimodal.sources.tables import TableStream
 from bimodal.sources.weights import as_array, as_column, has_index, refuse_shuffled, refuse_sorted
@@ -38,7 +39,19 @@ _WEIGHT = "__sample_weight__"
 
 
 def _stream(partition: Any, selection: Selection, number: int) -> TableStream:
+    narrow = [column.name for column in selection.columns if column.dtype == FLOAT32]
+    weight = selection.weight and selection.weight._replace(dtype=FLOAT64)
+    selection, dtypes = selection._replace(weight=weight), partition.dtypes
+    # A partition need not have the types that its frame declared, and must not be rounded to them.
+    if not all(map(_fits_float32, set(dtypes[dtypes.index.isin(narrow)]))):
+        columns = tuple(column._replace(dtype=FLOAT64) for column in selection.columns)
+        selection = selection._replace(columns=columns, dtype=FLOAT64)
     return TableStream(partition, frames.convert, selection, where=f"partition {number}")
+
+
+def _fits_float32(dtype: Any) -> bool:
+    """Lists and objects are taken at their word."""
+    return dtype.kind not in "iuf" or dtype.itemsize <= (4 if dtype.kind == "f" else 2)
 
 
 def _with_weights(partition: Any, weights: Any) -> Any:
@@ -135,7 +148,7 @@ class DaskFrameReader:
             if not isinstance(weights, da.Array):
                 refuse_sorted(self.frame, "X")
         chunks = (tuple(lengths), (self.features.count,))
-        array = da.Array(graph, name, chunks, meta=np.empty((0, 0), self.selection.dtype))
+        array = from_tasks(graph, name, chunks, np.empty((0, 0), self.selection.dtype))
         return DaskReader([array], self.features).source(weights)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:

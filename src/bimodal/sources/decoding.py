@@ -17,6 +17,7 @@ from bimodal.sources.guards import find_origins
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.packing import Decoder
 from bimodal.sources.reader import Options
+from bimodal.threads import dask_get
 
 _SETTLE = "Pass nodata=0 if zeros are missing values, or nodata=False if they are real."
 _STALE_ZERO = "holds zeros, and its attributes mark 0 as missing, but arithmetic keeps attributes"
@@ -166,7 +167,8 @@ def _refuse_lost_zeros(variable: Any, stored: np.dtype[Any], what: str) -> None:
         return
     arrays = [found for found in find_origins(variable) if is_instance(found, "zarr", "Array")]
     if not arrays or any(
-        np.isnan(da.from_zarr(array)).any().compute(scheduler="threads") for array in arrays
+        np.isnan(da.from_array(array, array.chunks)).any().compute(scheduler=dask_get)
+        for array in arrays
     ):
         raise ValueError(
             f"{what} was opened with its zeros masked, and nodata cannot tell them from other "

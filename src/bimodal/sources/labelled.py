@@ -10,9 +10,11 @@ import numpy as np
 import xarray as xr
 
 from bimodal.sources import coordinates
+from bimodal.sources.columns import likely_features
 from bimodal.sources.decoding import decode, decode_weights, marking, with_shared_attributes
 from bimodal.sources.features import Features, listed
 from bimodal.sources.guards import guarded
+from bimodal.sources.kinds import is_instance
 from bimodal.sources.memory import MemoryReader
 from bimodal.sources.reader import Computed, Options, Output, Reader, RowFunction
 from bimodal.sources.rows import working_dtype
@@ -38,7 +40,7 @@ def open_xarray(X: Any, options: Options, marked: Mapping[str, Any] | None = Non
     feature_dims = remembered["feature_dim"] = _choose_feature_dims(variables, options, is_dataset)
     row_dims = _row_dims(named, feature_dims, chosen=options.get("variables") is not None)
     # Only a fit keeps coordinates that are no index, and reading them may cost a computation.
-    kept = X.coords if options.fitted is None else X.xindexes
+    kept = X.coords if options.fitted is None or options.refits else X.xindexes
     coords = {key: X.coords.variables[key] for key in X.coords if key in kept}
     described = [
         coordinates.describe(name, variable, coords, feature_dims)
@@ -115,7 +117,7 @@ def _row_dims(named: Mapping[Any, Any], feature_dims: Sequence[Any], chosen: boo
     if faults:
         raise ValueError(
             f"Features must be numbers along {listed(row_dims)}, but {'; '.join(faults)}. "
-            f"Choose the features with variables={usable}."
+            f"Choose the features with variables={likely_features(usable) or '[...]'}."
         )
     if not row_dims:
         raise ValueError(f"X has no dimension left for its rows besides {listed(feature_dims)}.")
@@ -202,6 +204,12 @@ class XarrayReader:
     def source(self, weights: Any) -> Source:
         for variable in self.named_weights(weights):
             weights = xr.DataArray(decode_weights(variable, weights))
+        if is_instance(weights, "pandas", "Series") and len(self.sizes) == 1:
+            # An index that shares labels with the coordinate must equal it.
+            (dim,) = self.sizes
+            ours, theirs = self.X.indexes.get(dim), weights.index
+            if ours is not None and len(ours) == len(theirs) and ours.isin(theirs).any():
+                weights = xr.DataArray(weights.astype("f8").to_numpy(), {dim: theirs.values})
         if isinstance(weights, xr.DataArray):
             weights = self._broadcast(weights)
         return self.inner.source(weights)
@@ -223,13 +231,18 @@ class XarrayReader:
         variable = weights.variable
         if isinstance(self.inner, MemoryReader):
             return variable.set_dims(self.sizes).data
-        import dask.array as da
+        from dask.array.core import broadcast_to
+
+        from bimodal.sources.arrays import as_graph_array, for_user
 
         # Broadcast inside the tasks, so that only the weights themselves travel.
         lazy: Any = self.inner.reader if isinstance(self.inner, Computed) else self.inner
         chunks = dict(zip(self.sizes, lazy.grid.chunks, strict=True))
-        small = variable.chunk({dim: chunks[dim] for dim in variable.dims}).set_dims(list(chunks))
-        return da.broadcast_to(small.data, tuple(self.sizes.values()), tuple(chunks.values()))
+        small = variable.chunk({dim: chunks[dim] for dim in variable.dims})
+        order = [dim for dim in chunks if dim in small.dims]
+        index = tuple(slice(None) if dim in order else None for dim in chunks)
+        values = as_graph_array(small.transpose(*order).data)[index]
+        return for_user(broadcast_to(values, tuple(self.sizes.values()), tuple(chunks.values())))
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         results = self.inner.map(fn, outputs)

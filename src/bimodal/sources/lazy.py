@@ -88,7 +88,8 @@ class DaskReader:
         chunks, first = self.grid.chunks, self.parts[0]
         if weights.ndim == 0:
             meta = np.empty((0,) * len(chunks))
-            ones = first.blocks[..., 0].map_blocks(_ones, drop_axis=len(chunks), meta=meta)
+            axes = tuple(range(first.ndim))
+            ones = blockwise(_ones, axes[:-1], first.blocks[..., 0], axes, meta=meta)
             return self._source(ones * weights)
         if isinstance(weights, Array) and not is_known(weights.chunks):
             if weights.numblocks == first.numblocks[:-1] and not is_known(chunks):
@@ -206,5 +207,5 @@ def _load(stream: Stream) -> Any:
     return np.concatenate([no_rows, *(piece.rows for piece in stream.pieces())])
 
 
-def _ones(block: Any) -> Any:
-    return np.ones(block.shape[:-1])
+def _ones(blocks: Sequence[Any]) -> Any:
+    return np.ones(blocks[0].shape[:-1])

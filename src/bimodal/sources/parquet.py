@@ -202,6 +202,13 @@ class ParquetReader(TableReader):
             start += sum(footer.lengths)
         return telling and len({tuple(_index(footer).names) for footer in self.footers}) == 1
 
+    def indexed(self) -> Any:
+        if not self._has_index():
+            return None
+        import dask.dataframe as dd
+
+        return dd.from_map(_index_frame, self.streams)
+
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         result_bytes = sum((out.width or 1) * np.dtype(out.dtype).itemsize for out in outputs)
         max_rows = max(1, _BLOCK_BYTES // result_bytes)
@@ -234,6 +241,10 @@ def _index(footer: _Footer) -> Any:
     index = _index_table(footer.schema).to_pandas().index
     numbering = footer.numbering()
     return _named(index) if numbering is None else index.rename(numbering[1])
+
+
+def _index_frame(stream: _RowGroups) -> Any:
+    return _named(stream.index()).to_frame().iloc[:, :0]
 
 
 def _named(index: Any) -> Any:

@@ -76,7 +76,7 @@ def _unpacked(file: File) -> list[File]:
 
 def _open_files(kind: str, files: list[File], settings: CSV | None, options: Options) -> Reader:
     if kind == "CSV":
-        require("Reading CSV", "csv", "duckdb", "pyarrow")
+        require("Reading CSV", "csv", "pyarrow")
         from bimodal.sources.csv.reader import CsvReader
 
         return CsvReader(files, settings or CSV(""), options)

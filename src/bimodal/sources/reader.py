@@ -17,6 +17,7 @@ from bimodal.search.piece import BadRow, Piece
 from bimodal.sources.features import Features
 from bimodal.sources.rows import slabs
 from bimodal.sources.source import Source
+from bimodal.threads import dask_get
 
 _CALL_BYTES = 2**20  # of results from one call, which may be far wider than its rows
 _MIN_CALL_ROWS = 256
@@ -62,6 +63,7 @@ class Options(NamedTuple):
     nodata: Any = None  # the number that marks a missing value, or False for none
     storage_options: Mapping[str, Any] | None = None
     fitted: Features | None = None
+    refits: bool = False  # whether a new model is made, which keeps more of the features
     n_centers: int = 1  # that each row is measured against, which tells when threads pay
 
     def get(self, name: str) -> Any:
@@ -166,4 +168,4 @@ class Computed:
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         from dask.base import compute
 
-        return tuple(compute(*self.reader.map(fn, outputs), scheduler="threads"))
+        return tuple(compute(*self.reader.map(fn, outputs), scheduler=dask_get))

@@ -16,6 +16,7 @@ import numpy as np
 import xarray as xr
 
 from bimodal.sources import packing
+from bimodal.threads import dask_get
 
 _OPERATORS = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "abs"}
 _N_PROBES = 64
@@ -94,7 +95,9 @@ def limits_apply(variable: Any, name: Any, low: Any, high: Any) -> bool:
 
 def _count_in_file(probes: Any, variable: Any, name: Any) -> int | None:
     """None if the file that holds all of the variable is not known."""
-    import dask.array as da
+    from dask.array.routines import isin, unique
+
+    from bimodal.sources.arrays import as_graph_array
 
     if not os.path.isfile(source := variable.encoding.get("source", "")):
         return None
@@ -104,6 +107,6 @@ def _count_in_file(probes: Any, variable: Any, name: Any) -> int | None:
         names = [name] if name in file.variables else limited
         if len(names) != 1:
             return None
-        stored = file.variables[names[0]].chunk("auto").data
-        found = da.unique(stored[da.isin(stored, probes)]).compute(scheduler="threads")
+        stored = as_graph_array(file.variables[names[0]].chunk("auto").data)
+        found = unique(stored[isin(stored, probes)]).compute(scheduler=dask_get)
     return len(found) if len(found) or variable.size <= stored.size else None

@@ -91,7 +91,7 @@ def as_array(weights: Any) -> Any:
     elif is_instance(weights, "zarr", "Array"):
         import dask.array as da
 
-        weights = da.from_zarr(weights)
+        weights = da.from_array(weights, weights.chunks, name=False)
     elif isinstance(weights, str):
         raise ValueError(
             f"sample_weight={weights!r} names a column, but X is not a table. "

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import dask.array as da
 import numpy as np
+from dask.array.core import Array, concatenate, from_array, from_delayed
 
+from bimodal.sources.arrays import as_graph_array
 from bimodal.sources.kinds import is_instance
 
 Compute = Callable[..., Any]
@@ -15,10 +16,15 @@ Compute = Callable[..., Any]
 
 def as_array(labels: Any) -> Any:
     if is_instance(labels, "dask.dataframe", "Series", "DataFrame"):
-        return labels.to_dask_array()
+        # Not `to_dask_array`, which fails under `array.query-planning`.
+        meta = labels._meta.to_numpy()
+        shape = (np.nan, *meta.shape[1:])
+        parts = [from_delayed(part.to_numpy(), shape, meta.dtype) for part in labels.to_delayed()]
+        return concatenate(parts)
     if is_instance(labels, "pyarrow", "FixedSizeListArray"):
         labels = labels.flatten().to_numpy().reshape(len(labels), -1)
-    return labels if isinstance(labels, da.Array) else da.from_array(np.asarray(labels), name=False)
+    labels = as_graph_array(labels)
+    return labels if isinstance(labels, Array) else from_array(np.asarray(labels), name=False)
 
 
 def not_shared() -> OSError:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -116,21 +114,3 @@ def _is_label_table(fs: Any, path: str) -> bool:
     index = (schema.pandas_metadata or {}).get("index_columns", ())
     columns = [(field.name, field.type) for field in schema if field.name not in index]
     return schema.pandas_metadata is not None and columns == [("label", pa.int32())]
-
-
-def marked_table(fs: Any, path: str) -> str:
-    """The path of a copy of a Parquet file that bears the mark, unless it needs none."""
-    import pyarrow.parquet as pq
-
-    if _is_label_table(fs, path):
-        return path
-    with tempfile.TemporaryFile() as local:
-        with fs.open(path, "rb") as stream:
-            shutil.copyfileobj(stream, local)
-        table = pq.ParquetFile(local)
-        schema = table.schema_arrow
-        schema = schema.with_metadata({**(schema.metadata or {}), MARK: json.dumps(schema.names)})
-        with fs.open(f"{path}.marked", "wb") as sink, pq.ParquetWriter(sink, schema) as writer:
-            for group in range(table.num_row_groups):
-                writer.write_table(table.read_row_group(group, use_threads=False))
-    return f"{path}.marked"

@@ -17,7 +17,7 @@ from fsspec.implementations.cached import CachingFileSystem
 
 from bimodal.sources.files import LABEL_SUFFIXES, base_name, resolve
 from bimodal.sources.kinds import require
-from bimodal.sources.writing.ownership import ROOT, check_replaceable, files_in, marked_table
+from bimodal.sources.writing.ownership import ROOT, check_replaceable, files_in
 from bimodal.storage.atomic import is_local, look_at, move_file, work_folder
 from bimodal.threads import thread_count
 
@@ -64,7 +64,6 @@ def write_labels(
             from bimodal.sources.writing.to_parquet import write
 
             write(labels, fs, work, compute)
-            new = marked_table(fs, new)
         _check_target(fs, path, overwrite)
         if suffix == "zarr" and not is_local(fs):
             _move_store(fs, new, path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,11 +12,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from dask.array import array_expr_enabled
 
 from bimodal.sources.arrays import as_graph_array
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.origins import find_origins
 from bimodal.sources.writing.blocks import Compute, as_array, not_shared
+from bimodal.sources.writing.ownership import MARK
 
 _ROW_GROUP_ROWS = 2**20
 
@@ -24,6 +27,11 @@ def write(labels: Any, fs: Any, work: str, compute: Compute) -> None:
     """Workers write a part for each block, and the parts are joined into one file in order."""
     labels, origins = find_origins(labels)
     if is_instance(labels, "xarray", "DataArray"):
+        if array_expr_enabled():
+            raise ValueError(
+                "xarray cannot make a table of a DataArray while Dask's array.query-planning is "
+                "on. Write to Zarr, or turn that setting off."
+            )
         name = "label" if labels.name is None else labels.name
         dataset = labels.reset_coords(drop=True).to_dataset(name=name)
         blocks, index = dataset.to_dask_dataframe(dim_order=labels.dims).to_delayed(), False
@@ -54,7 +62,9 @@ def write(labels: Any, fs: Any, work: str, compute: Compute) -> None:
     if origins is not None:
         tables = _with_origins(tables, origins.files, origins.starts(lengths))
     first = next(tables)
-    with fs.open(f"{work}/new", "wb") as sink, pq.ParquetWriter(sink, first.schema) as writer:
+    mark = {MARK: json.dumps(first.schema.names)}
+    schema = first.schema.with_metadata((first.schema.metadata or {}) | mark)
+    with fs.open(f"{work}/new", "wb") as sink, pq.ParquetWriter(sink, schema) as writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table)
 

@@ -8,9 +8,11 @@ import warnings
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
 import zarr
+from dask.array import array_expr_enabled
+from dask.array.core import concatenate, from_delayed
+from dask.array.core import store as store_array
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper, async_wrapper
 from fsspec.implementations.dirfs import DirFileSystem
 from zarr.storage import FsspecStore
@@ -62,7 +64,7 @@ def write(labels: Any, fs: Any, work: str, compute: Compute, chunk_keys: Any) ->
     with zarr.config.set({"array.write_empty_chunks": True}):  # so that they can be counted
         target = zarr.open_array(store, path=name, mode="r+")
     sink: Any = target
-    compute(da.store(array, sink, lock=False, compute=False))
+    compute(store_array(array, sink, lock=False, compute=False))
     fs.invalidate_cache()
     if array.size and target.nchunks_initialized != target.nchunks:
         raise not_shared()
@@ -119,6 +121,12 @@ def _write_coordinates(dataset: Any, name: str, store: Any, encoding: Any) -> No
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         options = {"zarr_format": 3, "write_empty_chunks": True}
         dataset.drop_vars(name).to_zarr(store, encoding=keys, **options)
+        if array_expr_enabled():  # xarray cannot store lazily, but Zarr skips chunks of the fill
+            labels = dataset[name].variable
+            blank = np.broadcast_to(labels.dtype.type(encoding["fill_value"]), labels.shape)
+            encoding = {**encoding, "chunks": labels.data.chunksize}
+            dataset = dataset.assign({name: labels.copy(data=blank)})
+            options["write_empty_chunks"] = False
         dataset.to_zarr(store, mode="a", encoding={name: encoding}, compute=False, **options)
 
 
@@ -129,9 +137,9 @@ def _counted(array: Any, fs: Any, work: str, compute: Compute) -> Any:
     shapes = compute(
         *(dask.delayed(_save)(block, fs, path) for block, path in zip(blocks, paths, strict=True))
     )
-    return da.concatenate(
+    return concatenate(
         [
-            da.from_delayed(dask.delayed(_load)(fs, path), shape, array.dtype)
+            from_delayed(dask.delayed(_load)(fs, path), shape, array.dtype)
             for path, shape in zip(paths, shapes, strict=True)
         ]
     )
