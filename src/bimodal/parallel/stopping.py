@@ -16,6 +16,7 @@ from bimodal.search.pool import Pool, pool_space
 from bimodal.search.tally import Tally
 
 _SURE_GAIN = 0.01  # an estimate must be this much lower than a pass's result to take its place
+_TIMED_PATIENCE = 2.0  # seconds
 _QUICK_WORK, _LEAST_ROWS_PER_CENTER = 5e8, 8  # work is rows x centres x features
 
 
@@ -62,8 +63,10 @@ def best_so_far(run: Run, patience: float | None = None) -> Outcome | None:
     task = run.executor.submit(
         "finish", _finish_early, pool, run.settings, run.centers, patience is not None
     )
-    if not run.executor.wait_any([task], patience):
-        return run.outcome
+    # Against the clock legs are abandoned, and one of them may still hold the task's thread.
+    wait = _TIMED_PATIENCE if run.deadline is not None and run.outcome else None
+    if not run.executor.wait_any([task], patience or wait):
+        return model_at_hand(run)
     return Outcome(extrapolate(run, run.executor.gather([task])[0]), exact and not patience)
 
 
