@@ -11,9 +11,9 @@ import numpy as np
 import peers
 
 import bimodal
+from bimodal.assignment.nearest import Finder
 from bimodal.metrics import Scores, scores
-from bimodal.search.bounding import NormFinder
-from bimodal.search.nearest import Finder
+from bimodal.search.published.norm_bound import NormFinder
 
 KS = (2, 3, 5, 10, 15, 20, 25)
 LABELLED = ("iris", "banknote", "seeds", "wifi", "plrx", "wine", "r15", "d31", "kddcup99")

@@ -17,11 +17,11 @@ import psutil
 from clusters import CENTERS, cpu_seconds, local_cluster, planted
 
 import bimodal
-from bimodal.parallel.executor import open_executor
-from bimodal.parallel.passes import Reading
-from bimodal.search.nearest import Finder
-from bimodal.search.space import Space
-from bimodal.search.tally import merge_tallies, tally_pieces
+from bimodal.assignment.nearest import Finder
+from bimodal.assignment.tally import merge_tallies, tally_pieces
+from bimodal.execution.executor import open_executor
+from bimodal.execution.reading import Reading
+from bimodal.rows.space import Space
 from bimodal.sources import open_source
 
 
@@ -78,7 +78,7 @@ def blocks(client, options):
 
 def in_large_blocks(n_blocks):
     """Blocks that are batched as those of 128 MB are, but take no time to read."""
-    with mock.patch("bimodal.sources.graph._GROUP_BYTES", 0):
+    with mock.patch("bimodal.sources.graphs.batches._GROUP_BYTES", 0):
         return open_source(planted(n_blocks, 10))
 
 

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from planted import BLOBS, GROUPS, counting_reads, normal
 
 import bimodal
-from bimodal.search import ruler
-from bimodal.search.space import Space
+from bimodal.assignment import predictor
+from bimodal.rows.space import Space
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -84,7 +84,7 @@ def test_distances_are_accurate_at_any_offset_and_scale(seed):
     centers = (centers + offset) * scale
     rows[rng.random(n_rows) < 0.1, -1] = np.nan
     rows[rng.random(n_rows) < 0.05, 0] = 1e37
-    (found,) = ruler.Ruler(centers, Space()).measure_all(dtype, rows)
+    (found,) = predictor.Ruler(centers, Space()).measure_all(dtype, rows)
     expected = np.sqrt(brute_force(rows, centers).squares)
     np.testing.assert_allclose(found, expected, rtol=2e-5 if dtype == "f4" else 1e-9, atol=1e-44)
 
@@ -146,8 +146,8 @@ def test_two_models_in_one_graph_keep_their_own_labels(model, client):
 
 
 def test_the_search_structure_is_built_once_and_never_pickled(monkeypatch):
-    model, built, build = bimodal.fit(BLOBS, 3), [], ruler.Finder
-    monkeypatch.setattr(ruler, "Finder", lambda centers: built.append(1) or build(centers))
+    model, built, build = bimodal.fit(BLOBS, 3), [], predictor.Finder
+    monkeypatch.setattr(predictor, "Finder", lambda centers: built.append(1) or build(centers))
     size = len(pickle.dumps(model))
     model.predict(BLOBS[:10])
     model.predict(da.from_array(BLOBS, chunks=(500, 2))).compute()

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from bimodal.display.watching import dashboard_link
     from bimodal.estimator import KMeans as KMeans  # not in __all__: scikit-learn is optional
     from bimodal.model import Evaluation, Model, load
+    from bimodal.outputs import write_labels
+    from bimodal.selection.sweep import Sweep, sweep
     from bimodal.sources import CSV
-    from bimodal.sources.writing import write_labels
-    from bimodal.sweeping import Sweep, sweep
 
 # Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
 _HOMES = {
@@ -23,12 +23,12 @@ _HOMES = {
     "Evaluation": "model",
     "KMeans": "estimator",
     "Model": "model",
-    "Sweep": "sweeping",
+    "Sweep": "selection.sweep",
     "dashboard_link": "display.watching",
     "fit": "api",
     "load": "model",
-    "sweep": "sweeping",
-    "write_labels": "sources.writing",
+    "sweep": "selection.sweep",
+    "write_labels": "outputs",
 }
 _MODULES = (
     "events",

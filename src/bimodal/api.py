@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, Literal
 
+from bimodal import clock
 from bimodal.algorithms import Algorithm
 from bimodal.events import Callback
-from bimodal.fitting import complete, open_run, warn_of_surprises
+from bimodal.fitting.checkpoints.checkpoint import Checkpoint
 from bimodal.model import Model
-from bimodal.parallel import clock
-from bimodal.parallel.checkpoint import Checkpoint
+from bimodal.runner import complete, open_run, warn_of_surprises
 from bimodal.settings import Numbered, check_search, check_settings, fit_to_source, identity
 from bimodal.sources import open_source
 

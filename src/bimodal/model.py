@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bimodal.algorithms import SOSK, Lloyd
+from bimodal.assignment.numbering import order_by_weight, order_like
+from bimodal.assignment.predictor import Ruler
+from bimodal.assignment.tally import Tally, merge_tallies, tally_pieces
 from bimodal.events import Event
+from bimodal.execution.executor import open_executor
+from bimodal.execution.reading import Reading
+from bimodal.fitting.run import Settings
 from bimodal.kernels.arrays import Counts, Doubles
-from bimodal.parallel.executor import open_executor
-from bimodal.parallel.passes import Reading
-from bimodal.parallel.run import Settings
-from bimodal.search.numbering import order_by_weight, order_like
+from bimodal.rows.space import Space
 from bimodal.search.polish import Measured
-from bimodal.search.ruler import Ruler
-from bimodal.search.space import Space
-from bimodal.search.tally import Tally, merge_tallies, tally_pieces
 from bimodal.sources import Features, Output, map_rows, open_source
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from bimodal import options
 from bimodal.algorithms import Algorithm, resolve_algorithm
-from bimodal.parallel.run import Settings
-from bimodal.parallel.strategies import ONE_LANE, STRATEGIES
-from bimodal.parallel.timing import choose_effort
-from bimodal.search.space import Metric
+from bimodal.fitting.budget import choose_effort
+from bimodal.fitting.run import Settings
+from bimodal.fitting.strategies import ONE_LANE, STRATEGIES
+from bimodal.rows.space import Metric
 from bimodal.sources import Source
 
 

@@ -12,7 +12,8 @@ from planted import BLOBS, BLOBS_INERTIA, GROUPS, counting_reads, normal
 
 import bimodal
 from bimodal.device import on_gpu
-from bimodal.sources import gpu, memory, rows
+from bimodal.sources import conversion, gpu
+from bimodal.sources.arrays import in_memory
 
 pytestmark = pytest.mark.usefixtures("cupy")
 
@@ -21,8 +22,8 @@ pytestmark = pytest.mark.usefixtures("cupy")
 def small_loads(monkeypatch):
     """Many pieces, loads and batches, as rows larger than the GPU's memory have."""
     monkeypatch.setattr("bimodal.gpu.upload.LOAD_BYTES", 2**19)
-    monkeypatch.setattr(rows, "_GPU_PIECE_BYTES", 2**19)
-    monkeypatch.setattr(memory, "batch_rows", lambda *_: 5000)
+    monkeypatch.setattr(conversion, "_GPU_PIECE_BYTES", 2**19)
+    monkeypatch.setattr(in_memory, "batch_rows", lambda *_: 5000)
     for name in "_RESIDENT_BYTES", "_IN_MEMORY_BYTES", "_LAZY_BYTES":
         monkeypatch.setattr(gpu, name, 2**20)
 
@@ -57,14 +58,14 @@ def test_cupy_rows_give_cupy_labels(cupy, dtype, order):
 def test_every_way_in_is_exact_good_and_repeatable(
     cupy, small_loads, monkeypatch, tmp_path, kind, k
 ):
-    monkeypatch.setattr("bimodal.parallel.reading.choose_pool_size", lambda *_: 10_000)
+    monkeypatch.setattr("bimodal.fitting.phases.first_read.choose_pool_size", lambda *_: 10_000)
     stored, planted = blobs(40_000, 16, k, "f2" if k == 5 else "f4")
     stored[7::1000] = np.nan
     X = cupy.asarray(stored) if kind in ("cupy", "dask") else stored
     if kind == "dask":
         X = da.from_array(X, chunks=(3000, 10), asarray=False)
     elif kind == "zarr":
-        X = tmp_path / "rows.zarr"
+        X = tmp_path / "conversion.zarr"
         zarr.create_array(X, data=stored, chunks=(3000, 16))
     options = {"random_state": 0, "device": "cuda" if kind in ("host", "zarr") else None}
     model = bimodal.fit(X, k, **options)
@@ -83,7 +84,7 @@ def test_every_way_in_is_exact_good_and_repeatable(
 @pytest.mark.parametrize("k", [3, 90])
 @pytest.mark.parametrize("space", [{}, {"cosine": True}, {"cosine": True, "standardize": True}])
 def test_weights_and_spaces_on_a_sampled_pool(cupy, monkeypatch, space, k):
-    monkeypatch.setattr("bimodal.parallel.reading.choose_pool_size", lambda *_: 1500)
+    monkeypatch.setattr("bimodal.fitting.phases.first_read.choose_pool_size", lambda *_: 1500)
     stored = np.c_[blobs(8000, 6, k, "f2")[0], np.ones(8000, "f2")]
     weights = np.random.default_rng(2).integers(3, size=len(stored))
     model = bimodal.fit(

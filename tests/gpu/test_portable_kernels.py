@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from brute_force import assert_labels, brute_force, directions, moments
 
+from bimodal.assignment.nearest import Finder
+from bimodal.assignment.tally import tally_pieces
+from bimodal.coreset.importance import draw
 from bimodal.device import on_gpu, to_host
 from bimodal.kernels.random import make_stream
-from bimodal.kernels.scaling import all_finite
-from bimodal.search.importance import draw
-from bimodal.search.nearest import Finder
-from bimodal.search.piece import BadRow, Piece
-from bimodal.search.samples import read_only
-from bimodal.search.space import Space, measure_moments
-from bimodal.search.tally import tally_pieces
+from bimodal.kernels.rows.scaling import all_finite
+from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.layout import read_only
+from bimodal.rows.space import Space, measure_moments
 
 SHAPES = [(1, 1, 1), (333, 2, 7), (700, 3, 130), (517, 32, 25), (300, 70, 65), (200, 300, 260)]
 

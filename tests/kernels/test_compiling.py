@@ -12,8 +12,8 @@ import pytest
 
 import bimodal
 from bimodal.kernels import jit
-from bimodal.kernels.exact import label_rows, tally_rows
-from bimodal.kernels.shaking import improve
+from bimodal.kernels.assignment.nearest import label_rows, tally_rows
+from bimodal.kernels.search.shakes import improve
 
 ROWS = np.random.default_rng(0).normal(size=(6000, 4))
 

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from kernel_cases import cases, quick, squares
 
-from bimodal.kernels.scaling import all_finite
-from bimodal.search.nearest import Finder
-from bimodal.search.piece import Piece
-from bimodal.search.samples import centered, read_only
-from bimodal.search.space import Space, measure_moments, merge_moments
-from bimodal.search.tally import tally_pieces
+from bimodal.assignment.nearest import Finder
+from bimodal.assignment.tally import tally_pieces
+from bimodal.kernels.rows.scaling import all_finite
+from bimodal.rows.block import Piece
+from bimodal.rows.layout import centered, read_only
+from bimodal.rows.space import Space, measure_moments, merge_moments
 
 
 @quick

@@ -6,16 +6,16 @@ import numpy as np
 from hypothesis import given
 from kernel_cases import centred_cases, quick, squares
 
+from bimodal.assignment.micro_clusters import Level, summarize
 from bimodal.kernels.arrays import Descent
 from bimodal.kernels.jit import as_kernel
-from bimodal.kernels.merging import merge_clusters
 from bimodal.kernels.random import make_stream
-from bimodal.kernels.shaking import Shaking
-from bimodal.kernels.splitting import group_rows
-from bimodal.kernels.vector import LANES
-from bimodal.search.local import search_sample
-from bimodal.search.samples import make_sample
-from bimodal.search.summary import Level, summarize
+from bimodal.kernels.sampling.micro_clusters import group_rows
+from bimodal.kernels.search.merging import merge_clusters
+from bimodal.kernels.search.shakes import Shaking
+from bimodal.kernels.simd.vector import LANES
+from bimodal.rows.layout import make_sample
+from bimodal.search.small_k.search import search_sample
 
 
 def lloyd_step(rows, weights, centers):

@@ -26,7 +26,7 @@ def save(model: Model, path: str, given: Flags) -> None:
 
 
 def _look_at(path: str, given: Flags) -> tuple[Any, dict[str, Any] | None]:
-    from bimodal.sources.files import resolve
+    from bimodal.sources.files.file import resolve
     from bimodal.storage.atomic import look_at
 
     filesystem, place = resolve(path, options_for(path, given["storage_options"]))
@@ -45,7 +45,7 @@ def check_output(output: str | None, overwrite: bool, inputs: Sequence[str], giv
         folder = os.path.dirname(os.path.abspath(os.path.expanduser(output)))
         if not os.access(folder, os.W_OK):
             raise click.ClickException(f"{folder} is not a folder that can be written to.")
-    from bimodal.sources.files import LABEL_SUFFIXES
+    from bimodal.sources.files.file import LABEL_SUFFIXES
 
     taken = exists(output, given)
     # New labels in a folder of data would be read as data the next time. A model would not.

@@ -11,7 +11,7 @@ from distributed import Client, SchedulerPlugin
 
 from bimodal import events
 from bimodal.display.status import Status
-from bimodal.parallel.spans import forget_old_groups
+from bimodal.execution.spans import forget_old_groups
 
 if TYPE_CHECKING:
     from distributed import Scheduler

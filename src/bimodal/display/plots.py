@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bimodal.display.glimpse import principal_plane, take_glimpse
 from bimodal.display.html import feature_names, shorten
+from bimodal.display.plot_sample import principal_plane, take_glimpse
 from bimodal.display.status import Status
-from bimodal.parallel.executor import open_executor
+from bimodal.execution.executor import open_executor
 from bimodal.sources import open_source
 from bimodal.sources.features import listed
 

@@ -153,7 +153,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             if (value := getattr(self, name)) not in quiet:
                 warnings.warn(f"{name}={value!r} has no effect. {advice}", stacklevel=2)
         if is_stream(X):
-            from bimodal.sources.arrow import as_table
+            from bimodal.sources.tables.arrow import as_table
 
             X = as_table(X)  # it is needed again for `labels_`
         model = fit_model(self, X, _by_position(sample_weight, X))

@@ -41,7 +41,7 @@ def _stamp(module: str) -> int:
         files.add(space["__file__"])
         for value in space.values():
             inner = getattr(getattr(value, "__wrapped__", None), "__globals__", {})
-            if inner.get("__package__") == __package__:
+            if inner.get("__name__", "").startswith(f"{__package__}."):
                 spaces.append(inner)
     return zlib.crc32(b"".join(Path(file).read_bytes() for file in sorted(files)))
 

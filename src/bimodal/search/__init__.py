@@ -1,1 +1,1 @@
-"""Algorithms on rows in memory."""
+"""Centres from a coreset."""

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from bimodal.kernels.arrays import Descent, Doubles
 from bimodal.kernels.random import make_stream
-from bimodal.kernels.shaking import Shaking
-from bimodal.search.ground import Ground
-from bimodal.search.large import search_cells
-from bimodal.search.local import search_sample
+from bimodal.kernels.search.shakes import Shaking
+from bimodal.search.large_k.search import search_cells
 from bimodal.search.plan import Leg
+from bimodal.search.preparation import Ground
+from bimodal.search.small_k.search import search_sample
 
 _MOMENTUM = 0.9
 

@@ -8,16 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.device import on_gpu
-from bimodal.kernels.arrays import Counts, Doubles
-from bimodal.search.importance import Part, join
-from bimodal.search.leg import Incumbent
-from bimodal.search.nearest import Finder
-from bimodal.search.piece import Piece
-from bimodal.search.pool import Census, Pool
-from bimodal.search.samples import row_ranges
-from bimodal.search.space import Space
-from bimodal.search.tally import (
+from bimodal.assignment.nearest import Finder
+from bimodal.assignment.tally import (
     Tally,
     Update,
     apply_settled,
@@ -25,6 +17,14 @@ from bimodal.search.tally import (
     next_update,
     tally_pieces,
 )
+from bimodal.coreset.coreset import Census, Pool
+from bimodal.coreset.importance import Part, join
+from bimodal.device import on_gpu
+from bimodal.kernels.arrays import Counts, Doubles
+from bimodal.rows.block import Piece
+from bimodal.rows.layout import row_ranges
+from bimodal.rows.space import Space
+from bimodal.search.leg import Incumbent
 from bimodal.threads import thread_map
 
 _MAX_ITERATIONS = 30

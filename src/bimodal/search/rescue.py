@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from bimodal.assignment.micro_clusters import spread_evenly
+from bimodal.assignment.nearest import Finder
+from bimodal.assignment.tally import Update, Worst
+from bimodal.coreset.coreset import Pool
+from bimodal.coreset.importance import Part, join
 from bimodal.device import beside, to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats
-from bimodal.search.importance import Part, join
-from bimodal.search.nearest import Finder
+from bimodal.rows.layout import middle
 from bimodal.search.polish import Measured
-from bimodal.search.pool import Pool
-from bimodal.search.samples import middle
-from bimodal.search.summary import spread_evenly
-from bimodal.search.tally import Update, Worst
 
 _LEAST_SEEDS, _MOST_OFFERS = 64, 2**22  # rows tried as centres, and their distances to the others
 

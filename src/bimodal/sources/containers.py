@@ -8,27 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.sources.csv.options import CSV
+from bimodal.sources.arrays.hdf5 import block_decoder
+from bimodal.sources.arrays.in_memory import MemoryReader, StoredReader
+from bimodal.sources.arrays.sliceable import StoredArray, is_stored, open_array
+from bimodal.sources.conversion import check_matrix
 from bimodal.sources.features import Features
-from bimodal.sources.hdf5 import block_decoder
+from bimodal.sources.files.csv.options import CSV
 from bimodal.sources.kinds import is_instance
-from bimodal.sources.memory import MemoryReader, StoredReader
 from bimodal.sources.reader import Options, Reader
 from bimodal.sources.refusals import refuse_by_name
-from bimodal.sources.rows import check_matrix
-from bimodal.sources.stored import StoredArray, is_stored, open_array
 
 _SMALL_MAP_BYTES = 32 * 2**20
 # A library, its types, and our module and function for them.
 _OPENERS = [
-    ("dask.array", ("Array",), "lazy", "open_dask"),
-    ("zarr", ("Array", "Group"), "stores", "open_zarr"),
-    ("xarray", ("DataArray", "Dataset"), "labelled", "open_xarray"),
-    ("pandas", ("DataFrame", "Series"), "frames", "open_pandas"),
-    ("dask.dataframe", ("DataFrame", "Series"), "dask_frames", "open_dask_frame"),
-    ("polars", ("DataFrame", "Series"), "polars_frames", "open_polars"),
-    ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), "arrow", "open_arrow"),
-    ("pyarrow.dataset", ("FileSystemDataset",), "datasets", "DatasetReader"),
+    ("dask.array", ("Array",), "graphs.dask_array", "open_dask"),
+    ("zarr", ("Array", "Group"), "arrays.zarr", "open_zarr"),
+    ("xarray", ("DataArray", "Dataset"), "arrays.xarray", "open_xarray"),
+    ("pandas", ("DataFrame", "Series"), "tables.pandas", "open_pandas"),
+    ("dask.dataframe", ("DataFrame", "Series"), "tables.dask", "open_dask_frame"),
+    ("polars", ("DataFrame", "Series"), "tables.polars", "open_polars"),
+    ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), "tables.arrow", "open_arrow"),
+    ("pyarrow.dataset", ("FileSystemDataset",), "tables.arrow_dataset", "DatasetReader"),
 ]
 
 
@@ -36,7 +36,7 @@ def open_container(X: Any, options: Options) -> Reader:
     if type(X) is np.ndarray:
         return _open_array(X, options)
     if _is_path(X) or (isinstance(X, list | tuple) and len(X) > 0 and _is_path(X[0])):
-        from bimodal.sources.paths import open_paths
+        from bimodal.sources.files.paths import open_paths
 
         return open_paths(X if isinstance(X, list | tuple) else [X], options)
     for module, types, opener, function in _OPENERS:
@@ -44,13 +44,13 @@ def open_container(X: Any, options: Options) -> Reader:
             reader: Reader = getattr(import_module(f"{__package__}.{opener}"), function)(X, options)
             return reader
     if isinstance(X, np.memmap) and X.ndim == 2 and X.nbytes > _SMALL_MAP_BYTES:
-        from bimodal.sources.npy import reopen_memmap
+        from bimodal.sources.files.npy import reopen_memmap
 
         if (reopened := reopen_memmap(X, options)) is not None:
             return reopened
     refuse_by_name(X)
     if hasattr(X, "__arrow_c_stream__"):
-        from bimodal.sources.arrow import open_arrow
+        from bimodal.sources.tables.arrow import open_arrow
 
         return open_arrow(X, options)
     if is_stored(X):

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from bimodal.sources.arrays.packing import netcdf_marker
 from bimodal.sources.containers import open_container
 from bimodal.sources.gpu import place
-from bimodal.sources.guards import guarded
+from bimodal.sources.graphs.guards import guarded
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.nodata import MaskedReader, checked_nodata, stored_dtypes
-from bimodal.sources.packing import netcdf_marker
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
 from bimodal.sources.source import Source
 
@@ -89,13 +89,13 @@ def _is_dask(value: Any) -> bool:
 def _real_weights(weights: Any) -> Any:
     """Weights with their own markers and packing applied."""
     if is_instance(weights, "zarr", "Array"):
-        from bimodal.sources.stores import open_weights
+        from bimodal.sources.arrays.zarr import open_weights
 
         return open_weights(weights)
     if is_instance(weights, "xarray", "DataArray"):
         import xarray as xr
 
-        from bimodal.sources.decoding import decode_weights
+        from bimodal.sources.arrays.decoding import decode_weights
 
         return xr.DataArray(decode_weights(weights.variable, weights.name), weights.coords)
     if is_instance(weights, "netCDF4", "Variable") and (marker := netcdf_marker(weights, None)):

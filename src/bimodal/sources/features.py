@@ -46,7 +46,7 @@ class Features:
 
     def label(self, centers: Any) -> Any:
         """The centres as an xarray object, with the features' names or coordinates."""
-        from bimodal.sources.coordinates import label_centers
+        from bimodal.sources.arrays.coordinates import label_centers
 
         return label_centers(self.names, self.arrays, centers)
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bimodal.device import on_gpu, require_gpu
-from bimodal.search.piece import BadRow, Piece
-from bimodal.sources.memory import MemoryReader
+from bimodal.rows.block import BadRow, Piece
+from bimodal.sources.arrays.in_memory import MemoryReader
+from bimodal.sources.conversion import device_dtype
 from bimodal.sources.reader import OnGpu, Output, Reader, RowFunction
-from bimodal.sources.rows import device_dtype
 from bimodal.sources.source import Batch, Source, describe_rows
 from bimodal.threads import thread_count, thread_map
 

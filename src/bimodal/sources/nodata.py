@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bimodal.device import beside
-from bimodal.search.piece import Piece
+from bimodal.rows.block import Piece
 from bimodal.sources.reader import Output, Reader, RowFunction
 from bimodal.sources.source import Source
 

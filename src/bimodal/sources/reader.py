@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from bimodal.device import beside, on_gpu
-from bimodal.search.piece import BadRow, Piece
+from bimodal.rows.block import BadRow, Piece
+from bimodal.sources.conversion import slabs
 from bimodal.sources.features import Features
-from bimodal.sources.rows import slabs
 from bimodal.sources.source import Source
 from bimodal.threads import dask_get
 

@@ -6,8 +6,8 @@ import numbers
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
+from bimodal.sources.arrays.sliceable import is_stored
 from bimodal.sources.kinds import refuse_sparse
-from bimodal.sources.stored import is_stored
 
 _THEN_PATH = "and pass the path"
 # By a class's library and name, or by its library alone.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bimodal.search.piece import BadRow, Piece
+from bimodal.rows.block import BadRow, Piece
 from bimodal.sources.features import Features
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.sources.hdf5 import block_decoder
+from bimodal.sources.arrays.hdf5 import block_decoder
+from bimodal.sources.arrays.sliceable import open_array
+from bimodal.sources.conversion import as_block, working_dtype
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.refusals import refuse_by_name
-from bimodal.sources.rows import as_block, working_dtype
-from bimodal.sources.stored import open_array
 
 _P2P_TASKS = ("shuffle-transfer-", "hash-join-transfer-")  # a P2P rechunk keeps the order
 
@@ -43,7 +43,7 @@ def is_shuffled(values: Any) -> bool:
         values = values.optimize()
     elif not is_instance(values, "dask.array", "Array"):
         return False
-    from bimodal.sources.tasks import is_disk_barrier
+    from bimodal.sources.graphs.tasks import is_disk_barrier
 
     keys = [key for key in values.__dask_graph__() if isinstance(key, tuple)]
     return any(is_disk_barrier(key) or str(key[0]).startswith(_P2P_TASKS) for key in keys)

@@ -12,7 +12,7 @@ import fsspec
 import numpy as np
 
 from bimodal import events
-from bimodal.search.space import Space
+from bimodal.rows.space import Space
 from bimodal.sources import Features
 from bimodal.storage import atomic
 from bimodal.storage.archive import explaining_damage, is_archive, read_archive, write_archive

@@ -1,0 +1,1 @@
+"""Exact nearest centres, and sums by cluster."""

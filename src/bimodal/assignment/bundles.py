@@ -1,0 +1,87 @@
+"""Bundles of near centres, which let a search for the nearest skip most of them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bimodal.kernels.arrays import Floats, Labels
+from bimodal.kernels.assignment.bundles import Bundles, Scratch
+from bimodal.kernels.random import make_stream
+from bimodal.kernels.sampling.micro_clusters import group_rows
+from bimodal.kernels.search.large_k import Grouping
+from bimodal.kernels.simd.vector import LANES
+from bimodal.rows.layout import aligned, make_sample
+
+_LOOSE = 2  # times the median radius
+_MOST_REPAIRS = 6
+
+
+def group(labels: Labels, n_groups: int) -> Grouping:
+    order, starts = np.empty(len(labels), np.int32), np.zeros(n_groups + 2, np.int64)
+    group_rows(labels, starts, order)
+    return Grouping(labels, order, starts[:-1])
+
+
+def make_bundles(centers: Floats, divide: bool = True) -> Bundles:
+    """Some √k bundles, so that the middles cost about as much as the few scanned. Or only one."""
+    middles = centers[:1]
+    labels: Labels = np.zeros(len(centers), np.int32)
+    radii = np.full(1, np.inf, centers.dtype)
+    if divide:
+        middles, labels, reach = _divide(centers)
+        used, places = np.unique(labels, return_inverse=True)
+        middles, labels = middles[used], places.astype(np.int32)
+        radii = _largest(reach, labels)
+        radii = radii * (1 + (centers.shape[1] + 16) * 2.0**-23) + 1e-17  # allows for rounding
+    _, order, starts = group(labels, len(middles))
+    members, middles = (np.pad(table, ((0, 3), (0, 0))) for table in (centers[order], middles))
+    return Bundles(members, order, starts, middles, radii)
+
+
+def _divide(centers: Floats) -> tuple[Floats, Labels, Floats]:
+    """Middles, each centre's nearest middle, and its distance from it."""
+    # A Finder with many centres is built from Finders with fewer.
+    from bimodal.assignment.micro_clusters import Level, summarize
+    from bimodal.assignment.nearest import Finder
+
+    k, stream = len(centers), make_stream("bundles")
+    level = Level(make_sample(centers, 1.0), 0.0)
+    # The wider the rows, the smaller a bundle must be to lie far from most of them.
+    count = min(k // 16, math.isqrt(k) * min(max(centers.shape[1] - 1, 1), 8))
+    middles = summarize(level, count, stream).sample.rows
+    labels, reach, unsure = np.empty(k, np.int32), np.empty_like(centers[:, 0]), np.arange(k)
+    for attempt in range(_MOST_REPAIRS + 1):
+        members = centers[unsure]
+        labels[unsure] = Finder(middles).label(members).labels
+        gaps = members - middles[labels[unsure]]
+        reach[unsure] = np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
+        # Every row must scan a bundle that straddles two clusters. Its farthest centre starts
+        # another, unless the rows are so narrow that even a loose bundle is far from most.
+        radii = _largest(reach, labels)
+        unsure = np.flatnonzero(reach > _LOOSE * np.median(radii[radii > 0] if radii.any() else 0))
+        if attempt == _MOST_REPAIRS or not len(unsure) or centers.shape[1] <= 8:
+            break
+        farthest = unsure[reach[unsure] == radii[labels[unsure]]]
+        once = np.unique(labels[farthest], return_index=True)[1]
+        middles = np.concatenate([middles, centers[farthest[once]]])
+    return middles, labels, reach
+
+
+def _largest(values: Floats, labels: Labels) -> Floats:
+    largest = np.zeros(labels.max() + 1, values.dtype)
+    np.maximum.at(largest, labels, values)
+    return largest
+
+
+def bundle_scratch(bundles: Bundles, m: int, row_type: DTypeLike) -> Scratch:
+    count, width, dtype = len(bundles.radii), bundles.centers.shape[1], bundles.centers.dtype
+    return Scratch(
+        np.empty((LANES, width), row_type),
+        aligned((1, width, LANES), dtype),
+        aligned((count + 3, LANES), dtype),
+        np.empty(count, np.int32),
+        aligned((m, 2, LANES), dtype),
+    )

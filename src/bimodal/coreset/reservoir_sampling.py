@@ -1,0 +1,85 @@
+"""The published algorithms' pool: reservoirs filled batch by batch, and merged by their keys."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from bimodal.coreset.coreset import Pool, Sampling, add_up, survey
+from bimodal.coreset.importance import Part
+from bimodal.coreset.reservoir import Filling, Reservoir, keep_largest
+from bimodal.kernels.random import make_stream
+from bimodal.rows.block import Piece
+
+
+class Drawing(NamedTuple):
+    """The reservoirs that one read fills."""
+
+    sizes: tuple[int, ...]  # they are independent of each other
+    by_weight: bool = False  # else every row that has weight is equally likely
+    number: int = 0  # tells this read from a fit's others
+    longest: int | None = None  # rows in the longest batch, if known
+
+
+def draw_batch(drawing: Drawing, pieces: Iterable[Piece], index: int, sampling: Sampling) -> Pool:
+    """Read a batch's pieces once, and offer every usable row to each reservoir."""
+    filling: list[Filling] = []
+    seen = add_up([])
+    room = math.inf if drawing.longest is None else drawing.longest + 1
+    for pool in survey(pieces, sampling.metric):
+        seen = add_up([seen, pool])
+        for part in map(Part.on_host, pool.parts):  # a reservoir takes its rows one by one
+            # One batch may hold all the weight, so rows that have weights have no known share.
+            n_rows = sampling.n_rows if part.weights is None else None
+            filling = filling or [
+                Filling(
+                    int(min(size, _enough(size, drawing.longest, n_rows), room)),
+                    part.rows,
+                    drawing.by_weight,
+                    make_stream(sampling.seed, "reservoir", drawing.number, index, place),
+                )
+                for place, size in enumerate(drawing.sizes)
+            ]
+            n_seen = seen.census.n_usable + seen.census.n_skipped
+            for reservoir, size in zip(filling, drawing.sizes, strict=True):
+                reservoir.offer(part, _enough(size, n_seen, n_rows) / seen.census.n_usable)
+    return pool_of([reservoir.finish() for reservoir in filling], seen)
+
+
+def merge_drawn(drawing: Drawing, pools: Sequence[Pool], node: int, sampling: Sampling) -> Pool:
+    seen = add_up(pools)
+    n_seen = seen.census.n_usable + seen.census.n_skipped
+    groups = zip(*(pool.reservoirs for pool in pools if pool.reservoirs), strict=True)
+    merged = []
+    for group, size in zip(groups, drawing.sizes, strict=False):
+        n_rows = sampling.n_rows if group[0].weights is None else None
+        merged.append(keep_largest(group, int(min(size, _enough(size, n_seen, n_rows)))))
+    return pool_of(merged, seen)
+
+
+def pool_of(reservoirs: Sequence[Reservoir], seen: Pool) -> Pool:
+    """The pool of the first reservoir's rows, with the census and moments of `seen`."""
+    # One that holds every row has left nothing to chance, even if it is full.
+    reservoirs = [
+        reservoir._replace(floor=-math.inf)
+        if len(reservoir.rows) == seen.census.n_usable
+        else reservoir
+        for reservoir in reservoirs
+    ]
+    n_kept = len(reservoirs[0].rows) if reservoirs else 0
+    census = seen.census._replace(n_kept=n_kept, n_draws=int(n_kept < seen.census.n_usable))
+    parts = [reservoirs[0].as_part(census.weight)] if n_kept else []
+    return Pool(parts, census, seen.moments, tuple(reservoirs))
+
+
+def _enough(size: int, n_seen: int | None, n_rows: int | None) -> float:
+    """How many to keep of `n_seen` rows in `n_rows`: safely over their share, yet few to merge.
+
+    Where other rows are missing it may fall short. The floor then makes the whole sample smaller,
+    and leaves it fair.
+    """
+    if n_seen is None or not n_rows:
+        return math.inf
+    share = size * n_seen / n_rows
+    return max(1.25 * share + 8 * math.sqrt(share), size / 64, 1024)

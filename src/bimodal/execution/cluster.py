@@ -1,0 +1,271 @@
+"""The executor for a `distributed.Client`. Lost results are Dask's to recompute."""
+
+from __future__ import annotations
+
+import itertools
+import queue
+import threading
+import time
+import uuid
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, Self
+
+import dask
+from dask.task_spec import List, Task, TaskRef
+from distributed import Client, Future, KilledWorker, Reschedule, get_worker, rejoin, secede
+from distributed.utils import thread_state
+
+from bimodal.execution.blas import one_blas_thread
+from bimodal.execution.compile_time import compiling_seconds
+from bimodal.execution.graph import Graph, add_tree, locate, needed_tasks, with_shared
+from bimodal.execution.memory import check_room
+from bimodal.execution.spans import in_span
+from bimodal.execution.tree import Fold, Frontier
+from bimodal.execution.uploads import Shipment
+from bimodal.sources.graphs.annotations import as_graph
+from bimodal.sources.source import Source
+from bimodal.threads import call_checked, task_worker
+
+_POLL_SECONDS = 0.02
+_RECOUNT_SECONDS = 0.4  # how long a list of the workers is trusted
+# A pass of many batches is not made fewer tasks than either of these, which even out the load.
+_LEAST_TASKS, _TASKS_PER_THREAD = 256, 6
+
+
+def _run(fn: Callable[..., Any], *args: Any) -> Any:
+    with one_blas_thread:
+        return call_checked(partial(_task_was_cancelled, get_worker(), thread_state.key), fn, *args)
+
+
+def _task_was_cancelled(worker: Any = None, key: Any = None) -> bool:
+    """Dask cannot stop a running task, so a long one asks whether it is still wanted."""
+    task = (worker or get_worker()).state.tasks.get(key or thread_state.key)
+    if task is not None and task.state == "cancelled":
+        # Raised, since a result with rows missing could be taken up again under the same key.
+        raise Reschedule
+    return False
+
+
+def _as_argument(arg: Any) -> Any:
+    if type(arg) is list and any(isinstance(item, Future) for item in arg):
+        return List(*map(_as_argument, arg))
+    return TaskRef(arg.key) if isinstance(arg, Future) else arg
+
+
+def _is_allowed(address: str, worker: dict[str, Any], annotations: dict[str, Any]) -> bool:
+    named, resources = annotations.get("workers"), annotations.get("resources", {})
+    if callable(named) or callable(resources):
+        return True
+    names = set(named) if isinstance(named, list | tuple | set) else {named}
+    is_named = names & {None, address, worker["name"], worker["host"]}
+    return bool(is_named) and all(worker["resources"].get(r, 0) >= n for r, n in resources.items())
+
+
+class ClusterExecutor:
+    """See `Executor`."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._token = uuid.uuid4().hex[:16]
+        self._serial = itertools.count()
+        self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+        self._spent: list[Future[Any]] = []
+        self._shipments: dict[int, tuple[Source, Shipment]] = {}  # by the id of the source
+        self._placed: dict[Future[Any], str] = {}
+        self._news = threading.Event()
+        self._workers: dict[str, Any] = {}
+        self._counted = 0.0
+        self._exit = ExitStack()
+
+    def __enter__(self) -> Self:
+        if task_worker() is not None:
+            # Waiting in one of the worker's threads could leave none to run our tasks.
+            with suppress(KeyError):
+                secede()
+                self._exit.callback(rejoin)
+        self._exit.enter_context(one_blas_thread)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel(list(self._futures))
+        self._shipments.clear()
+        self._exit.close()
+
+    def _new_token(self) -> str:
+        return f"{self._token}{next(self._serial):016x}"
+
+    def _known_workers(self) -> dict[str, Any]:
+        if not self._workers or time.monotonic() > self._counted + _RECOUNT_SECONDS:
+            self._workers = self.client.scheduler_info(n_workers=-1)["workers"]
+            self._counted = time.monotonic()
+        return self._workers
+
+    def _allowed_workers(self) -> dict[str, Any]:
+        """Those that the annotations around the call leave, or all if none is there yet."""
+        workers, around = self._known_workers(), dask.get_annotations()
+        allowed = {at: info for at, info in workers.items() if _is_allowed(at, info, around)}
+        return allowed or workers
+
+    @property
+    def n_threads(self) -> int:
+        return max(1, sum(worker["nthreads"] for worker in self._allowed_workers().values()))
+
+    @property
+    def memory_limit(self) -> int:
+        """Of the smallest worker, or 0 if none has one."""
+        limits = (worker["memory_limit"] for worker in self._allowed_workers().values())
+        return min(filter(None, limits), default=0)
+
+    def _start(self, graph: Graph, keys: list[Any], **options: Any) -> list[Future[Any]]:
+        # Given a plain dict, Dask pickles and hashes all of it several times to name it.
+        layered = as_graph("bimodal", graph)
+        with in_span(), dask.annotate(**options), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # our caller cannot act on it
+            futures: list[Future[Any]] = self.client.get(layered, keys, sync=False)
+        self._futures.update(futures)
+        # A client sends at most one message in 10 ms, so a release must not go ahead of work.
+        self.cancel(self._spent)
+        self._spent.clear()
+        return futures
+
+    def _submit_all(
+        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], spread: bool
+    ) -> list[Future[Any]]:
+        keys = [(f"bimodal-{name}-{self._token}", next(self._serial)) for _ in calls]
+        graph: Graph = {
+            key: Task(key, _run, fn, *map(_as_argument, args))
+            for key, args in zip(keys, calls, strict=True)
+        }
+        # Left alone, Dask queues every leg on the worker that holds the pool.
+        if spread and (workers := self._allowed_workers()):
+            places = dict(zip(keys, self._idlest_workers(workers), strict=False))
+            around = dask.get_annotations()
+            loose = around.get("allow_other_workers", "workers" not in around)
+            # A task that was tied to one worker would wait for ever once that is lost.
+            hint = {"workers": places.get, "allow_other_workers": True} if loose else {}
+            futures = self._start(graph, keys, **hint)
+            self._placed.update(zip(futures, places.values(), strict=True))
+        else:
+            futures = self._start(graph, keys)
+        for future in futures:
+            future.add_done_callback(lambda _: self._news.set())
+        return futures
+
+    def _idlest_workers(self, workers: dict[str, Any]) -> Iterator[str]:
+        self._placed = {task: at for task, at in self._placed.items() if not task.done()}
+        load = Counter(self._placed.values())
+        while True:
+            yield (idlest := min(workers, key=lambda at: load[at] / workers[at]["nthreads"]))
+            load[idlest] += 1
+
+    def submit(self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False) -> Any:
+        return self._submit_all(name, fn, [args], not small)[0]
+
+    def map(
+        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
+    ) -> list[Any]:
+        # One small task runs where its arguments are.
+        futures = self._submit_all(name, fn, calls, len(calls) > 1 or not small) if calls else []
+        try:
+            self._wait_all(futures)
+            values = self.gather(futures)
+        except BaseException:
+            self.cancel(futures)
+            raise
+        self._spent += futures
+        return values
+
+    def gather(self, handles: Sequence[Any]) -> list[Any]:
+        try:
+            return list(self.client.gather(list(handles)))
+        except RuntimeError as error:
+            if "deserialization" in str(error):
+                error.add_note("bimodal must be installed on the scheduler and on every worker.")
+            raise
+
+    def wait_any(self, handles: Sequence[Any], timeout: float | None = None) -> list[Any]:
+        while True:
+            self._news.clear()
+            done = [future for future in handles if future.status != "pending"]
+            if done or not self._news.wait(timeout):
+                return done
+
+    def _wait_all(self, futures: Sequence[Future[Any]]) -> None:
+        """Or until one fails. An interrupted `client.gather` would wait on, and log errors."""
+        while "error" not in (states := {f.status for f in futures}) and "pending" in states:
+            self.wait_any([f for f in futures if f.status == "pending"], _POLL_SECONDS)
+
+    def cancel(self, handles: Sequence[Any]) -> None:
+        for future in handles:
+            self._placed.pop(future, None)
+            future.release()
+
+    def compiling_seconds(self, last: float) -> float:
+        answers: Any = self.client.run(compiling_seconds, last, on_error="ignore")
+        return float(max(answers.values(), default=0.0))
+
+    def prepare(self, source: Source) -> Source:
+        if id(source) in self._shipments:
+            return source
+        check_room(source, self._allowed_workers().values())
+        shipment = Shipment(self._start, self._new_token())
+        if source.shared:
+            graph = needed_tasks(source, source.shared)
+            shipment.send_data(graph)
+            self._wait_all(futures := self._start(graph, list(source.shared)))
+            for failed in (f for f in futures if f.status in ("error", "cancelled")):
+                self._raise(source, failed)
+            source = with_shared(source, futures)
+        self._shipments[id(source)] = source, shipment  # kept, so that no other gets its id
+        return source
+
+    def _submit_fold(self, fold: Fold, timed: bool) -> dict[int, Future[Any]]:
+        _, shipment = self._shipments[id(fold.source)]
+        graph = needed_tasks(fold.source, fold.keys)
+        shipment.send_data(graph)
+        arrays, work = shipment.send_arrays(fold), [_as_argument(arg) for arg in fold.work]
+        # Against the clock, each batch must count as soon as it is read.
+        least = None if timed else max(_LEAST_TASKS, _TASKS_PER_THREAD * self.n_threads)
+        keys = add_tree(
+            graph, fold, arrays, work, _task_was_cancelled, self._new_token(), least, shipment.seal
+        )
+        return dict(zip(keys, self._start(graph, list(keys.values())), strict=True))
+
+    def run_fold(self, fold: Fold, frontier: Frontier) -> None:
+        # A result is freed as soon as it is merged, since only the frontier keeps its future.
+        news: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        futures = self._submit_fold(fold, frontier.deadline is not None)
+        waiting = {future.key: (node, future) for node, future in futures.items()}
+        del futures
+        try:
+            for _, future in waiting.values():
+                future.add_done_callback(news.put)
+            while not frontier.over:
+                with suppress(queue.Empty):
+                    node, future = waiting.pop(news.get(timeout=_POLL_SECONDS).key)
+                    if future.status in ("error", "cancelled"):
+                        first = fold.order[fold.tree.leaves(node)[0]]
+                        self._raise(fold.source, future, fold.source.batches[first].where)
+                    frontier.record(node, future)
+                    frontier.report()
+        finally:
+            self.cancel([future for _, future in waiting.values()])
+
+    def _raise(self, source: Source, future: Future[Any], where: str = "the input") -> None:
+        try:
+            self.gather([future])
+        except Exception as error:
+            if future.status == "error":
+                scheduler: Any = self.client.scheduler
+                cause = self.client.sync(scheduler.get_error_cause, keys=[future.key])
+                name = cause[0] if isinstance(cause, tuple) else cause
+                if cause is not None and not str(name).startswith("bimodal-"):
+                    error.add_note(locate(source, cause))
+                elif isinstance(error, KilledWorker):
+                    error.add_note(f"Workers died at or after {where}. Use smaller chunks.")
+            raise

@@ -1,0 +1,200 @@
+"""The executor for this process's threads."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, Any, Self
+
+from bimodal.execution.blas import one_blas_thread
+from bimodal.execution.compile_time import compiling_seconds
+from bimodal.execution.tree import Fold, Frontier, Work
+from bimodal.threads import call_checked, dask_get, is_synchronous, thread_count, thread_map
+
+if TYPE_CHECKING:
+    from bimodal.execution.graph import Graph
+    from bimodal.sources.source import Source
+
+
+class Value:
+    """The handle of a result that is already here."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.type = value, type(value)
+
+    def result(self) -> Any:
+        return self.value
+
+    def done(self) -> bool:
+        return True
+
+
+def _resolve(arg: Any) -> Any:
+    if isinstance(arg, Value | Future):
+        return arg.result()
+    return [_resolve(item) for item in arg] if type(arg) is list else arg
+
+
+def _call(fn: Callable[..., Any], args: Sequence[Any]) -> Any:
+    return fn(*map(_resolve, args))
+
+
+class ThreadExecutor:
+    """See `Executor`."""
+
+    client = None
+
+    def __init__(self) -> None:
+        self._pool: ThreadPoolExecutor | None = None  # for `submit`, which small fits never need
+        self._closed = False
+        self._cancelled: weakref.WeakKeyDictionary[Any, threading.Event]
+        self._cancelled = weakref.WeakKeyDictionary()
+
+    def __enter__(self) -> Self:
+        one_blas_thread.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed = True
+        if self._pool is not None:
+            self._pool.shutdown(wait=False, cancel_futures=True)
+        one_blas_thread.__exit__()
+
+    @property
+    def n_threads(self) -> int:
+        return thread_count()
+
+    def submit(self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False) -> Any:
+        if small or is_synchronous():
+            return Value(_call(fn, args))
+        # Tasks start in order, so one that waits for an argument waits for a running task.
+        self._pool = self._pool or ThreadPoolExecutor(self.n_threads, "bimodal")
+        cancelled = threading.Event()
+
+        def check() -> None:
+            if self._closed or cancelled.is_set():
+                raise CancelledError
+
+        future = self._pool.submit(call_checked, check, _call, fn, args)
+        self._cancelled[future] = cancelled
+        return future
+
+    def cancel(self, handles: Sequence[Any]) -> None:
+        for handle in handles:
+            if isinstance(handle, Future):
+                handle.cancel()
+                self._cancelled[handle].set()
+
+    def compiling_seconds(self, last: float) -> float:
+        return compiling_seconds(last)
+
+    def gather(self, handles: Sequence[Any]) -> list[Any]:
+        return [handle.result() for handle in handles]
+
+    def wait_any(self, handles: Sequence[Any], timeout: float | None = None) -> list[Any]:
+        if not any(handle.done() for handle in handles):
+            wait(handles, timeout, FIRST_COMPLETED)
+        return [handle for handle in handles if handle.done()]
+
+    def map(
+        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
+    ) -> list[Any]:
+        return thread_map(lambda args: _call(fn, args), calls, 1 if small else None)
+
+    def prepare(self, source: Source) -> Source:
+        if not source.shared:
+            return source
+        from bimodal.execution.graph import compute_shared
+
+        return compute_shared(source, self.n_threads)
+
+    def run_fold(self, fold: Fold, frontier: Frontier) -> None:
+        work = Work(*map(_resolve, fold.work))
+        batches = fold.batches
+
+        def ended() -> bool:
+            return self._closed or frontier.stopped
+
+        graph: Graph = {}
+        if fold.source.graph:
+            from dask.task_spec import DataNode
+
+            from bimodal.execution.graph import needed_tasks
+
+            graph = needed_tasks(fold.source, fold.keys)
+            if not all(isinstance(node, DataNode) for node in graph.values()):
+                return self._run_graph(fold, frontier, graph, ended)
+
+        def read(leaf: int) -> Any:
+            if leaf in fold.done:
+                return fold.done[leaf]
+            batch = batches[leaf]
+            values = (graph[key]({}) for key in batch.keys)
+            return work.leaf(fold.order[leaf], batch, ended, *batch.arrays, *values)
+
+        return self._reduce(fold, frontier, work, read)
+
+    def _reduce(
+        self, fold: Fold, frontier: Frontier, work: Work, read: Callable[[int], Any]
+    ) -> None:
+        """Read the leaves in order. The thread that completes a node's children merges them."""
+        tree, lock, caller = fold.tree, threading.Lock(), threading.get_ident()
+
+        def climb(node: int) -> None:
+            value = read(node)
+            while True:
+                with lock:
+                    frontier.record(node, Value(value))
+                    if node == tree.root:
+                        return
+                    node = tree.parent[node]
+                    handles = [frontier.handles.get(child) for child in tree.children[node]]
+                if None in handles:
+                    return
+                value = work.join(node, *map(_resolve, handles))
+
+        def take(leaf: int) -> None:
+            if not frontier.over:
+                climb(leaf)
+                if threading.get_ident() == caller:
+                    frontier.report()
+
+        for node in fold.done:
+            climb(node)
+        thread_map(take, fold.todo, 1 if fold.small else None)
+
+    def _run_graph(
+        self,
+        fold: Fold,
+        frontier: Frontier,
+        graph: Graph,
+        ended: Callable[[], bool],
+    ) -> None:
+        """Batches need computed keys, so Dask's own scheduler orders the work."""
+        from bimodal.execution.graph import add_tree, noting_errors
+
+        graph = noting_errors(fold.source, graph)
+        arrays = {leaf: batch.arrays for leaf, batch in fold.batches.items()}
+        keys = add_tree(graph, fold, arrays, list(map(_resolve, fold.work)), ended, "local")
+        nodes = {key: node for node, key in keys.items()}
+
+        def finished(key: Any, value: Any, *_: Any) -> None:
+            if key in nodes:
+                frontier.record(nodes[key], Value(value))
+                frontier.report()
+            if frontier.over:
+                raise _Over
+
+        for place, value in fold.done.items():
+            frontier.record(place, Value(value))
+        try:
+            callbacks = [(None, None, None, finished, None)]
+            dask_get(graph, keys[fold.tree.root], num_workers=self.n_threads, callbacks=callbacks)
+        except _Over:
+            return
+
+
+class _Over(Exception):
+    """Leaves Dask's scheduler once a pass has all that it wants."""

@@ -1,0 +1,189 @@
+"""BiModalClust and Big-means, as tasks: a uniform pool, lanes of steps, and one exact pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from bimodal import clock
+from bimodal.algorithms import BigMeans, BiModalClust
+from bimodal.events import PhaseStarted, Planned
+from bimodal.execution.executor import Handle
+from bimodal.fitting import budget
+from bimodal.fitting.lanes import Lanes
+from bimodal.fitting.phases.exact_pass import (
+    Candidate,
+    announce,
+    estimated,
+    lowest,
+    measure,
+    needs_pass,
+    polish_centers,
+)
+from bimodal.fitting.phases.first_read import Pooled, read_pool, read_reservoirs
+from bimodal.fitting.phases.search import search
+from bimodal.fitting.run import Outcome, Run
+from bimodal.fitting.strategies import Strategy, choose_strategy, cut_leg
+from bimodal.kernels.arrays import Doubles
+from bimodal.search.plan import Leg, pool_capacity
+from bimodal.search.polish import Measured
+from bimodal.search.preparation import plain_ground
+from bimodal.search.published.bimodalclust import Record, Steps, take_steps
+
+_STEPS = 200  # at effort 1
+_LEAST_SAMPLES, _MOST_SAMPLES = 8, 64  # in a pool that is not all rows, memory allowing
+_REUSE = 16  # a pool is refreshed once its rows have been drawn this often, on average
+_READING_SHARE = 0.1  # against the clock, refreshing takes about this share of the time
+_LEAST_STRETCH = 1.0  # seconds
+_MEETINGS = 8  # rounds in a search, at least, when lanes share their incumbents
+_MOST_WORK = 1e9  # in a leg: steps x rows x centres x features, or about half a second
+
+
+def fit_by_steps(run: Run, algorithm: BiModalClust | BigMeans) -> Outcome:
+    """Reads the source twice, and once more for each refresh of the pool."""
+    settings = run.settings
+    # As published there is one incumbent, but a time limit is a call to use every core.
+    strategy = choose_strategy(
+        settings.strategy, settings.n_lanes, 1 if run.deadline is None else 2
+    )
+    if settings.strategy == "auto" and strategy.n_lanes == 1:
+        strategy = strategy._replace(reason="one incumbent, as published")
+    steps = _choose_steps(algorithm, settings.k, strategy)
+    n_steps = algorithm.n_steps or math.ceil(_STEPS * settings.effort)
+    read = partial(_read, run, _choose_pool_size(run, steps.sample_size, n_steps))
+    pooled = read(0)
+    run.emit(Planned(run.seconds, algorithm.name, *strategy[:3]))
+    start = settings.start_in(pooled.space)
+    first = None if start is None else Record(start)
+    lanes = Lanes(run, strategy, take_steps, _leg_args(run, pooled, steps), first)
+
+    def refresh(number: int) -> None:
+        nonlocal pooled
+        fresh = read(number)
+        # The lanes' centres are in the old pool's unit.
+        if fresh.whole and fresh.space.unit == pooled.space.unit:
+            pooled, lanes.args = fresh, _leg_args(run, fresh, steps)
+
+    def measure_on_pool(centers: Doubles) -> Measured:
+        return polish_centers(run, pooled, centers, None)
+
+    n_refreshes = _refreshes_allowed(run, pooled)
+    leg = Leg(0, -(-n_steps // strategy.n_lanes), 0, algorithm.tolerance, strategy.n_lanes)
+    if counted := run.deadline is None or bool(algorithm.n_steps):
+        n_drawn = n_steps * steps.sample_size / pooled.census.n_kept
+        n_pools = int(min(math.ceil(n_drawn / _REUSE), n_refreshes + 1, leg.n_shakes))
+        _run_counted(run, lanes, _cut_rounds(run, leg, steps, strategy, n_pools), n_pools, refresh)
+        estimate = measure_on_pool(lanes.best.centers)
+    else:
+        _run_stretches(run, lanes, leg, n_refreshes, refresh)
+        estimate = search(run, pooled, lanes, [leg], measure_on_pool)
+
+    run.outcome = estimated(run, pooled, estimate)
+    while needs_pass(run, pooled):
+        candidates = [Candidate(estimate.centers)]
+        if budget.may_try_pass(run) and (found := measure(run, candidates, pooled.space)):
+            announce(run, lowest(*found, *([run.outcome.measured] if run.outcome.exact else [])))
+        else:
+            run.short_of_time = True
+        if counted or not budget.has_time_to_search_again(run):
+            break
+        estimate = search(run, pooled, lanes, [leg], measure_on_pool)
+        if not run.outcome.exact:
+            run.outcome = estimated(run, pooled, estimate)
+    return run.outcome
+
+
+def _choose_steps(algorithm: BiModalClust | BigMeans, k: int, strategy: Strategy) -> Steps:
+    size = algorithm.sample_size or max(8000, 100 * k)
+    steps = Steps(k, size, 0, algorithm.max_iterations, strategy.name == "inner")
+    if isinstance(algorithm, BigMeans):
+        return steps
+    return steps._replace(
+        p_max=min(algorithm.p_max, k),
+        sequential=algorithm.change == "sequential",
+        uniform=algorithm.shaking == "uniform",
+    )
+
+
+def _choose_pool_size(run: Run, sample_size: int, n_steps: int) -> int:
+    """All rows where they may fit, else many samples' worth."""
+    source = run.source
+    most = max(pool_capacity(source.n_features, source.itemsize), 2 * sample_size)
+    if (source.n_rows or 0) <= most:
+        return source.n_rows or most
+    return min(most, min(max(n_steps, _LEAST_SAMPLES), _MOST_SAMPLES) * sample_size)
+
+
+def _read(run: Run, size: int, number: int) -> Pooled:
+    if size == run.source.n_rows:
+        return read_pool(run, size)
+    return read_reservoirs(run, (size,), number=number)
+
+
+def _leg_args(run: Run, pooled: Pooled, steps: Steps) -> tuple[Handle, float, Steps]:
+    call = (pooled.handle, pooled.space, steps.k, run.settings.seed)
+    return (
+        run.executor.submit("ground", plain_ground, *call, small=True),
+        pooled.census.weight * run.scale,
+        steps,
+    )
+
+
+def _refreshes_allowed(run: Run, pooled: Pooled) -> float:
+    """The first read and the exact pass come before any."""
+    if pooled.census.complete or not pooled.whole:
+        return 0
+    return math.inf if (cap := run.settings.max_passes) is None else max(int(cap) - 2, 0)
+
+
+def _cut_rounds(run: Run, leg: Leg, steps: Steps, strategy: Strategy, n_pools: int) -> list[Leg]:
+    n_rounds = max(n_pools, _MEETINGS if strategy.name in ("collective", "hybrid") else 1)
+    n_rows = min(steps.sample_size, run.source.n_rows or steps.sample_size)
+    most = _MOST_WORK / (n_rows * steps.k * (run.source.n_features + 8))
+    return cut_leg(leg, max(1, int(min(most, leg.n_shakes / n_rounds))))
+
+
+def _run_counted(
+    run: Run, lanes: Lanes, rounds: list[Leg], n_pools: int, refresh: Callable[[int], None]
+) -> None:
+    """Run the rounds, an equal share on each pool. A time limit can only end them early."""
+    resumed, current = run.recall("pool") or 0, 0
+    run.emit(PhaseStarted(run.seconds, "search", sum(leg.n_lanes for leg in rounds)))
+    took = 0.0
+    for position, leg in enumerate(rounds):
+        number = position * n_pools // len(rounds)
+        renew = number > current and number >= resumed  # earlier pools are done with
+        needed = took + budget.reserve_ahead(run)
+        if position and not budget.has_time_for(run, needed):
+            run.short_of_time = True
+            return
+        if renew and budget.has_time_for(run, needed + 2 * run.read_seconds):
+            run.remember("pool", current := number)
+            refresh(number)
+            left = sum(leg.n_lanes for leg in rounds[position:])
+            run.emit(PhaseStarted(run.seconds, "search", left))
+        began = clock.now()
+        lanes.run_rounds([leg], late_from=-(-len(rounds) // 2) - position)
+        took = run.worked_since(began)
+
+
+def _run_stretches(
+    run: Run, lanes: Lanes, leg: Leg, n_refreshes: float, refresh: Callable[[int], None]
+) -> None:
+    """Against the clock, search and refresh in turn until the last pool is in hand."""
+    assert run.deadline is not None
+    began, strategy = clock.now(), lanes.strategy
+    span = run.deadline - began
+    n_pools = int(
+        min(span / max(run.read_seconds / _READING_SHARE, _LEAST_STRETCH), n_refreshes + 1)
+    )
+    for number in range(1, n_pools + 1):
+        if strategy.name == "hybrid" and n_pools > 1:  # its halves are those of the whole search
+            late = 2 * number > n_pools + 1
+            lanes.strategy = strategy._replace(name="collective" if late else "competitive")
+        if number < n_pools:
+            run.emit(PhaseStarted(run.seconds, "search", None, run.settings.time_limit))
+            lanes.run_until([leg], began + span * number / n_pools)
+            if budget.has_time_for(run, 4 * run.read_seconds):
+                refresh(number)

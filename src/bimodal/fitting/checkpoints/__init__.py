@@ -1,0 +1,1 @@
+"""What a fit saves as it runs, and how it resumes."""

@@ -1,0 +1,120 @@
+"""A fit's progress: when it is saved, and whether a saved one is of the same fit."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bimodal.execution.tree import MOST_FAN_IN
+from bimodal.fitting.checkpoints.records import stored_records
+from bimodal.sources.source import Batch
+from bimodal.storage.atomic import remove_partial_files
+from bimodal.storage.checkpoint_file import (
+    decode,
+    encode,
+    read_checkpoint,
+    take_apart,
+    write_checkpoint,
+)
+
+# Saves come at least this many seconds apart, and take at most this share of the time.
+_LEAST_INTERVAL, _MOST_SHARE = 1.0, 0.05
+# `Path` drops one of a URL's two slashes. A single letter is a Windows drive.
+_URL = re.compile(r"([a-z][\w+.-]+):[:/]", re.IGNORECASE)
+
+
+class Checkpoint:
+    """Named values. A file that is not a sound checkpoint is never overwritten."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if url := _URL.match(str(path)):
+            raise ValueError(
+                f"checkpoint must be a local path, not a URL ({url[1]}://...). "
+                "Give a file on this machine, or on a disk that it mounts."
+            )
+        self.path = Path(path).expanduser().absolute()
+        self.resumed = self.path.exists()
+        if self.resumed and not self.path.is_file():
+            raise ValueError(f"checkpoint must be a file, but {path} is a folder or a device.")
+        self._entries = read_checkpoint(self.path) if self.resumed else {}
+        self._pending: dict[str, Callable[[], Any]] = {}
+        self._due = 0.0
+
+    def get(self, name: str) -> Any:
+        return decode(*self._entries[name], stored_records()) if name in self._entries else None
+
+    def put(self, name: str, make_value: Callable[[], Any]) -> None:
+        """Save soon. The value is fetched only then, since that may mean gathering a pool."""
+        self._pending[name] = make_value
+        if time.monotonic() >= self._due:
+            self.save()
+
+    def save(self) -> None:
+        if not self._pending:
+            return
+        began = time.monotonic()
+        for name, make_value in self._pending.items():
+            self._entries[name] = encode(name, make_value(), stored_records())
+        write_checkpoint(self.path, self._entries)
+        self._pending.clear()
+        now = time.monotonic()
+        self._due = now + max(_LEAST_INTERVAL, (now - began) / _MOST_SHARE)
+
+    def claim(self, identity: Mapping[str, Any]) -> None:
+        """Record what is being fitted, or check that the file is of the same fit."""
+        remove_partial_files(self.path)
+        if not self.resumed:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            return self.put("identity", lambda: dict(identity))
+        saved = self.get("identity")
+        differences = [
+            f"{name} was {_brief(saved.get(name))} and is now {_brief(identity.get(name))}"
+            for name in {**saved, **identity}
+            if saved.get(name) != identity.get(name)
+        ]
+        if differences:
+            raise self.refusal("; ".join(differences))
+        return None
+
+    def refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"The checkpoint {self.path} belongs to another fit: {reason}. "
+            "Delete it to start again, or give another path."
+        )
+
+
+def _brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:50]} ... {text[-25:]}"
+
+
+def name_read(
+    number: int,
+    batches: Sequence[Batch],
+    order: Sequence[int] | None,
+    fan_in: int | None,
+    args: Sequence[Any],
+) -> str:
+    """A read's entry. A release that would batch, merge or sample otherwise finds none."""
+    places = [batch.where for batch in batches]
+    plan = repr((places, order, fan_in or MOST_FAN_IN, tuple(map(_Spelled, args))))
+    return f"read {number} {hashlib.sha256(plan.encode()).hexdigest()[:16]}"
+
+
+class _Spelled:
+    """A value whose `repr` gives records by their stored names. Versions 1 and 2 agree on it."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __repr__(self) -> str:
+        if not hasattr(self._value, "_fields"):
+            return repr(self._value)
+        name, fields = take_apart(self._value, stored_records())
+        values = ", ".join(f"{field}={_Spelled(value)!r}" for field, value in fields.items())
+        return f"{name.title()}({values})"

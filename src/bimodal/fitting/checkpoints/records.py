@@ -1,0 +1,46 @@
+"""The names under which a checkpoint stores records and their fields."""
+
+from __future__ import annotations
+
+import functools
+
+from bimodal.coreset.coreset import Census, Pool, Sampling
+from bimodal.coreset.importance import Part
+from bimodal.coreset.reservoir import Reservoir
+from bimodal.fitting.checkpoints.checksums import Stamped
+from bimodal.rows.space import Metric, Moments
+from bimodal.search.leg import Incumbent
+from bimodal.search.published.bimodalclust import Record
+from bimodal.storage.checkpoint_file import Records
+
+
+@functools.cache
+def stored_records() -> Records:
+    """Stored names are part of the file format, and never change.
+
+    Classes can be renamed and moved freely. To rename a field, write `stored:attribute`. A new
+    field needs a default, for the files that lack it.
+    """
+    from bimodal.fitting.lanes import Lane  # that module imports this one, through `Run`
+
+    table = {
+        "checksummed": (Stamped, "value checksum"),
+        "coreset": (Pool, "blocks:parts census moments reservoirs weighted_batches:holders"),
+        "weighted_rows": (Part, "rows weights repeats"),
+        "census": (Census, "n_usable n_skipped n_partial weight n_kept n_draws"),
+        "moments": (Moments, "weight mean deviation"),
+        "reservoir": (Reservoir, "rows weights keys floor by_weight"),
+        "lane": (Lane, "number level incumbent:found"),
+        "incumbent": (Incumbent, "centers inertia n_steps accepted shares"),
+        "step_incumbent": (
+            Record,
+            "centers inertia n_steps accepted shares sample_inertia:lowest p",
+        ),
+        # These two make up the name of a saved read, so with a new field none would be found.
+        "sampling": (Sampling, "size n_rows n_batches metric seed k weight"),
+        "metric": (Metric, "cosine standardize"),
+    }
+    return {
+        name: (kind, {field.split(":")[0]: field.split(":")[-1] for field in fields.split()})
+        for name, (kind, fields) in table.items()
+    }

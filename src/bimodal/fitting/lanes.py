@@ -1,0 +1,210 @@
+"""Running lanes: in synchronous rounds, which repeat to the bit, or freely against the clock."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from bimodal import clock
+from bimodal.clock import Deadline
+from bimodal.events import LegFinished, NewIncumbent
+from bimodal.execution.executor import Handle
+from bimodal.fitting.run import Run
+from bimodal.fitting.strategies import Strategy, pair_lanes
+from bimodal.search.plan import Leg
+
+# A leg against the clock: long beside a task's overhead, short beside a person's patience.
+_LEG_SECONDS, _LEAST_LEGS = 0.25, 8
+_SECONDS_PER_TASK = 0.01  # so that legs on a large cluster end no faster than they can be sent
+_GROWTH = 8  # the most that a leg's shakes grow from the one that was timed
+_POLL_SECONDS = 0.5  # how often to look for new workers
+_CELL_SHAKES = 24  # in a leg by cells
+_EARLY = 0.03  # the share of the time that such a leg leaves to return
+
+_Running = dict[Handle, tuple[int, int | None, Leg]]  # each leg's lane and where it started from
+
+
+class Lane(NamedTuple):
+    number: int
+    level: int  # of its last leg. Inertias can be compared only within a level.
+    found: Any  # that leg's result
+
+
+def _rank(lane: Lane) -> tuple[int, float]:
+    return -lane.level, lane.found.inertia
+
+
+def _timed(fn: Callable[..., Any], until: Deadline, *args: Any) -> tuple[Any, float]:
+    """A leg that is to end by `until`, and its seconds."""
+    *shared, leg, own, partner, seed = args
+    leg, began = leg._replace(until=until.wall_time()), time.perf_counter()
+    return fn(*shared, leg, own, partner, seed), time.perf_counter() - began
+
+
+class Lanes:
+    """Lanes whose legs are ``fn(*args, leg, own, partner, seed)``.
+
+    A leg returns a named tuple with at least the fields of `Incumbent`. `own` and `partner` are
+    earlier results, or None; a first leg's `own` is `start`. `attempt` tells one search of a fit
+    from another.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        strategy: Strategy,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        start: Any = None,
+        attempt: int = 0,
+    ) -> None:
+        self._run, self.strategy, self._fn, self.args = run, strategy, fn, args
+        self._start, self._attempt, self._entry = start, attempt, f"lanes {attempt}"
+        saved: tuple[int, list[Lane]] = run.recall(self._entry) or (0, [])
+        self._n_saved = saved[0]  # rounds that a broken run had finished
+        self.ranked = saved[1]  # from the best
+        self.small = False  # whether a round is over before another thread could be woken for it
+        self.lone_start = False  # whether lanes after the first seed afresh, despite `start`
+        self._n_rounds = 0
+        self._n_legs: Counter[int] = Counter()
+        self._announced: tuple[int, float] = (1, math.inf)
+        self._rates: dict[int, tuple[int, float]] = {}  # a level's last leg: shakes and seconds
+
+    @property
+    def best(self) -> Any:
+        return self.ranked[0].found
+
+    def _call(
+        self, leg: Leg, rank: int, stream: int, late: bool
+    ) -> tuple[int | None, tuple[Any, ...]]:
+        """The lane that a leg starts from, and its arguments. Higher ranks are new lanes."""
+        ranked, number = self.ranked, self._n_rounds
+        own, partner = pair_lanes(self.strategy.name, leg, rank, len(ranked), number, late)
+        seed = (self._run.settings.seed, self._attempt, stream, number)
+        if own >= len(ranked):
+            start = None if rank and self.lone_start else self._start
+            return None, (*self.args, leg, start, None, seed)
+        other = None if partner is None else ranked[partner % len(ranked)].found
+        return ranked[own].number, (*self.args, leg, ranked[own].found, other, seed)
+
+    def _report(self, finished: Sequence[tuple[Lane, int | None]]) -> None:
+        run, best = self._run, self.ranked[0]
+        run.centers = best.found.centers
+        run.remember(self._entry, (self._n_rounds, self.ranked))
+        for (lane, _, found), origin in finished:
+            leg, origin = self._n_legs[lane], lane if origin is None else origin
+            self._n_legs[lane] += 1
+            run.emit(
+                LegFinished(
+                    run.seconds, lane, leg, found.inertia, found.n_steps, found.accepted, origin
+                )
+            )
+        if _rank(best) < self._announced:
+            self._announced = _rank(best)
+            shares = best.found.shares
+            run.emit(NewIncumbent(run.seconds, best.found.inertia, best.number, shares))
+
+    def run_rounds(
+        self, rounds: Sequence[Leg], late_from: int | None = None, until: float = math.inf
+    ) -> None:
+        """Hybrid lanes turn collective at round `late_from`: half way, unless they recombine."""
+        if late_from is None:
+            recombines = any(leg.n_crosses for leg in rounds)
+            late_from = len(rounds) if recombines else -(-len(rounds) // 2)
+        for position, leg in enumerate(rounds):
+            if self._n_rounds < self._n_saved:
+                self._n_rounds += 1
+                continue
+            numbers = [lane.number for lane in self.ranked[: leg.n_lanes]]
+            unused = (number for number in itertools.count() if number not in numbers)
+            numbers += list(itertools.islice(unused, leg.n_lanes - len(numbers)))
+            late = position >= late_from
+            calls = [self._call(leg, rank, rank, late) for rank in range(leg.n_lanes)]
+            tasks = [(self._fn, Deadline(until), *args) for _, args in calls]
+            results = [
+                found for found, _ in self._run.executor.map("leg", _timed, tasks, self.small)
+            ]
+            lanes = [Lane(n, leg.level, found) for n, found in zip(numbers, results, strict=True)]
+            self.ranked = sorted(lanes, key=_rank)
+            self._n_rounds += 1
+            self._report([(lane, call[0]) for lane, call in zip(lanes, calls, strict=True)])
+
+    def close(self, rounds: Sequence[Leg]) -> Any:
+        """The best lane's result after these rounds, which the lanes themselves do not take up."""
+        found = self.best
+        for leg in rounds:
+            seed = (self._run.settings.seed, self._attempt, 0, self._n_rounds)
+            call = (*self.args, leg, found, None, seed)
+            (found,) = self._run.executor.map("leg", self._fn, [call])
+        return found
+
+    def run_until(self, stages: Sequence[Leg], deadline: float) -> None:
+        """Keep every thread in legs like these, each kind for an equal time, and wait for none.
+
+        Ends at the deadline, once there is a result. Legs by cells are few and long, and watch
+        the clock themselves, so the first of them is waited for.
+        """
+        running: _Running = {}
+        try:
+            self._keep_busy(running, stages, deadline)
+        finally:
+            self._run.executor.cancel(list(running))
+
+    def _keep_busy(self, running: _Running, stages: Sequence[Leg], deadline: float) -> None:
+        executor, began = self._run.executor, clock.now()
+        span = max(deadline - began, 1e-6)
+        recombines = any(leg.n_crosses for leg in stages)
+        self._n_rounds = max(self._n_rounds, self._n_saved)
+        n_threads, counted = 0, -math.inf
+        waiting = not self.ranked or stages[0].by_cells
+        while (now := clock.now()) < deadline or waiting:
+            if self.ranked and self.best.inertia == 0:
+                break
+            if now > counted + _POLL_SECONDS:
+                n_threads, counted = executor.n_threads, now
+            n_lanes = max(self.strategy.n_lanes, n_threads * self.strategy.elastic)
+            share = min((now - began) / span, 0.999) if now < deadline else 0.0
+            stage = stages[int(share * len(stages))]
+            ranks = {lane.number: rank for rank, lane in enumerate(self.ranked)}
+            idle = set(range(n_lanes)).difference(lane for lane, _, _ in running.values())
+            longest = max(_LEG_SECONDS, n_threads * _SECONDS_PER_TASK)
+            seconds = min(longest, span * n_threads / (_LEAST_LEGS * n_lanes), deadline - now)
+            for lane in sorted(idle, key=self._n_legs.__getitem__):
+                if len(running) >= n_threads or (running and self.ranked and now >= deadline):
+                    break
+                leg = stage._replace(n_shakes=self._shakes_in(seconds, stage.level))
+                until = math.inf
+                if stage.by_cells:
+                    turn = span / len(stages) * min(n_threads / n_lanes, 1)
+                    until = min(now + turn, deadline - _EARLY * span)
+                    leg = stage._replace(n_shakes=max(stage.n_shakes, _CELL_SHAKES))
+                late = share >= 0.5 and not recombines
+                origin, args = self._call(leg, ranks.get(lane, len(ranks)), lane, late)
+                task = executor.submit("leg", _timed, self._fn, Deadline(until), *args)
+                running[task] = lane, origin, leg
+                self._n_rounds += 1
+            patience = _POLL_SECONDS if waiting else min(deadline - now, _POLL_SECONDS)
+            if done := executor.wait_any(list(running), patience):
+                self._take([running.pop(handle) for handle in done], executor.gather(done))
+                waiting = False
+                if stage.by_cells and deadline - clock.now() < self._rates[stage.level][1] / 4:
+                    break  # another would only find its way back to where this one ended
+
+    def _shakes_in(self, seconds: float, level: int) -> int:
+        n_shakes, took = self._rates.get(level, (1, math.inf))
+        return max(1, int(n_shakes * min(seconds / max(took, 1e-9), _GROWTH)))
+
+    def _take(
+        self, legs: Sequence[tuple[int, int | None, Leg]], results: Sequence[tuple[Any, float]]
+    ) -> None:
+        lanes, finished = {lane.number: lane for lane in self.ranked}, []
+        for (number, origin, leg), (found, seconds) in zip(legs, results, strict=True):
+            self._rates[leg.level] = leg.n_shakes, seconds
+            lanes[number] = Lane(number, leg.level, found)
+            finished.append((lanes[number], origin))
+        self.ranked = sorted(lanes.values(), key=_rank)
+        self._report(finished)

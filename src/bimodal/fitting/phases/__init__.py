@@ -1,0 +1,1 @@
+"""The phases that the algorithms share: the first read, the search and the exact pass."""

@@ -1,0 +1,1 @@
+"""Loops that find nearest centres and add up their rows."""

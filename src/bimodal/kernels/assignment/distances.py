@@ -1,0 +1,157 @@
+"""Distances from rows to centres, accurate at any offset."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bimodal.device import portable
+from bimodal.kernels.arrays import Doubles, Floats, Labels
+from bimodal.kernels.assignment.nearest import squared_distance
+from bimodal.kernels.jit import inlined, kernel, subroutine
+from bimodal.kernels.simd.vector import (
+    LANES,
+    add_product,
+    first_lane,
+    lanes_not_less,
+    load,
+    load_four,
+    multiply,
+    root,
+    score_four,
+    splat,
+    splat_four,
+    store,
+    subtract,
+)
+
+TILE = 48  # rows that are centred at a time: a multiple of four and of six
+_DOT_WIDTH = 12  # from this many features, dot products pay for the distances that they spoil
+
+
+class Targets(NamedTuple):
+    """Centres as (centre - origin) * scale, in panels: one vector is a run of one row's results."""
+
+    origin: Floats
+    scale: float
+    panels: Floats  # (ceil(k / LANES), d, LANES)
+    norms: Floats  # squared, one for each lane of each panel
+
+
+@portable("pairs")
+@kernel
+def own_distances(rows: Floats, labels: Labels, centers: Doubles, out: Doubles) -> None:
+    """Write each row's distance to the centre of its label, or NaN if it has none."""
+    for row in range(rows.shape[0]):
+        label: Any = np.int64(labels[row])
+        out[row] = np.nan if label < 0 else math.sqrt(squared_distance(rows, row, centers, label))
+
+
+@subroutine
+def _redo(rows: Floats, row: int, centers: Doubles, first: int, lanes: int, out: Floats) -> None:
+    while lanes:
+        center = first + first_lane(lanes)
+        lanes &= lanes - 1
+        out[row, center] = math.sqrt(squared_distance(rows, row, centers, center))
+
+
+@inlined
+def _score(panels: Floats, panel: int, tile: Floats, count: int, halves: Any, out: Floats) -> None:
+    """Write the tile's scores against one panel, as `score_four` defines them."""
+    for row in range(0, count, 4):
+        a, b, c, d = score_four(panels, panel, tile, halves, row)
+        store(out, row * LANES, a)
+        store(out, (row + 1) * LANES, b)
+        store(out, (row + 2) * LANES, c)
+        store(out, (row + 3) * LANES, d)
+
+
+@inlined
+def _add_products(sums: Any, centers: Any, tile: Floats, row: int, feature: int) -> Any:
+    value = splat_four(np.float64(tile[np.uint64(row), np.uint64(feature)]))
+    return add_product(sums[0], centers[0], value), add_product(sums[1], centers[1], value)
+
+
+@inlined
+def _store_scores(sums: Any, halves: Floats, row: int, lane: int, out: Floats) -> None:
+    half = splat_four(np.float64(halves[row]))
+    store(out, row * LANES + lane, subtract(half, sums[0]))
+    store(out, row * LANES + lane + 4, subtract(half, sums[1]))
+
+
+@subroutine
+def _score_doubles(
+    panels: Floats, panel: int, tile: Floats, count: int, halves: Floats, out: Floats
+) -> None:
+    """`_score` by dot products in float64, where registers hold six rows by half a panel."""
+    width = tile.shape[1]
+    for row in range(0, count, 6):
+        for lane in range(0, LANES, 8):
+            a = b = c = d = e = f = splat_four(0.0), splat_four(0.0)
+            for feature in range(width):
+                at = (panel * width + feature) * LANES + lane
+                centers = load_four(panels, at), load_four(panels, at + 4)
+                a = _add_products(a, centers, tile, row, feature)
+                b = _add_products(b, centers, tile, row + 1, feature)
+                c = _add_products(c, centers, tile, row + 2, feature)
+                d = _add_products(d, centers, tile, row + 3, feature)
+                e = _add_products(e, centers, tile, row + 4, feature)
+                f = _add_products(f, centers, tile, row + 5, feature)
+            _store_scores(a, halves, row, lane, out)
+            _store_scores(b, halves, row + 1, lane, out)
+            _store_scores(c, halves, row + 2, lane, out)
+            _store_scores(d, halves, row + 3, lane, out)
+            _store_scores(e, halves, row + 4, lane, out)
+            _store_scores(f, halves, row + 5, lane, out)
+
+
+@kernel
+def all_distances(
+    rows: Floats,
+    centers: Doubles,
+    targets: Targets,
+    tile: Floats,
+    halves: Floats,
+    scores: Floats,
+    out: Floats,
+) -> None:
+    """Write each row's distance to each centre, and redo in float64 those that rounding spoiled.
+
+    `tile` (TILE, d), `halves` (TILE,) and `scores` (TILE, LANES) are scratch. `out` has LANES spare
+    rows for whole vectors to spill into: panels go last to first, so a spill is written over.
+    """
+    (n_rows, width), k = rows.shape, centers.shape[0]
+    origin, panels = targets.origin, targets.panels
+    scale, unit = rows.dtype.type(targets.scale), splat(out, 1 / targets.scale)
+    two, most = splat(out, 2), splat(out, 1e37)
+    dot = width >= _DOT_WIDTH
+    # A square below this share of half the row's own has lost too many digits to cancellation.
+    share = (0.125 if dot else 2e-3) if rows.itemsize == 4 else 1e-4
+    for start in range(0, n_rows, TILE):
+        count = min(TILE, n_rows - start)
+        for row in range(count):
+            norm = rows.dtype.type(0)
+            for feature in range(width):
+                value = (rows[np.uint64(start + row), feature] - origin[feature]) * scale
+                tile[row, feature] = value
+                norm += value * value
+            halves[row] = norm / 2
+        for panel in range(panels.shape[0] - 1, -1, -1):
+            if dot and rows.itemsize == 8:
+                _score_doubles(panels, panel, tile, count, halves, scores)
+            elif dot:
+                _score(panels, panel, tile, count, halves, scores)
+            else:
+                _score(panels, panel, tile, count, None, scores)
+            first = panel * LANES
+            norms, real = load(targets.norms, first), (1 << min(k - first, LANES)) - 1
+            for row in range(count):
+                squares, least = load(scores, row * LANES), halves[row] * share + 1e-30
+                if dot:
+                    squares = add_product(norms, two, squares)
+                store(out, (start + row) * k + first, multiply(root(squares), unit))
+                unsure = lanes_not_less(splat(out, least), squares) | lanes_not_less(squares, most)
+                if unsure & real and least == least:  # a missing row is NaN already
+                    _redo(rows, start + row, centers, first, unsure & real, out)

@@ -1,0 +1,1 @@
+"""Loops that convert, shift and scale rows."""

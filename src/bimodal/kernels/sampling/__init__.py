@@ -1,0 +1,1 @@
+"""Loops that draw rows, or stand means in for them."""

@@ -1,0 +1,100 @@
+"""Dividing groups of rows into cells."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bimodal.kernels.arrays import (
+    Counts,
+    Doubles,
+    Floats,
+    Labels,
+    Partition,
+    Sample,
+    Stream,
+    signed,
+)
+from bimodal.kernels.jit import kernel
+from bimodal.kernels.search.lloyd import move_centers, reassign
+from bimodal.kernels.search.seeding import add_centers, copy_row
+from bimodal.kernels.simd.panels import pack_sample
+from bimodal.kernels.simd.vector import LANES
+
+
+@kernel
+def fill_sample(sample: Sample, zeros: Floats) -> None:
+    pack_sample(sample, zeros)
+
+
+@kernel
+def weigh_groups(labels: Labels, distances: Doubles, weights: Floats, totals: Doubles) -> None:
+    """Add up each group's weight and inertia in the two columns of `totals`."""
+    for row in range(labels.shape[0]):
+        group = np.uint64(labels[row])
+        totals[group, 0] += weights[row]
+        totals[group, 1] += weights[row] * distances[row]
+
+
+@kernel
+def group_rows(labels: Labels, starts: Counts, order: Labels) -> None:
+    """Counting sort: the rows of group g become `order[starts[g] : starts[g + 1]]`.
+
+    `starts` comes as zeros, two longer than there are groups.
+    """
+    for row in range(labels.shape[0]):
+        starts[np.uint64(labels[row] + 2)] += 1
+    for group in range(2, starts.shape[0]):
+        starts[group] += starts[group - 1]
+    for row in range(labels.shape[0]):
+        slot = np.uint64(labels[row] + 1)
+        order[np.uint64(starts[slot])] = row
+        starts[slot] += 1
+
+
+@kernel
+def split_groups(
+    rows: Floats,
+    weights: Floats,
+    order: Labels,
+    starts: Counts,
+    firsts: Counts,
+    room: Sample,
+    partition: Partition,
+    spare: Floats,
+    stream: Stream,
+    cells: Floats,
+    masses: Doubles,
+) -> float:
+    """Divide group g among `cells[firsts[g] : firsts[g + 1]]`, seeded by k-means++.
+
+    Writes each cell's mean and weight, and returns the inertia about those means. A cell may stay
+    empty. `room` and `partition` hold the largest group, and `spare` is two rows of zeros.
+    """
+    width, inertia = rows.shape[1], 0.0
+    for group in range(firsts.shape[0] - 1):
+        start, first = starts[group], firsts[group]
+        count, seeds = starts[group + 1] - start, cells[first : firsts[group + 1]]
+        if count == 0:
+            continue
+        n_panels = (count + LANES - 1) // LANES
+        for place in range(n_panels * LANES):
+            room.weights[place], partition.labels[place] = 0, -1
+        for place in range(count):
+            row = order[np.uint64(start + place)]
+            copy_row(rows, signed(row), room.rows, place)
+            room.weights[place] = weights[np.uint64(row)]
+        for cell in range(seeds.shape[0]):
+            for column in range(width + 2):
+                partition.sums[cell, column] = 0.0
+        members = Sample(room.rows[:count], room.panels[:n_panels], room.weights, room.norms)
+        pack_sample(members, spare[1])
+        add_centers(members, seeds, signed(0), partition.distances, spare[:1], stream)
+        about_seeds = reassign(members, seeds, partition)
+        inertia += max(
+            about_seeds
+            - move_centers(partition.sums, seeds, partition.means, 0.0, bool(signed(0))),
+            0.0,
+        )
+        for cell in range(seeds.shape[0]):
+            masses[np.uint64(first + cell)] = partition.sums[cell, width]
+    return inertia

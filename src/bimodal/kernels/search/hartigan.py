@@ -1,0 +1,115 @@
+"""Hartigan's local search: moving single rows, counting how each move shifts both means.
+
+It goes on where Lloyd stops, and gains most where clusters hold few rows.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bimodal.kernels.arrays import Doubles, Floats, Partition, Sample, signed
+from bimodal.kernels.assignment.nearest import squared_distance
+from bimodal.kernels.jit import inlined, subroutine
+from bimodal.kernels.search.lloyd import PATIENCE, add_row
+from bimodal.kernels.simd.vector import (
+    LANES,
+    add_product,
+    divide,
+    first_lane,
+    lane_of,
+    lanes_not_less,
+    load,
+    load_labels,
+    multiply,
+    score_four,
+    score_one,
+    splat,
+    subtract,
+    where_less,
+)
+
+
+@subroutine
+def _shift(
+    sample: Sample, row: int, sign: float, sums: Doubles, centers: Floats, center: int
+) -> None:
+    add_row(sample, row, sign, sums, center)
+    factor = 1 / sums[center, centers.shape[1]]
+    for feature in range(centers.shape[1]):
+        centers[center, feature] = sums[center, feature] * factor
+
+
+@subroutine
+def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
+    """Offer each row its best other cluster once, and return the gain."""
+    panels, rows, sums = sample.panels, sample.rows, partition.sums
+    k, width = centers.shape
+    gain, one, infinity = 0.0, splat(panels, 1), splat(panels, np.inf)
+    for panel in range(panels.shape[0]):
+        first = panel * LANES
+        weights, labels = load(sample.weights, first), load_labels(partition.labels, first, panels)
+        best, target, own, own_mass = infinity, one, one, one
+        scores = one, one, one, one
+        for center in range(k):
+            if center >= k & -4:
+                alone = score_one(panels, panel, centers, None, center)[0]
+                scores = alone, alone, alone, alone
+            elif center & 3 == 0:  # one centre's sum waits on itself, so four cost little more
+                scores = score_four(panels, panel, centers, None, center)
+            mass, number = splat(panels, sums[center, width]), splat(panels, center)
+            cost = multiply(scores[0], mass)
+            scores = scores[1], scores[2], scores[3], scores[3]
+            apart = multiply(subtract(labels, number), subtract(labels, number))
+            own, own_mass = (
+                where_less(apart, one, cost, own),
+                where_less(apart, one, mass, own_mass),
+            )
+            cost = where_less(apart, one, infinity, divide(cost, add_product(mass, weights, one)))
+            best, target = (
+                where_less(cost, best, cost, best),
+                where_less(cost, best, number, target),
+            )
+        movers = ~lanes_not_less(multiply(best, subtract(own_mass, weights)), own) & (2**LANES - 1)
+        while movers:
+            lane = first_lane(movers)
+            movers &= movers - 1
+            row = first + lane
+            if row >= rows.shape[0]:
+                break
+            # Earlier moves have shifted the means, so work this one out afresh.
+            old, new = signed(partition.labels[row]), signed(lane_of(target, lane))
+            weight, before, after = (
+                np.float64(sample.weights[row]),
+                sums[old, width],
+                sums[new, width],
+            )
+            if sums[old, width + 1] < 2 or before - weight < 1e-6 * before:
+                continue
+            saved = squared_distance(rows, row, centers, old) * before / (before - weight)
+            added = squared_distance(rows, row, centers, new) * after / (after + weight)
+            if added < saved * (1 - 1e-5):
+                _shift(sample, row, -1.0, sums, centers, old)
+                _shift(sample, row, 1.0, sums, centers, new)
+                partition.labels[row] = new
+                gain += weight * (saved - added)
+    return gain
+
+
+@inlined
+def relocate(
+    sample: Sample,
+    centers: Floats,
+    partition: Partition,
+    inertia: float,
+    tolerance: float,
+    target: float,
+) -> float:
+    """Go on from where `descend` left these, and return as it does."""
+    for _ in range(100):
+        gain = _sweep(sample, centers, partition)
+        inertia = max(inertia - gain, 0.0)
+        if gain <= tolerance * inertia:
+            break
+        if inertia - PATIENCE * gain > target:
+            return np.inf
+    return inertia

@@ -1,0 +1,282 @@
+"""Rows divided among many centres. A cell is one centre's rows, and work goes cell by cell."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
+from bimodal.kernels.assignment.nearest import squared_distance
+from bimodal.kernels.jit import inlined, kernel, subroutine
+from bimodal.kernels.simd.panels import pack, squared_norms
+from bimodal.kernels.simd.vector import (
+    LANES,
+    add_product,
+    divide,
+    first_lane,
+    lanes_not_less,
+    larger,
+    load,
+    multiply,
+    prefetch,
+    score_four,
+    smaller,
+    splat,
+    store,
+    subtract,
+    where_less,
+)
+
+# Rows move at once, so a light cell must not look so cheap that all its neighbours' rows join it.
+MOST_GIVE = 0.5
+EVEN_SHARE = 0.2  # of the chance to be a seed goes by weight alone, lest one far row take it all
+
+
+class Grouping(NamedTuple):
+    """Cell c holds the rows order[starts[c]:starts[c + 1]], in rising order."""
+
+    labels: Labels
+    order: Labels
+    starts: Counts
+
+
+class Scratch(NamedTuple):
+    """Working space for one cell. There is room for the candidates and three more."""
+
+    tile: Floats  # (LANES, d)
+    panel: Floats  # (1, d, LANES)
+    table: Floats  # (room, d): the candidates, less the cell's own centre
+    lines: Floats  # (3, room + LANES): their half squared norms, their give, a value for each lane
+    picks: Labels  # (room,)
+
+
+@inlined
+def _fetch_ahead(rows: Floats, members: Labels, place: int) -> None:
+    """Start loading a member's row. The processor cannot guess its start, but follows on."""
+    if place < members.shape[0]:
+        first = np.int64(members[np.uint64(place)]) * rows.shape[1]
+        for offset in range(first, first + min(rows.shape[1], 128), 16):
+            prefetch(rows, offset)
+
+
+@subroutine
+def _list_candidates(
+    centers: Floats, cell: int, wanted: Labels, give: Doubles, scratch: Scratch
+) -> int:
+    count = 0
+    for pick in wanted:
+        if pick >= 0:
+            line, running = np.uint32(pick), centers.dtype.type(0)
+            for feature in range(centers.shape[1]):
+                gap = centers[line, feature] - centers[cell, feature]
+                scratch.table[np.uint64(count), feature] = gap
+                running += gap * gap
+            scratch.lines[0, count], scratch.lines[1, count] = running / 2, give[line]
+            scratch.picks[count] = pick
+            count += 1
+    for spare in range(count, (count + 3) & -4):
+        scratch.lines[0, spare] = np.inf
+    return count
+
+
+@kernel
+def choose_cells(
+    rows: Floats,
+    weights: Floats,
+    grouping: Grouping,
+    cells: Counts,
+    centers: Floats,
+    candidates: Labels,
+    give: Doubles,
+    scratch: Scratch,
+    labels: Labels,
+) -> None:
+    """Let each row of `cells` choose between its own centre and that centre's candidates.
+
+    `candidates` is (k, m), with -1 for none. A row of weight w at squared distance D costs
+    D / (1 + w give) to join a cell and D / (1 - w give) to stay. With `give` at one over the cell's
+    weight these are Hartigan's exact changes in inertia, and at zero Lloyd's distances.
+
+    Everything is shifted to the cell's own centre, so dot products do not cancel.
+    """
+    tile, panel, table, lines, picks = scratch
+    halves, lanes = lines[0], lines[2]
+    zero, one, half = splat(rows, 0), splat(rows, 1), splat(rows, 0.5)
+    most = splat(rows, MOST_GIVE)
+    for cell in cells:
+        count = _list_candidates(centers, cell, candidates[cell], give, scratch)
+        for first in range(grouping.starts[cell], grouping.starts[cell + 1], LANES):
+            size = min(LANES, grouping.starts[cell + 1] - first)
+            for lane in range(size):
+                row = np.uint32(grouping.order[np.uint64(first + lane)])
+                lanes[lane] = weights[row]
+                for feature in range(rows.shape[1]):
+                    tile[lane, feature] = rows[row, feature]
+            pack(tile, centers[cell], rows.dtype.type(1), panel)
+            own, weight = multiply(squared_norms(panel, 0), half), load(lanes, 0)
+            share = multiply(weight, splat(rows, give[cell]))
+            cost = divide(own, subtract(one, smaller(share, most)))
+            choice = splat(rows, -1)
+            for four in range(0, count, 4):
+                for ahead in range(four * LANES // count, min((four + 4) * LANES // count, LANES)):
+                    _fetch_ahead(rows, grouping.order, first + size + ahead)
+                scores = score_four(panel, 0, table, halves, four)
+                for step in range(4):
+                    other = add_product(own, one, scores[step])
+                    share = multiply(weight, splat(rows, lines[1, np.uint64(four + step)]))
+                    other = divide(
+                        larger(other, zero),
+                        add_product(one, one, smaller(share, most)),
+                    )
+                    choice = where_less(other, cost, splat(rows, four + step), choice)
+                    cost = smaller(other, cost)
+            store(lanes, 0, choice)
+            moved = lanes_not_less(choice, zero) & ((1 << size) - 1)
+            while moved:
+                lane = first_lane(moved)
+                moved &= moved - 1
+                labels[np.uint32(grouping.order[first + lane])] = picks[np.uint32(lanes[lane])]
+
+
+@kernel
+def weigh_moves(
+    rows: Floats, weights: Floats, labels: Labels, centers: Floats, give: Doubles, others: Labels
+) -> float:
+    """The same choice where each row has a candidate of its own. Returns what the moves gain.
+
+    `others` holds the candidates, and then the choices.
+    """
+    gain = 0.0
+    for row in range(rows.shape[0]):
+        own, other, weight = labels[row], others[row], weights[row]
+        if own != other:
+            stay = squared_distance(rows, row, centers, own) / (
+                1 - min(weight * give[own], MOST_GIVE)
+            )
+            join = squared_distance(rows, row, centers, other) / (
+                1 + min(weight * give[other], MOST_GIVE)
+            )
+            if join < stay:
+                gain += weight * (stay - join)
+            else:
+                others[row] = own
+    return gain
+
+
+@kernel
+def draw_seeds(
+    rows: Floats,
+    weights: Floats,
+    grouping: Grouping,
+    cells: Counts,
+    means: Floats,
+    masses: Doubles,
+    inertias: Doubles,
+    firsts: Counts,
+    marks: Doubles,
+    seeds: Counts,
+) -> None:
+    """Draw rows of each cell, mostly by weight times squared distance from its mean.
+
+    `marks[firsts[i]:firsts[i + 1]]` are rising points in [0, 1) of the distribution of `cells[i]`.
+    """
+    for place in range(cells.shape[0]):
+        cell, mark, running = cells[place], firsts[place], 0.0
+        far, even = (1 - EVEN_SHARE) / inertias[cell], EVEN_SHARE / masses[cell]
+        last = grouping.starts[cell + 1] - 1
+        for member in range(grouping.starts[cell], last + 1):
+            row = grouping.order[member]
+            _fetch_ahead(rows, grouping.order, member + 4)
+            running += weights[row] * (even + far * squared_distance(rows, row, means, cell))
+            while mark < firsts[place + 1] and (marks[mark] < running or member == last):
+                seeds[mark] = row
+                mark += 1
+            if mark == firsts[place + 1]:
+                break
+
+
+@subroutine
+def _gather(
+    rows: Floats,
+    weights: Floats,
+    members: Labels,
+    labels: Labels,
+    skip: int,
+    sign: float,
+    origin: Doubles,
+    sums: Doubles,
+) -> tuple[float, float]:
+    """Sum the members not labelled `skip` about `origin`, and return their weight and inertia."""
+    mass = inertia = 0.0
+    for place in range(members.shape[0]):
+        row = np.uint32(members[place])
+        if place + 4 < members.shape[0] and labels[np.uint32(members[place + 4])] != skip:
+            _fetch_ahead(rows, members, place + 4)
+        if labels[row] != skip:
+            weight, distance = sign * weights[row], 0.0
+            for feature in range(rows.shape[1]):
+                gap = rows[row, feature] - origin[feature]
+                sums[feature] += weight * gap
+                distance += gap * gap
+            mass += weight
+            inertia += weight * distance
+    return mass, inertia
+
+
+@kernel
+def update_cells(
+    rows: Floats,
+    weights: Floats,
+    before: Grouping,
+    after: Grouping,
+    cells: Counts,
+    means: Floats,
+    masses: Doubles,
+    inertias: Doubles,
+    scratch: Doubles,
+) -> None:
+    """Bring the cells' means, weights and inertias from one grouping to the next, in place.
+
+    Only the rows that moved are read, unless they were so much of the cell that taking them out
+    would cancel.
+    """
+    n_features, origin, sums = rows.shape[1], scratch[0], scratch[1]
+    for cell in cells:
+        members = after.order[after.starts[cell] : after.starts[cell + 1]]
+        former = before.order[before.starts[cell] : before.starts[cell + 1]]
+        if members.shape[0] == 0:
+            masses[cell] = inertias[cell] = 0.0
+            continue
+        stayed = 0
+        for row in former:
+            stayed += after.labels[np.uint32(row)] == cell
+        mass = inertia = 0.0
+        afresh = 2 * stayed <= former.shape[0]
+        if not afresh:
+            for feature in range(n_features):
+                origin[feature], sums[feature] = means[cell, feature], 0.0
+            mass, inertia = _gather(rows, weights, former, after.labels, cell, -1.0, origin, sums)
+            afresh = mass < -0.75 * masses[cell] or inertia < -0.75 * inertias[cell]
+            mass, inertia = mass + masses[cell], inertia + inertias[cell]
+        if afresh:
+            mass = inertia = 0.0
+            for feature in range(n_features):
+                origin[feature], sums[feature] = rows[members[0], feature], 0.0
+        skip = -2 if afresh else cell
+        more = _gather(rows, weights, members, before.labels, skip, 1.0, origin, sums)
+        mass, inertia = mass + more[0], inertia + more[1]
+        for feature in range(n_features):
+            step = sums[feature] / mass
+            means[cell, feature] = origin[feature] + step
+            inertia -= step * sums[feature]
+        masses[cell], inertias[cell] = mass, max(inertia, 0.0)
+
+
+@kernel
+def mark_changes(before: Labels, after: Labels, changed: NDArray[np.bool_]) -> None:
+    """Flag the cells that lose or gain a row. A label of -1 flags the last entry."""
+    for row in range(before.shape[0]):
+        if before[row] != after[row]:
+            changed[before[row]] = changed[after[row]] = True

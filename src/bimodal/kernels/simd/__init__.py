@@ -1,0 +1,1 @@
+"""Vector instructions, and rows packed to suit them."""

@@ -1,0 +1,107 @@
+"""Rows packed in panels, and the nearest centres of a panel's rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bimodal.kernels.arrays import Floats, Sample
+from bimodal.kernels.jit import inlined, subroutine
+from bimodal.kernels.simd.vector import (
+    LANES,
+    add_product,
+    consider,
+    lane_of,
+    load,
+    load_column,
+    multiply,
+    score_four,
+    score_one,
+    score_two,
+    splat,
+    store,
+    subtract,
+    transpose,
+)
+
+DOT_WIDTH = 5  # from this many features, dot products beat differences
+
+
+@subroutine
+def pack(rows: Floats, origin: Floats, scale: Any, panels: Floats) -> None:
+    """Write (rows - origin) * scale as panels[panel, feature, lane], padded with zeros.
+
+    `origin` and `scale` have the rows' type, so float64 rows are centred before they are rounded.
+    """
+    n_rows, n_features = rows.shape
+    for panel in range((n_rows + LANES - 1) // LANES):
+        first = panel * LANES
+        if n_features >= 8 and first + LANES <= n_rows:
+            for feature in range(0, n_features, 8):
+                if feature > n_features - 8:
+                    feature = n_features - 8  # the last tile overlaps the one before it
+                for lane in range(0, LANES, 8):
+                    at = (panel * n_features + feature) * LANES + lane
+                    transpose(rows, (first + lane, feature), origin, scale, panels, at)
+        elif first + LANES <= n_rows:
+            for feature in range(n_features):
+                values = multiply(
+                    subtract(load_column(rows, first, feature), splat(rows, origin[feature])),
+                    splat(rows, scale),
+                )
+                store(panels, (panel * n_features + feature) * LANES, values)
+        else:
+            for feature in range(n_features):
+                shift = origin[feature]
+                for lane in range(LANES):
+                    value = shift
+                    if first + lane < n_rows:
+                        value = rows[np.uint64(first + lane), feature]
+                    panels[panel, feature, lane] = (value - shift) * scale
+
+
+@inlined
+def nearest_two(panels: Floats, panel: int, centers: Floats, halves: Floats | None) -> Any:
+    """Vectors of the least and second least score, and of the nearest centre.
+
+    `halves` chooses the score, as in `score_four`. A caller that ignores the second least pays
+    nothing for it.
+    """
+    k = centers.shape[0]
+    state = (splat(panels, np.inf), splat(panels, np.inf), splat(panels, 0), splat(panels, 0))
+    for center in range(0, k & -4, 4):
+        a, b, c, d = score_four(panels, panel, centers, halves, center)
+        state = consider(consider(consider(consider(state, a), b), c), d)
+    if k & 2:
+        a, b = score_two(panels, panel, centers, halves, k & -4)
+        state = consider(consider(state, a), b)
+    if k & 1:
+        state = consider(state, score_one(panels, panel, centers, halves, k - 1)[0])
+    return state[0], state[1], state[2]
+
+
+@subroutine
+def half_norms(centers: Floats, halves: Floats) -> None:
+    for center in range(centers.shape[0]):
+        running = 0.0
+        for feature in range(centers.shape[1]):
+            running += np.float64(centers[center, feature]) * centers[center, feature]
+        halves[center] = running / 2
+
+
+@inlined
+def squared_norms(panels: Floats, panel: int) -> Any:
+    running = splat(panels, 0)
+    for feature in range(panels.shape[1]):
+        values = load(panels, (panel * panels.shape[1] + feature) * LANES)
+        running = add_product(running, values, values)
+    return running
+
+
+@subroutine
+def pack_sample(sample: Sample, zeros: Floats) -> None:
+    """Fill in a sample's panels and norms from its rows. `zeros` is a row of them."""
+    pack(sample.rows, zeros, lane_of(splat(zeros, 1), 0), sample.panels)
+    for panel in range(sample.panels.shape[0]):
+        store(sample.norms, panel * LANES, squared_norms(sample.panels, panel))

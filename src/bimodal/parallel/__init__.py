@@ -1,1 +1,0 @@
-"""Running a fit as tasks, on a Dask cluster or on threads."""

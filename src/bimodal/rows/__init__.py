@@ -1,0 +1,1 @@
+"""Some rows in memory and their geometry: checks, metric, scaling and layout."""

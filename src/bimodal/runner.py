@@ -1,0 +1,129 @@
+"""Opening a run, and seeing it through to a model however it ends."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, Literal
+
+from bimodal.algorithms import SOSK, Lloyd
+from bimodal.display.watching import watch
+from bimodal.events import Callback, Finished, Stopped
+from bimodal.execution.executor import open_executor
+from bimodal.fitting import budget
+from bimodal.fitting.bimodalclust import fit_by_steps
+from bimodal.fitting.checkpoints.checkpoint import Checkpoint
+from bimodal.fitting.default import fit_default
+from bimodal.fitting.lloyd import fit_by_passes
+from bimodal.fitting.run import Outcome, Run, Settings, Stop
+from bimodal.fitting.stopping import best_so_far, model_at_hand
+from bimodal.interrupts import attach, rescue
+from bimodal.model import Model, make_model
+from bimodal.sources import Source
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_SECONDS_AFTER_INTERRUPT = 1.0  # spent on making a model of what there is
+
+
+@contextmanager
+def open_run(
+    source: Source,
+    settings: Settings,
+    client: Client | Literal[False] | None,
+    progress: bool | None,
+    callback: Callback | None,
+    checkpoint: Checkpoint | None = None,
+    began: float | None = None,
+) -> Iterator[Run]:
+    """Hold an executor and the displays. Reads no rows.
+
+    A `KeyboardInterrupt` leaves with what the run's `rescue` gives.
+    """
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function that takes an event, not {callback!r}.")
+    run, saved = None, {}
+    try:
+        with open_executor(client, source) as executor, watch(progress, executor.client) as shows:
+            callbacks = shows if callback is None else [*shows, callback]
+            run = Run(executor, source, settings, callbacks, checkpoint, began)
+            try:
+                yield run
+            except KeyboardInterrupt:
+                saved = rescue(run)
+                if not saved.get("model"):
+                    saved = rescue(run, _SECONDS_AFTER_INTERRUPT)
+                with suppress(Exception):  # nothing may take the interrupt's place
+                    run.save()
+                raise
+    except KeyboardInterrupt as interrupt:  # the last of them, if the key was pressed again
+        attach(interrupt, saved or rescue(run))
+        raise
+    finally:
+        if run is not None:  # these refer back to the run, which would keep the rows alive
+            run.pool = run.rescue = None
+
+
+def _rescue_model(run: Run, patience: float | None) -> dict[str, Any]:
+    found = model_at_hand(run) if patience is None else best_so_far(run, patience)
+    return {"model": found and _finish(run, found, "interrupt")}
+
+
+def _run_algorithm(run: Run) -> Outcome:
+    if (algorithm := run.settings.algorithm) is None:
+        return fit_default(run)
+    if isinstance(algorithm, Lloyd | SOSK):
+        return fit_by_passes(run, algorithm)
+    return fit_by_steps(run, algorithm)
+
+
+def complete(run: Run) -> Model:
+    run.rescue = _rescue_model
+    try:
+        outcome = _run_algorithm(run)
+        if outcome.exact:
+            run.verify(budget.end_of_pass(run))
+        stopped: Stopped = "time_limit" if run.short_of_time else None
+    except Stop:
+        found, stopped = best_so_far(run), "callback"
+        assert found is not None, "a fit stops only once it has rows"
+        outcome = found
+    run.confirm(outcome)
+    run.outcome, run.centers = outcome, None
+    run.save()
+    return _finish(run, outcome, stopped)
+
+
+def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
+    """Announce the end of the fit and make its model."""
+    measured, exact = outcome.measured, outcome.exact and run.verified
+    inertia = measured.space.report(measured.tally.inertia)
+    if not math.isfinite(inertia):
+        raise OverflowError(
+            "The inertia is beyond float64, whose largest value is 1.8e308. Divide the data or "
+            "the weights by a constant, or pass standardize=True."
+        )
+    model = make_model(measured, exact, run.settings, run.source.features)
+    run.finish(Finished(run.seconds, model.inertia, tuple(model.counts.tolist()), exact, stopped))
+    return dataclasses.replace(model, history=run.history.events())
+
+
+def warn_of_surprises(run: Run, model: Model) -> None:
+    if run.n_partial:
+        warnings.warn(
+            f"{run.n_partial:,} rows are partly missing and were skipped whole. "
+            "Fill in or drop the features that are missing to keep them.",
+            stacklevel=3,
+        )
+    if not model.weights.all():
+        k, n_used = len(model.weights), int((model.weights > 0).sum())
+        warnings.warn(
+            f"Only {n_used} distinct clusters were found for k={k}: "
+            f"{'the data has' if model.exact else 'the rows sampled have'} too few distinct rows. "
+            "The other centres are spare, and have no weight.",
+            stacklevel=3,
+        )

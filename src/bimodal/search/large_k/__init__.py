@@ -1,0 +1,1 @@
+"""The search that moves a large share of the centres at once."""

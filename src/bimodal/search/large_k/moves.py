@@ -1,0 +1,187 @@
+"""All that the search by cells asks of a processor. A GPU supplies the same functions.
+
+Arrays with an entry for each row, and tables of centres, live where the rows do. Arrays with a
+number or a short list for each cell are NumPy's. No result depends on the number of threads.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bimodal.assignment.bundles import bundle_scratch, group, make_bundles
+from bimodal.assignment.byte_screen import costing_table, screen_scratch, suits_bytes
+from bimodal.assignment.nearest import Finder
+from bimodal.device import portable
+from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
+from bimodal.kernels.assignment.bundles import list_nearest
+from bimodal.kernels.assignment.byte_screen import screen_others
+from bimodal.kernels.search.large_k import (
+    MOST_GIVE,
+    Grouping,
+    Scratch,
+    choose_cells,
+    draw_seeds,
+    mark_changes,
+    update_cells,
+    weigh_moves,
+)
+from bimodal.kernels.simd.vector import LANES
+from bimodal.rows.layout import aligned, read_only
+from bimodal.threads import thread_count, thread_map
+
+T = TypeVar("T")
+
+_NEIGHBOR_BUDGET = 2048  # centres searched for the neighbours of sixteen
+_LEAST_TASK = 4_000_000  # multiplications that pay for handing work to a thread
+_BLOCK = 2048  # rows
+
+
+class Partition(NamedTuple):
+    """Weighted rows divided into cells. A cell of no weight is free, and its mean means nothing."""
+
+    rows: Floats
+    weights: Floats
+    grouping: Grouping
+    means: Floats
+    masses: Doubles
+    inertias: Doubles  # about the means
+
+
+@portable("large_k")
+def sweep_cost(centers: Floats, k: int) -> float:
+    """How many candidates in `choose` take as long as all k in `sweep`."""
+    return k / 3 if suits_bytes(k, centers.shape[1]) else k
+
+
+def subset(rows: Floats, picks: NDArray[np.integer[Any]]) -> Floats:
+    return read_only(rows[picks])
+
+
+@portable("large_k")
+def label(rows: Floats, centers: Floats) -> Labels:
+    """Each row's nearest centre, or one about as near."""
+    finder = Finder(centers.astype(np.float64))
+    blocks = _blocks(len(rows), max(_BLOCK, 2**20 // rows.shape[1]))
+    return np.concatenate(thread_map(lambda block: finder.label(rows[block]).labels, blocks))
+
+
+@portable("large_k")
+def directions(means: Floats) -> tuple[Floats, Doubles]:
+    """The means at unit length, and their lengths."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", means, means)).clip(1e-15)
+    return means / lengths[:, None], lengths.astype(np.float64)
+
+
+@portable("large_k")
+def regroup(old: Partition, labels: Labels) -> tuple[Partition, NDArray[np.bool_]]:
+    """The partition with these labels, and which cells changed. Old labels may be -1."""
+    changed = np.zeros(len(old.masses) + 1, bool)
+    mark_changes(old.grouping.labels, labels, changed)
+    tables = (old.means.copy(), old.masses.copy(), old.inertias.copy())
+    new = Partition(old.rows, old.weights, group(labels, len(old.masses)), *tables)
+    cells = np.flatnonzero(changed[:-1])
+
+    def update(part: slice) -> None:
+        scratch = aligned((2, old.rows.shape[1]), np.float64)
+        update_cells(*old[:3], new.grouping, cells[part], *tables, scratch)
+
+    _share(update, new, cells, 8)
+    return new, changed[:-1]
+
+
+@portable("large_k")
+def choose(
+    old: Partition, cells: Counts, centers: Floats, candidates: Labels, give: Doubles
+) -> Labels:
+    """All labels once the rows of `cells` have chosen, as `choose_cells` describes."""
+    labels, room = old.grouping.labels.copy(), candidates.shape[1] + 3
+    width, dtype = old.rows.shape[1], old.rows.dtype
+
+    def choose(part: slice) -> None:
+        shapes = (LANES, width), (1, width, LANES), (room, width), (3, room + LANES)
+        tile, panel, table, lines = (aligned(shape, dtype) for shape in shapes)
+        scratch = Scratch(tile, panel, table, lines, np.empty(room, np.int32))
+        choose_cells(*old[:3], cells[part], centers, candidates, give, scratch, labels)
+
+    _share(choose, old, cells, room + 24)
+    return labels
+
+
+@portable("large_k")
+def sweep(old: Partition, centers: Floats, give: Doubles, stride: int) -> tuple[Labels, float]:
+    """The labels once every `stride`th row has chosen among all cells, and what that gains."""
+    live, labels = old.masses > 0, old.grouping.labels.copy()
+    table = finder = None
+    if suits_bytes(*centers.shape):
+        table = costing_table(centers, live / (1 + (give * old.weights.mean()).clip(0, MOST_GIVE)))
+    else:
+        finder, numbers = Finder(centers[live].astype(np.float64)), np.flatnonzero(live)
+
+    def sweep(block: slice) -> float:
+        rows, weights, own = (
+            read_only(np.ascontiguousarray(column[::stride][block]))
+            for column in (old.rows, old.weights, labels)
+        )
+        others = np.empty(len(rows), np.int32)
+        if table is not None:
+            origin = np.zeros(rows.shape[1], rows.dtype)
+            screen_others(rows, own, origin, table, screen_scratch(table), others)
+        elif finder is not None:
+            others[:] = numbers[finder.label(rows).labels]
+        gain = weigh_moves(rows, weights, own, centers, give, others)
+        labels[::stride][block] = others
+        return gain
+
+    return labels, sum(thread_map(sweep, _blocks(len(labels[::stride]), _BLOCK)))
+
+
+@portable("large_k")
+def draw(old: Partition, cells: Counts, firsts: Counts, marks: Doubles) -> Floats:
+    """Rows drawn from the cells, as `draw_seeds` describes."""
+    seeds = np.empty(len(marks), np.int64)
+
+    def draw(part: slice) -> None:
+        draw_seeds(*old[:3], cells[part], *old[3:], firsts[part.start :], marks, seeds)
+
+    _share(draw, old, cells, 16)
+    return old.rows[seeds]
+
+
+@portable("large_k")
+def neighbors(centers: Floats, m: int) -> tuple[Labels, Floats]:
+    """About the m nearest to each centre, itself included, and their squared distances.
+
+    The nearest come first, and -1 means none.
+    """
+    k, width = centers.shape
+    bundles = make_bundles(centers, divide=k > _NEIGHBOR_BUDGET or (k > 256 and width <= 32))
+    nearest, distances = np.empty((k, m), np.int32), np.empty((k, m), centers.dtype)
+    origin, rows = np.zeros(width, centers.dtype), read_only(centers)
+
+    def search(block: slice) -> None:
+        scratch, order = bundle_scratch(bundles, m, centers.dtype), bundles.numbers[block]
+        list_nearest(rows, order, origin, bundles, _NEIGHBOR_BUDGET, scratch, nearest, distances)
+
+    thread_map(search, _blocks(k, LANES * max(8, k // 512, 256 // width)))
+    return nearest, distances
+
+
+def _blocks(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _share(work: Callable[[slice], None], old: Partition, cells: Counts, cost: int) -> None:
+    """Run `work` on stretches of `cells` with about as many rows, at `cost` for each feature."""
+    ends = np.diff(old.grouping.starts)[cells].cumsum()
+    total = int(ends[-1]) if len(cells) else 0
+    n_tasks = min(total * (old.rows.shape[1] + 8) * cost // _LEAST_TASK, 4 * thread_count())
+    if n_tasks < 2:
+        return work(slice(0, len(cells)))
+    cuts = ends.searchsorted(np.arange(1, n_tasks) * total / n_tasks).tolist()
+    thread_map(work, itertools.starmap(slice, itertools.pairwise([0, *cuts, len(cells)])))
+    return None

@@ -1,0 +1,1 @@
+"""The papers' steps on rows in memory."""

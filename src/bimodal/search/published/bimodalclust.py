@@ -1,0 +1,106 @@
+"""Legs of BiModalClust and Big-means: the default's search, on a new uniform sample each step."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bimodal.kernels.arrays import Descent, Doubles, Sample, Stream
+from bimodal.kernels.random import make_stream
+from bimodal.kernels.sampling.micro_clusters import fill_sample
+from bimodal.kernels.sampling.reservoir import draw_uniformly
+from bimodal.kernels.search.shakes import Shaking
+from bimodal.rows.layout import empty_sample, read_only
+from bimodal.search.plan import Leg
+from bimodal.search.preparation import Ground
+from bimodal.search.small_k.search import search_sample
+from bimodal.threads import check_wanted
+
+
+class Steps(NamedTuple):
+    """What each step does."""
+
+    k: int
+    sample_size: int
+    p_max: int  # at most k; 0 is Big-means
+    max_iterations: int = 300
+    inner: bool = False  # whether threads share a sample's rows
+    sequential: bool = False  # whether a success sets p back to 1
+    uniform: bool = False  # whether shaken centres go to uniformly drawn rows
+
+
+class Record(NamedTuple):
+    """An incumbent, and what its lane carries from one leg to the next."""
+
+    centers: Doubles  # in the space's units
+    inertia: float = math.inf  # `lowest`, in the units that users see
+    n_steps: int = 0
+    accepted: tuple[int, ...] = ()  # shakes, for p = 1, 2, ...
+    shares: tuple[float, ...] = ()  # each centre's share of its sample's weight; 0 is degenerate
+    lowest: float = math.inf  # the inertia on its sample, scaled up to the weight of all rows
+    p: int = 1
+
+
+class Sampler:
+    """Draws uniform samples of a pool, each into the same memory."""
+
+    def __init__(self, pool: Sample, size: int, stream: Stream) -> None:
+        self._pool, self._stream, self._sample = pool, stream, pool
+        if size < len(pool.rows):
+            self._sample = empty_sample(np.empty((size, pool.rows.shape[1]), pool.rows.dtype))
+            self._order = np.arange(len(pool.rows), dtype=np.int32)
+            self._zeros = np.zeros_like(pool.rows[0])
+
+    def draw(self) -> Sample:
+        pool, sample = self._pool, self._sample
+        if sample is not pool:
+            rows, weights = read_only(pool.rows), read_only(pool.weights)
+            draw_uniformly(rows, weights, self._order, self._stream, sample.rows, sample.weights)
+            fill_sample(sample, self._zeros)
+        return sample
+
+
+def take_steps(
+    ground: Ground,
+    weight: float,
+    steps: Steps,
+    leg: Leg,
+    own: Record | None,
+    partner: None,
+    seed: tuple[int, ...],
+) -> Record:
+    """Take `leg.n_shakes` steps from `own`. `weight` is that of all the source's rows."""
+    level, k, stream = ground.levels[-1], steps.k, make_stream(*seed, "steps")
+    sampler = Sampler(level.sample, steps.sample_size, stream)
+    rng = np.random.default_rng(make_stream(*seed, "shakes"))
+    descent = Descent(steps.max_iterations, leg.tolerance, 0.0, ground.space.spherical)
+    record = own or Record(np.empty((0, level.sample.rows.shape[1])))
+    centers = ground.enter(record.centers, level)
+    sound = centers[np.array(record.shares) > 0] if record.shares else centers
+    lowest, p, best, accepted = record.lowest, record.p, None, [0] * steps.p_max
+    for _ in range(leg.n_shakes):
+        check_wanted()
+        sample, start = sampler.draw(), sound
+        if steps.p_max and len(sound):
+            start = sound[rng.permutation(len(sound))[p:]]
+            if steps.uniform:
+                picks = rng.choice(len(sample.rows), len(sound) - len(start))
+                start = np.concatenate([start, sample.rows[picks]])
+        # The search fills up what is missing by greedy k-means++.
+        found = search_sample(sample, start, k, Shaking(0), descent, stream, None, steps.inner)
+        # Per unit of weight, or a sample of light rows would set a record that none could beat.
+        inertia = found.inertia / float(found.weights.sum()) / ground.scale / ground.scale * weight
+        improved = inertia < lowest or not len(sound)
+        if improved:
+            if steps.p_max and len(sound):
+                accepted[p - 1] += 1
+            best, lowest, sound = found, inertia, found.centers[found.weights > 0]
+        p = 1 if p >= steps.p_max or (improved and steps.sequential) else p + 1
+    if best is not None:
+        shares = tuple((best.weights / best.weights.sum()).tolist())
+        record = Record(
+            ground.leave(best.centers, level), ground.space.report(lowest), 0, (), shares
+        )
+    return record._replace(n_steps=leg.n_shakes, accepted=tuple(accepted), lowest=lowest, p=p)

@@ -1,0 +1,111 @@
+"""Seedings for Lloyd: k-means++, and SOSK's choice of pre-clusters that are dense and far apart."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bimodal.assignment.nearest import Finder
+from bimodal.assignment.tally import tally_pieces
+from bimodal.coreset.coreset import Pool
+from bimodal.coreset.importance import Part
+from bimodal.coreset.reservoir import keep_largest
+from bimodal.coreset.reservoir_sampling import pool_of
+from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats
+from bimodal.kernels.random import make_stream
+from bimodal.kernels.search.shakes import Shaking
+from bimodal.rows.block import Piece
+from bimodal.rows.space import Space
+from bimodal.search.preparation import plain_ground
+from bimodal.search.small_k.search import search_sample
+
+_SAMPLE_FACTOR = 10  # times the least size that the paper allows
+
+
+class Preclusters(NamedTuple):
+    centers: Doubles
+    sizes: Counts
+    radii: Doubles  # the largest distance of a row to the centre
+    variances: Doubles  # of those distances
+
+
+def choose_sample_size(n_rows: int, k: int, alpha: float) -> int:
+    return int(_SAMPLE_FACTOR * max(alpha * k, n_rows**0.625))
+
+
+def count_preclusters(n_rows: int, k: int, alpha: float) -> int:
+    return max(k, int(min(alpha * k, n_rows**0.625)))
+
+
+def seed_greedily(pool: Pool, space: Space, k: int, seed: int) -> Doubles:
+    """Greedy k-means++ on the pool."""
+    ground, stream = plain_ground(pool, space, k, seed), make_stream(seed, "seeding")
+    found = search_sample(ground.levels[-1].sample, None, k, Shaking(0), Descent(0), stream)
+    return ground.leave(found.centers, ground.levels[-1])
+
+
+def seed_from_sample(
+    pool: Pool, number: int, size: int, count: int, k: int, space: Space, seed: int
+) -> tuple[float, Doubles]:
+    """Choose k of `count` pre-clusters in one of the pool's reservoirs, cut to `size` rows.
+
+    Returns the seeding's inertia on all the reservoirs, and its centres.
+    """
+    weight = pool.census.weight
+    samples = [r if len(r.keys) <= size else keep_largest([r], size) for r in pool.reservoirs]
+    sample = samples[number]
+    count = max(k, min(count, len(sample.rows)))
+
+    ground = plain_ground(pool_of([sample], pool), space, count, seed)
+    level = ground.levels[-1]
+    # Equal rows would start pre-clusters that stay empty.
+    first = _distinct(space.enter(sample.rows[np.argsort(-sample.keys)[: 16 * count]]))
+    start = ground.enter(first[:count].astype(np.float64), level)
+    descent, stream = Descent(spherical=space.spherical), make_stream(seed, "precluster", number)
+    found = search_sample(level.sample, start, count, Shaking(0), descent, stream)
+    centers = ground.leave(found.centers, level)
+
+    chosen = choose_centers(describe(sample.as_part(weight), centers, space), k)
+    union = [Piece(other.rows, other.as_part(weight).masses) for other in samples]
+    return tally_pieces(union, 0, Finder(chosen), space).inertia, chosen
+
+
+def describe(part: Part, centers: Doubles, space: Space) -> Preclusters:
+    labels, squares, _ = Finder(centers).label(space.enter(part.rows))
+    masses, usable = part.masses, labels >= 0
+    masses = np.ones(len(labels)) if masses is None else masses / masses.max()
+    labels, distances, masses = labels[usable], np.sqrt(squares[usable]), masses[usable]
+    totals = np.bincount(labels, masses, len(centers)).clip(1e-300)
+
+    def average(values: Doubles) -> Doubles:
+        return np.asarray(np.bincount(labels, masses * values, len(centers)) / totals)
+
+    radii = np.zeros(len(centers))
+    np.maximum.at(radii, labels, distances)
+    variances = average((distances - average(distances)[labels]) ** 2)
+    return Preclusters(centers, np.bincount(labels, minlength=len(centers)), radii, variances)
+
+
+def choose_centers(preclusters: Preclusters, k: int) -> Doubles:
+    """Max-min selection, in which a wide and uneven pre-cluster counts as up to twice as near."""
+    centers, sizes, radii, variances = preclusters
+    weighted = variances * (radii / (radii.sum() or 1))
+    damping = 1 + weighted / (weighted.max() or 1)
+    # One or two rows have no real variance and may be outliers, so they come last.
+    ranks = (sizes > 0).astype(int) + (sizes > 2)
+    merits, gaps = -variances, np.full(len(centers), np.inf)
+    chosen: list[int] = []
+    for _ in range(k):
+        pick = int(np.where(ranks == ranks.max(), merits, -np.inf).argmax())
+        chosen.append(pick)
+        ranks[pick] = -1
+        gaps = np.minimum(gaps, np.linalg.norm(centers - centers[pick], axis=1))
+        merits = gaps / damping
+    return centers[chosen]
+
+
+def _distinct(rows: Floats) -> Floats:
+    """The first of each set of equal rows, in their order, without those that have no direction."""
+    rows = rows[~np.isnan(rows[:, 0])]
+    return rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]

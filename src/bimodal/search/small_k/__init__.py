@@ -1,0 +1,1 @@
+"""The search that moves a few centres at a time."""

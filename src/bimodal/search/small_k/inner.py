@@ -1,0 +1,47 @@
+"""The `inner` strategy's search: one chain, with each Lloyd iteration divided among threads."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from bimodal.kernels.arrays import Floats, Partition, Sample
+from bimodal.kernels.jit import as_kernel, interpreted
+from bimodal.kernels.search.lloyd import descend, reassign
+from bimodal.kernels.search.shakes import improve
+from bimodal.kernels.simd.vector import LANES
+from bimodal.rows.layout import stretch_of
+from bimodal.threads import thread_map
+
+# Rows x centres x features. A smaller piece is done before another thread could be woken for it.
+_LEAST_WORK, _MOST_PIECES = 4e6, 16
+
+
+def improve_in_pieces(sample: Sample, k: int) -> Callable[..., float]:
+    """`improve` for this sample. Python runs its loops, since a kernel cannot wake threads."""
+    (n_rows, width), n_panels = sample.rows.shape, len(sample.panels)
+    most = int(min(n_rows * k * (width + 4) / _LEAST_WORK, _MOST_PIECES, n_panels))
+    if most < 2:
+        return improve
+    count = 1 << most.bit_length() - 1  # divides evenly among most numbers of threads
+    edges = [LANES * (n_panels * piece // count) for piece in range(count + 1)]
+    divided = partial(_reassign, [slice(*ends) for ends in itertools.pairwise(edges)])
+    return interpreted(improve, reassign=divided, descend=interpreted(descend, reassign=divided))
+
+
+def _reassign(spans: list[slice], sample: Sample, centers: Floats, partition: Partition) -> float:
+    """Sums are added in the pieces' order, so the number of threads changes nothing."""
+    labels, distances, sums, means, halves = partition
+    changes = np.zeros((len(spans), *sums.shape))
+
+    def assign(piece: int) -> float:
+        span = spans[piece]
+        own = Partition(labels[span], distances[span], changes[piece], means, halves.copy())
+        return as_kernel(reassign)(stretch_of(sample, span), centers, own)
+
+    inertia = sum(thread_map(assign, range(len(spans))))
+    sums += changes.sum(axis=0)
+    return inertia

@@ -1,0 +1,106 @@
+"""How well centres divide the rows, in ways that compare across k."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bimodal.assignment.nearest import Finder
+from bimodal.coreset.coreset import Pool
+from bimodal.coreset.importance import join, thin
+from bimodal.kernels.arrays import Counts, Doubles, Labels
+from bimodal.kernels.random import make_stream
+from bimodal.rows.layout import middle
+from bimodal.rows.space import Space
+from bimodal.search.polish import Measured
+
+_LEAST_ROWS, _MOST_ROWS, _ROWS_PER_CENTER = 2000, 6000, 20
+_STRIP = 256  # rows whose distances to all others are held at once
+
+
+def calinski_harabasz(measured: Measured) -> float:
+    """The variance between clusters over that within them, from a tally of all rows."""
+    between, within, _ = _variances(measured)
+    k, n_rows = np.count_nonzero(measured.tally.weights), measured.tally.counts.sum()
+    if k < 2:
+        return math.nan
+    return float(between / within * (n_rows - k) / (k - 1)) if within > 0 else math.inf
+
+
+def inertia_of_one(measured: Measured) -> float:
+    """The inertia at k=1, in the space's units, which any tally of all rows implies."""
+    between, within, mean = _variances(measured)
+    off_mean = 1 - float(np.linalg.norm(mean)) if measured.space.spherical else 0.0
+    return float(between + within + measured.tally.weights.sum() * off_mean**2)
+
+
+def _variances(measured: Measured) -> tuple[float, float, Doubles]:
+    """The sums of squares between and within the clusters, and the mean of all rows."""
+    centers, tally, _ = measured
+    used = tally.weights > 0
+    weights, origin = tally.weights[used], centers[used][0]
+    steps = tally.offsets[used] / weights[:, None]
+    means = centers[used] - origin + steps
+    mean = weights @ means / weights.sum()
+    between = weights @ ((means - mean) ** 2).sum(axis=1)
+    return float(between), tally.inertia - float(weights @ (steps**2).sum(axis=1)), origin + mean
+
+
+def sampled_silhouettes(
+    pool: Pool, space: Space, solutions: Sequence[Doubles], seed: int
+) -> list[float]:
+    """Each solution's mean silhouette on one weighted sample, in which rare clusters have rows."""
+    part = join(pool.parts)
+    size = min(max(_LEAST_ROWS, _ROWS_PER_CENTER * max(map(len, solutions))), _MOST_ROWS)
+    if len(part.rows) > size:
+        part = thin(part, size, space, make_stream(seed, "silhouette"))
+    part = part.on_host()
+    rows = space.enter(part.rows).astype(np.float64)
+    weights = np.ones(len(rows)) if part.masses is None else part.masses
+    useful = (weights > 0) & ~np.isnan(rows[:, 0])
+    rows, weights = rows[useful], weights[useful]
+    return silhouettes(rows, weights, [Finder(centers).label(rows).labels for centers in solutions])
+
+
+def silhouettes(rows: Doubles, weights: Doubles, labelings: Sequence[Labels]) -> list[float]:
+    """The weighted mean silhouette of each labelling. The distances are computed once for all."""
+    rows = rows - middle(rows)  # dot products cancel far from the origin
+    norms = np.einsum("ij,ij->i", rows, rows)
+    groupings = [_Grouping.of(labels, weights) for labels in labelings]
+    totals = np.zeros(len(labelings))
+    for start in range(0, len(rows), _STRIP):
+        strip = slice(start, start + _STRIP)
+        pulls = np.sqrt((norms[:, None] + norms[strip] - 2 * rows @ rows[strip].T).clip(0))
+        np.fill_diagonal(pulls[strip], 0)
+        pulls *= weights[:, None]
+        totals += [grouping.total(pulls, strip, weights[strip]) for grouping in groupings]
+    return [float(total) for total in totals / weights.sum()]
+
+
+class _Grouping(NamedTuple):
+    labels: Counts  # numbered without gaps
+    members: list[Counts]  # each cluster's rows
+    weights: Doubles
+
+    @classmethod
+    def of(cls, labels: Labels, weights: Doubles) -> _Grouping:
+        _, dense, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        members = np.split(np.argsort(dense, kind="stable"), counts.cumsum()[:-1])
+        return cls(dense, members, np.bincount(dense, weights).astype(np.float64))
+
+    def total(self, pulls: Doubles, strip: slice, weights: Doubles) -> float:
+        """The weighted sum of a strip's silhouettes. `pulls` is (all rows, the strip's rows)."""
+        if len(self.weights) < 2:
+            return math.nan
+        sums = np.array([pulls[group].sum(axis=0) for group in self.members])
+        own, columns = self.labels[strip], np.arange(pulls.shape[1])
+        others = self.weights[own] - weights
+        inside = sums[own, columns] / np.where(others > 0, others, 1)
+        sums[own, columns] = np.inf
+        outside = (sums / self.weights[:, None]).min(axis=0)
+        widest = np.maximum(inside, outside)
+        defined = (others > 0) & (widest > 0)  # a row alone in its cluster scores 0
+        return float(weights[defined] @ ((outside - inside)[defined] / widest[defined]))

@@ -1,0 +1,239 @@
+"""Blocks of any dtype, order and number of dimensions, cut into pieces that kernels accept.
+
+A block is a sequence of parts, each of shape ``(*row_shape, width)``. Side by side they make its
+rows, which are numbered in C order. Every conversion of values happens in `as_rows`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bimodal.device import beside, on_gpu, to_host
+from bimodal.kernels.rows.columns import join_columns
+from bimodal.rows.block import Piece
+
+PIECE_BYTES = 4 * 2**20
+_MIN_PIECE_ROWS = 1024
+_TILE_VALUES = 2**17
+_FEW = 8  # features
+_GPU_PIECE_BYTES = 2**30
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Stream(ABC):
+    """A block that converts or reads its own rows, piece by piece: a table or part of a file."""
+
+    n_rows: int | None
+    n_features: int
+    dtype: np.dtype[Any]
+    ndim = 2
+
+    @abstractmethod
+    def pieces(self) -> Iterator[Piece]: ...
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Costs a read if the length is not known."""
+        if self.n_rows is not None:
+            return self.n_rows, self.n_features
+        return sum(len(piece.rows) for piece in self.pieces()), self.n_features
+
+
+def working_dtype(dtype: np.dtype[Any], what: str = "X") -> np.dtype[Any]:
+    """The narrower of float32 and float64 that holds the values of `dtype`."""
+    if dtype.kind == "f":
+        return FLOAT32 if dtype.itemsize <= 4 else FLOAT64
+    if dtype.kind in "biu":
+        return FLOAT32 if dtype.itemsize <= 2 else FLOAT64
+    if dtype.kind == "O":
+        return FLOAT64
+    if dtype.kind == "V" and np.can_cast(dtype, FLOAT32):  # bfloat16 and the rest of ml_dtypes
+        return FLOAT32
+    if dtype.kind == "c":
+        raise ValueError(
+            f"Complex data not supported: {what} has dtype {dtype}. "
+            "Use the real and imaginary parts as separate features."
+        )
+    if dtype.names:
+        raise ValueError(
+            f"{what} is a structured array with the fields {', '.join(dtype.names)}. "
+            "Pass pandas.DataFrame(X) instead."
+        )
+    raise ValueError(f"{what} has dtype {dtype}, but k-means needs real numbers. Convert it first.")
+
+
+def common_dtype(parts: Iterable[Any]) -> np.dtype[Any]:
+    return max([working_dtype(dtype) for dtype in {part.dtype for part in parts}])
+
+
+def device_dtype(parts: Sequence[Any]) -> np.dtype[Any]:
+    """As `common_dtype`, but the GPU's kernels also take float16."""
+    return FLOAT16 if all(part.dtype == FLOAT16 for part in parts) else common_dtype(parts)
+
+
+def piece_rows(n_features: int, dtype: np.dtype[Any]) -> int:
+    return max(_MIN_PIECE_ROWS, PIECE_BYTES // (n_features * dtype.itemsize))
+
+
+def slabs(shape: Sequence[int], max_rows: int) -> list[tuple[slice, ...]]:
+    """Cut `shape` evenly into runs of at most `max_rows` cells, consecutive in C order."""
+    if (n_cells := math.prod(shape)) <= max_rows:
+        return [(slice(0, shape[0]),)] if n_cells else []
+    axis, inner = len(shape) - 1, 1
+    while axis > 0 and inner * shape[axis] <= max_rows:
+        inner *= shape[axis]
+        axis -= 1
+    length = shape[axis]
+    n_cuts = -(-length // (max_rows // inner))
+    cuts = [slice(i * length // n_cuts, (i + 1) * length // n_cuts) for i in range(n_cuts)]
+    leads = ([slice(i, i + 1) for i in range(n)] for n in shape[:axis])
+    return list(itertools.product(*leads, cuts))
+
+
+def as_block(values: Any) -> Any:
+    """A NumPy array, unless the values are a masked or a CuPy array already."""
+    if on_gpu(values):
+        return values
+    values = np.asanyarray(values)  # a netCDF4 variable gives a masked array
+    return values if np.ma.isMaskedArray(values) else np.asarray(values)
+
+
+def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The parts as one C-ordered matrix of `dtype`, NaN where masked; a view if possible."""
+    first = parts[0]
+    if on_gpu(first):
+        joined = np.concatenate(parts, axis=-1) if len(parts) > 1 else first
+        working_dtype(joined.dtype)
+        matrix: NDArray[Any] = joined.astype(dtype, order="C", copy=False)
+        return matrix.reshape(-1, joined.shape[-1])
+    plain = len(parts) == 1 and type(first) is np.ndarray
+    if plain and first.dtype == dtype and first.flags.c_contiguous and first.flags.aligned:
+        return np.asarray(first.reshape(-1, first.shape[-1]))
+    n_features = sum(part.shape[-1] for part in parts)
+    rows = np.empty((*first.shape[:-1], n_features), dtype)
+    if n_features >= 4 and (addresses := _column_addresses(parts, dtype)) is not None:
+        join_columns(addresses, rows := rows.reshape(-1, n_features))
+        return rows
+    if len(parts) == n_features > _FEW and all(_is_plain(part, dtype) for part in parts):
+        # Joining columns and transposing is thrice as fast as scattering each. Small tiles stay
+        # in cache, and their memory is reused without page faults.
+        for slab in slabs(first.shape[:-1], max(_MIN_PIECE_ROWS, _TILE_VALUES // n_features)):
+            joined = np.concatenate([part[slab] for part in parts], axis=None)
+            rows[slab] = np.moveaxis(joined.reshape(n_features, *rows[slab].shape[:-1]), 0, -1)
+        return rows.reshape(-1, n_features)
+    start = 0
+    for part in parts:
+        working_dtype(part.dtype)  # a computed block need not have the declared dtype
+        target = rows[..., start : start + part.shape[-1]]
+        _copy(part, target)
+        if type(part) is not np.ndarray and np.ma.is_masked(part):
+            np.copyto(target, np.nan, where=part.mask)
+        start += part.shape[-1]
+    return rows.reshape(-1, n_features)
+
+
+def _column_addresses(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[np.int64] | None:
+    """Where each feature's values start, if each lies in one run of `dtype`, as in a table."""
+    addresses: list[int] = []
+    for part in parts:
+        in_runs = _is_plain(part, dtype) and part[..., :1].flags.c_contiguous
+        if not in_runs or dtype == FLOAT16 or part.shape[:-1] != parts[0].shape[:-1]:
+            return None
+        start, step = part.ctypes.data, part.strides[-1]
+        addresses += [start + feature * step for feature in range(part.shape[-1])]
+    return np.array(addresses, np.int64)
+
+
+def _is_plain(part: Any, dtype: np.dtype[Any]) -> bool:
+    return type(part) is np.ndarray and part.dtype == dtype
+
+
+def _copy(part: Any, target: NDArray[Any]) -> None:
+    """``target[...] = part``, without an inner loop along short rows, which is thrice as slow."""
+    width = part.shape[-1]
+    short = 1 < width <= _FEW and part.size > 4096
+    by_row = part.strides[-1] == part.itemsize
+    if short and by_row and _is_plain(part, target.dtype):
+        whole = np.dtype((np.void, width * part.itemsize))
+        target.view(whole)[...] = part.view(whole)
+    elif short and not by_row and target.flags.c_contiguous:
+        for feature in range(width):
+            target[..., feature] = part[..., feature]
+    else:
+        target[...] = part
+
+
+def as_weights(weights: Any) -> NDArray[np.float64]:
+    return as_rows([weights[..., None]], FLOAT64).reshape(-1)
+
+
+def cut(parts: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[Piece]:
+    """The pieces of one block. At most one piece's worth is copied at a time."""
+    if isinstance(parts[0], Stream):
+        start = 0
+        for piece in parts[0].pieces():
+            stop = start + len(piece.rows)
+            if weights is not None:
+                piece = Piece(piece.rows, to_host(as_weights(weights[start:stop])))
+            yield piece
+            start = stop
+        return
+    n_features = sum(part.shape[-1] for part in parts)
+    n_rows = piece_rows(n_features, dtype)
+    if on_gpu(parts[0]):
+        dtype = device_dtype(parts) if dtype == FLOAT32 == common_dtype(parts) else dtype
+        row_bytes = max(n_features * dtype.itemsize, 64)  # each row's results need room too
+        n_rows = max(_GPU_PIECE_BYTES // row_bytes, 1)
+    for slab in slabs(parts[0].shape[:-1], n_rows):
+        rows = as_rows([part[slab] for part in parts], dtype)
+        yield Piece(rows, None if weights is None else beside(as_weights(weights[slab]), rows))
+
+
+def coalesce(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Join runs of tiny pieces, each of which would cost more in calls than in arithmetic."""
+    held: list[Piece] = []
+    n_bytes = 0
+    for piece in pieces:
+        if held and piece.rows.nbytes >= PIECE_BYTES // 4:
+            yield _joined(held)
+            held, n_bytes = [], 0
+        held.append(piece)
+        n_bytes += piece.rows.nbytes
+        del piece  # or it would keep its block alive while the next is read
+        if n_bytes >= PIECE_BYTES // 4:
+            yield _joined(held)
+            held, n_bytes = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(pieces: Sequence[Piece]) -> Piece:
+    if len(pieces) == 1:
+        return pieces[0]
+    weights = [piece.weights for piece in pieces if piece.weights is not None]
+    rows = np.concatenate([piece.rows for piece in pieces])
+    return Piece(rows, np.concatenate(weights) if weights else None)
+
+
+def check_matrix(shape: Sequence[Any], what: str = "X") -> None:
+    if len(shape) < 2:
+        raise ValueError(
+            f"{what} must be 2-D, rows by features, but has shape {tuple(shape)}. "
+            "Reshape your data with X[:, None] if it has one feature, or X[None] if it is one row."
+        )
+    if len(shape) > 2:
+        raise ValueError(
+            f"{what} must be 2-D, rows by features, but has shape {tuple(shape)}. "
+            "Reshape it, or wrap it in an xarray.DataArray and name the feature_dim."
+        )
+    if shape[1] == 0:
+        raise ValueError(
+            f"{what} has 0 feature(s) (shape={tuple(shape)}) while a minimum of 1 is required."
+        )

@@ -1,0 +1,1 @@
+"""Paths and URLs, and a reader for each file format."""

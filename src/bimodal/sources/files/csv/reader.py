@@ -1,0 +1,141 @@
+"""CSV files as spans of bytes that tasks read side by side."""
+
+from __future__ import annotations
+
+import codecs
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from fsspec.utils import infer_compression
+
+from bimodal.rows.block import Piece
+from bimodal.sources.conversion import FLOAT64, Stream, cut
+from bimodal.sources.files.csv.chunks import Span
+from bimodal.sources.files.csv.layout import Layout, find_layouts
+from bimodal.sources.files.csv.names import respelled
+from bimodal.sources.files.csv.options import CSV
+from bimodal.sources.files.csv.parser import Parser
+from bimodal.sources.files.file import File
+from bimodal.sources.graphs.dask_array import open_streams
+from bimodal.sources.reader import Options
+from bimodal.sources.tables.columns import Column, Selection, Unusable, select
+from bimodal.sources.tables.table import TableReader
+from bimodal.threads import thread_map
+
+_CHUNK_BYTES = 2 * 2**20
+_BLOCK_BYTES = 8 * 2**20
+_WIDE = 512  # fields; Arrow pays for each in every chunk, so wider files get longer chunks
+
+
+class CsvReader(TableReader):
+    def __init__(self, files: Sequence[File], settings: CSV, options: Options) -> None:
+        # Python's utf-8-sig would hide the byte-order mark, which offsets have to count.
+        encoding = codecs.lookup(settings.encoding).name.removesuffix("-sig")
+        layouts = _match_names(find_layouts(files, replace(settings, encoding=encoding)), options)
+        first, *others = (layout.columns for layout in layouts)
+        # A name that the first file repeats stays twice, and is reported.
+        known = set(first)
+        available = [*first, *dict.fromkeys(n for names in others for n in names if n not in known)]
+        self.selection, self.features = select(available, partial(_inspect, layouts), options)
+        self.streams = [
+            _Lines(layout, self.selection, span, layout is layouts[-1])
+            for layout in layouts
+            for span in _spans(layout)
+        ]
+        self.inner = open_streams(self.streams, self.features)
+
+
+def _match_names(layouts: Sequence[Layout], options: Options) -> list[Layout]:
+    """Spells each header as the caller does, or else the model, or else the first file."""
+    chosen = options.names("columns")
+    fitted = [*(getattr(options.fitted, "names", None) or ()), *(options.get("widths") or ())]
+    wanted = [*(chosen or fitted), *([options.weights] if isinstance(options.weights, str) else [])]
+    matched = []
+    for layout in layouts:
+        names = respelled(layout.names, wanted, layout.rows.file.name)
+        matched.append(replace(layout, names=names))
+        wanted = wanted if chosen else matched[0].columns
+    return matched
+
+
+def _inspect(layouts: Sequence[Layout], name: Any) -> Column:
+    width = None
+    for layout in layouts:
+        if name not in layout.fields:
+            raise Unusable(f"nothing in {layout.rows.file.name}, which lacks it")
+        fault = layout.text.get(layout.fields[name])
+        if fault and (fault != "no values" or len(layouts) == 1):
+            raise Unusable(f"{fault} in {layout.rows.file.name}")
+        width = width or layout.widths.get(layout.fields[name])
+    return Column(name, FLOAT64, width)
+
+
+def _chunk_bytes(layout: Layout) -> int:
+    return _CHUNK_BYTES * min(1 + len(layout.names) // _WIDE, 4)
+
+
+def _spans(layout: Layout) -> list[Span]:
+    """Ranges of bytes to read side by side, if a row can be found from any byte."""
+    file, first = layout.rows.file, layout.rows.first
+    if file.size is None or layout.rows.encoding != "utf-8" or infer_compression(file.name):
+        return [(0, None)]
+    n_bytes = file.size - first
+    n_spans = max(1, min(2 * n_bytes // _chunk_bytes(layout), 8), -(-n_bytes // _BLOCK_BYTES))
+    edges = [first + i * n_bytes // n_spans for i in range(1, n_spans)]
+    return list(zip([0, *edges], [*edges, None], strict=True))
+
+
+class _Lines(Stream):
+    """The rows that end within a span of bytes."""
+
+    n_rows = None
+    dtype = FLOAT64
+
+    def __init__(self, layout: Layout, selection: Selection, span: Span, in_last: bool) -> None:
+        self.file, self.span, self.in_last_file = layout.rows.file, span, in_last
+        self.n_features, self.weighted = selection.n_features, selection.weight is not None
+        self.parser = Parser(layout, list(filter(None, [*selection.columns, selection.weight])))
+        self.chunks = partial(self.parser.rows.chunks, size=_chunk_bytes(layout))
+
+    def pieces(self) -> Iterator[Piece]:
+        """Empty rows wait for a row below them: at the end of the input, they are padding."""
+        n_waiting = 0
+        for values, n_empty in self._parsed():
+            if len(values):
+                yield from self._empty_rows(n_waiting)
+                yield from self._cut(values)
+                n_waiting = 0
+            n_waiting += n_empty
+        if n_waiting and self._rows_follow():
+            yield from self._empty_rows(n_waiting)
+
+    def _parsed(self) -> Iterator[tuple[Any, int]]:
+        # A task that has a file to itself fetches one chunk while it parses another.
+        n_threads = None if self.span == (0, None) else 1
+        with closing(self.chunks(self.span)) as chunks:
+            chunk = next(chunks, None)
+            while chunk is not None:
+                steps: list[Any] = [partial(self.parser.parse, *chunk), partial(next, chunks, None)]
+                parsed, following = thread_map(operator.call, steps, n_threads)
+                if following is None and self.span[1] is None:
+                    self.parser.refuse_total(*chunk)
+                chunk = following
+                yield parsed
+
+    def _cut(self, values: Any) -> Iterator[Piece]:
+        weights = values[:, -1] if self.weighted else None
+        return cut([values[:, : self.n_features]], weights, FLOAT64)
+
+    def _empty_rows(self, n_rows: int) -> Iterator[Piece]:
+        return self._cut(np.broadcast_to(np.nan, (n_rows, self.n_features + self.weighted)))
+
+    def _rows_follow(self) -> bool:
+        if not self.in_last_file or (stop := self.span[1]) is None:
+            return not self.in_last_file
+        with closing(self.chunks((stop, None))) as chunks:
+            return any(text.strip(self.parser.padding) for _, text in chunks)

@@ -1,0 +1,172 @@
+"""Files on any file system that fsspec knows."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from fsspec.compression import compr
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from bimodal.sources.files.versions import Version
+
+_FETCH_WHOLE_BYTES = 8 * 2**20
+LABEL_SUFFIXES = ("zarr", "parquet", "parq", "pq")  # that `write_labels` writes
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+
+
+@dataclass(frozen=True)
+class File:
+    """A file that any worker can open, and that must stay as it was when the read was planned."""
+
+    fs: Any
+    path: str
+    size: int | None
+    version: Version | None = field(default=None, compare=False)
+
+    @classmethod
+    def at(cls, fs: Any, path: str, info: Mapping[str, Any] | None = None) -> File:
+        """The file as it is now, or as `info` from a fresh listing describes it."""
+        version = Version.of(fresh_info(fs, path) if info is None else info)
+        return cls(fs, path, version.size, version)
+
+    @property
+    def name(self) -> str:
+        """Its name for messages, without the parts of a URL that may be secret."""
+        return base_name(self.path)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def check_unchanged(self) -> None:
+        """Call this after reading by any other way than `open`."""
+        try:
+            now = Version.of(fresh_info(self.fs, self.path))
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"{self.path if self.is_local else self.name} was there when the read was planned, "
+                "but is now gone or out of this worker's reach. Keep it in place until the result "
+                "is computed, on storage that every worker sees under the same path."
+            ) from None
+        if self.version is not None and not self.version.matches(now):
+            raise OSError(
+                f"{self.name} has changed since the read was planned. Run the call again once "
+                "nothing writes to it. If workers have their own copies, these must have the same "
+                "modification time, as after `rsync -a`."
+            ) from None
+
+    def open(self, compression: str | None = None, *, read_ahead: bool = True) -> Any:
+        """A binary stream. Leaving its ``with`` block fails if the file changed meanwhile."""
+        return _Opened(self, compression, read_ahead)
+
+    @contextmanager
+    def reading(self, read_ahead: bool) -> Iterator[Any]:
+        """The stored bytes, between two checks."""
+        if (whole := self._fetch_if_small()) is not None:
+            self.check_unchanged()
+            yield io.BytesIO(whole)
+            return
+        self.check_unchanged()
+        opener: Any = open if self.is_local else self.fs.open
+        exact = {"buffering": 0} if self.is_local else {"cache_type": "none"}
+        try:
+            with opener(self.path, "rb", **({} if read_ahead else exact)) as stream:
+                yield stream
+        except Exception as error:
+            self.check_unchanged()  # a change explains any other failure
+            if "support range requests" in str(error) or "Cannot seek streaming" in str(error):
+                raise ValueError(
+                    f"The server of {self.name} does not answer range requests, which files above "
+                    f"{_FETCH_WHOLE_BYTES // 2**20} MB need. Download it first."
+                ) from None
+            raise
+        self.check_unchanged()
+
+    def _fetch_if_small(self) -> bytes | None:
+        """One request, which any web server can answer."""
+        if self.is_local or (self.size or 0) > _FETCH_WHOLE_BYTES:
+            return None
+        try:
+            if self.size is not None:
+                return bytes(self.fs.cat_file(self.path))
+            whole = bytearray()
+            with self.fs.open(self.path, "rb") as stream:
+                while len(whole) <= _FETCH_WHOLE_BYTES and (more := stream.read(2**20)):
+                    whole += more
+        except OSError:
+            self.check_unchanged()
+            raise
+        return bytes(whole) if len(whole) <= _FETCH_WHOLE_BYTES else None
+
+
+class _Opened(io.BufferedIOBase):
+    """An open `File`. Libraries may also keep it as a handle, and send it to workers."""
+
+    def __init__(self, file: File, compression: str | None, read_ahead: bool) -> None:
+        self._arguments, self._stack = (file, compression, read_ahead), ExitStack()
+        with ExitStack() as stack:
+            self._stream = stack.enter_context(file.reading(read_ahead))
+            if compression is not None:
+                self._stream = stack.enter_context(compr[compression](self._stream, mode="r"))
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Any:
+        return self._stream
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Opened, self._arguments
+
+    def __del__(self) -> None:
+        """Makes no request, unlike `close`: dropping the stack closes the stream."""
+
+    def close(self) -> None:
+        self._stack.close()
+        super().close()
+
+    def read(self, size: int | None = -1) -> Any:
+        return self._stream.read(size)
+
+    def seek(self, offset: int, whence: int = 0) -> Any:
+        return self._stream.seek(offset, whence)
+
+    def tell(self) -> Any:
+        return self._stream.tell()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+def fresh_info(fs: Any, path: str) -> Any:
+    """Object stores answer from listings that they keep for the life of the process."""
+    fs.invalidate_cache()
+    return fs.info(path)
+
+
+def base_name(path: str) -> str:
+    return without_query(path).rstrip("/").rsplit("/", 1)[-1]
+
+
+def without_query(path: str) -> str:
+    return path.split("?")[0] if "://" in path else path
+
+
+def resolve(url: Any, storage_options: Mapping[str, Any] | None) -> tuple[Any, str]:
+    """A file system and an absolute path on it, since workers have their own directory."""
+    fs, path = url_to_fs(os.fspath(url), **(storage_options or {}))
+    return fs, path
+
+
+def is_zarr(fs: Any, path: str) -> bool:
+    return any(fs.exists(f"{path.rstrip('/')}/{name}") for name in ZARR_METADATA)

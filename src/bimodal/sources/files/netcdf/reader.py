@@ -1,0 +1,96 @@
+"""NetCDF files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import xarray as xr
+
+from bimodal.sources.arrays.decoding import decode, decode_weights, marking, with_stored_values
+from bimodal.sources.arrays.xarray import open_xarray
+from bimodal.sources.features import listed
+from bimodal.sources.files.file import File
+from bimodal.sources.files.netcdf.combining import combine
+from bimodal.sources.kinds import require
+from bimodal.sources.reader import Options, Reader
+
+
+def open_netcdf(files: Sequence[File], options: Options) -> Reader:
+    require("Reading NetCDF", "netcdf", "netCDF4" if files[0].is_local else "h5netcdf")
+    chosen = options.names("variables")
+    weight = options.weights if isinstance(options.weights, str) else None
+    wanted = [*(chosen or ()), *([] if weight is None else [weight])]
+    parts = [_open_file(file, wanted) for file in files]
+    present = {name for part in parts for name in part.variables}
+    missing = [name for name in chosen or () if name not in present]
+    if missing or not (chosen or any(part.data_vars for part in parts)):
+        raise _no_variable(files[0], missing)
+    marked = marking(options, (v for part in parts for v in part.variables.values()))
+    for part in parts:  # one by one, since each file has its own packing
+        for name in [name for name in wanted if name in part] if chosen else list(part.data_vars):
+            stored = part.variables[name]
+            if name == weight:
+                part[name] = decode_weights(stored, name)
+            else:
+                part[name] = decode(stored, marked, name)
+    dataset = parts[0] if len(parts) == 1 else combine(parts, files, wanted, options)
+    return open_xarray(dataset, options, marked)
+
+
+def _open_file(file: File, names: Sequence[Any]) -> Any:
+    """The root group, or the variables that `names` give as ``group/name``, under those names."""
+    dataset = _open_group(file, None)
+    nested = [name for name in names if "/" in str(name)]
+    if not nested:
+        return dataset
+    groups = {"": dataset}
+    arrays = [dataset[name] for name in names if name in dataset.data_vars]
+    for name in nested:
+        *steps, leaf = name.strip("/").split("/")
+        paths = ["/".join(steps[:depth]) for depth in range(len(steps), -1, -1)]
+        try:
+            groups.update((path, _open_group(file, path)) for path in paths if path not in groups)
+            array = groups[paths[0]][leaf]
+        except (OSError, KeyError):
+            raise _no_variable(file, [name]) from None
+        for path in paths[1:]:  # a group inherits the coordinates of those above it
+            array = array.assign_coords(
+                {
+                    key: coord.variable
+                    for key, coord in groups[path].coords.items()
+                    if key not in array.coords and coord.sizes.items() <= array.sizes.items()
+                }
+            )
+        arrays.append(array.rename(name))
+    try:
+        return xr.merge(arrays, join="exact", compat="equals", combine_attrs="override")
+    except ValueError as error:
+        raise ValueError(
+            f"The variables {listed(names)} of {file.name} do not lie on the same coordinates. "
+            "Choose variables that do."
+        ) from error
+
+
+def _open_group(file: File, group: str | None) -> Any:
+    if file.is_local:
+        from bimodal.sources.files.netcdf.handles import open_store
+
+        raw = xr.open_dataset(open_store(file, group), decode_cf=False, cache=False)
+    else:
+        raw = xr.open_dataset(file.open(), group=group, decode_cf=False, cache=False)
+    return with_stored_values(raw)
+
+
+def _no_variable(file: File, missing: Sequence[Any]) -> ValueError:
+    try:
+        groups = xr.open_groups(file.path if file.is_local else file.open(), decode_cf=False)
+    except NotImplementedError:  # a reader of NetCDF 3, which has no groups
+        groups = {"": _open_group(file, None)}
+    names = [f"{path}/{name}".lstrip("/") for path, group in groups.items() for name in group]
+    for group in groups.values():
+        group.close()
+    fault = f"no variable {listed(missing)}" if missing else "no variables outside its groups"
+    return ValueError(
+        f"{file.name} has {fault}. Choose with variables=[...] among {listed(names, 40) or 'none'}."
+    )

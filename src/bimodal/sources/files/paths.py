@@ -1,0 +1,97 @@
+"""From paths, folders and patterns to the reader for their format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from bimodal.sources.files.archives import Member, is_archive, list_members
+from bimodal.sources.files.csv.options import CSV
+from bimodal.sources.files.file import File, base_name, is_zarr, resolve
+from bimodal.sources.files.formats import check_found, choose_format, is_data, named_format
+from bimodal.sources.files.listing import list_files
+from bimodal.sources.kinds import require
+from bimodal.sources.reader import Options, Reader
+
+
+def open_paths(urls: Sequence[Any], options: Options) -> Reader:
+    settings = urls[0] if isinstance(urls[0], CSV) else None
+    if len(urls) > 1 and any(isinstance(url, CSV) for url in urls):
+        raise ValueError(
+            "Pass one CSV(...) for all the files, with a pattern or a list as its path."
+        )
+    if settings is not None:
+        urls = settings.path if isinstance(settings.path, list | tuple) else [settings.path]
+    groups: list[list[File]] = []
+    seen: set[str] = set()
+    named: set[str] = set()
+    for url in urls:
+        fs, path = resolve(url, options.storage_options)
+        fs.invalidate_cache()
+        if named_format(path) is None and is_zarr(fs, path):
+            if len(urls) > 1:
+                raise ValueError("Pass one Zarr store, or join them with dask.array.concatenate.")
+            from bimodal.sources.arrays.zarr import open_store
+
+            return open_store(fs, path, options)
+        found = _find(fs, path)
+        if found[0].path != path:
+            check_found(found := [file for file in found if file.path not in seen])
+        elif len(urls) > 1 and found[0].name.startswith("_") and not is_data(path, found[0].size):
+            continue  # a shell's "folder/*" names _SUCCESS too
+        named.add(path)
+        seen.update(file.path for file in found)
+        groups.append([member for file in found for member in _unpacked(file)])
+    files = [file for group in groups for file in group]
+    if not files:
+        raise FileNotFoundError("None of these files holds data.")
+    kind = "CSV" if settings is not None else choose_format(files, named)
+    reader = _open_files(kind, files, settings, options)
+    if len(files) == 1 or kind == "NetCDF":  # whose labels have coordinates
+        return reader
+    from bimodal.sources.files.origins import SeveralFiles
+
+    return SeveralFiles(reader, groups)
+
+
+def _find(fs: Any, path: str) -> list[File]:
+    try:
+        found = list_files(fs, path)
+    except FileNotFoundError as error:
+        shown = base_name(path) if "://" in path else path
+        status = getattr(error.__cause__, "status", None)
+        answer = f" The server answered with status {status}." if status else ""
+        raise FileNotFoundError(f"There is no file or store at {shown}.{answer}") from None
+    if not found:
+        raise FileNotFoundError(f"{base_name(path)} holds or matches no data files.")
+    return found
+
+
+def _unpacked(file: File) -> list[File]:
+    if not is_archive(file):
+        return [file]
+    check_found(members := list_members(file))
+    return [inner for member in members for inner in _unpacked(member)]
+
+
+def _open_files(kind: str, files: list[File], settings: CSV | None, options: Options) -> Reader:
+    if kind == "CSV":
+        require("Reading CSV", "csv", "pyarrow")
+        from bimodal.sources.files.csv.reader import CsvReader
+
+        return CsvReader(files, settings or CSV(""), options)
+    for file in files:
+        if isinstance(file, Member):
+            file.check_seekable()
+    if kind == "Parquet":
+        require("Reading Parquet", "tables", "pyarrow")
+        from bimodal.sources.files.parquet import ParquetReader
+
+        return ParquetReader(files, options)
+    if kind == "npy":
+        from bimodal.sources.files.npy import open_npy
+
+        return open_npy(files, options)
+    from bimodal.sources.files.netcdf.reader import open_netcdf
+
+    return open_netcdf(files, options)

@@ -1,0 +1,1 @@
+"""Dask arrays, which every lazy input becomes, and the tasks behind them."""

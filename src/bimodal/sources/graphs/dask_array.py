@@ -1,0 +1,218 @@
+"""Dask arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from dask.array.blockwise import blockwise
+from dask.array.core import Array
+from dask.highlevelgraph import HighLevelGraph
+from dask.layers import ArrayBlockIdDep
+from dask.task_spec import Task
+
+from bimodal.device import on_gpu
+from bimodal.sources import weights as weighting
+from bimodal.sources.conversion import Stream, check_matrix, common_dtype
+from bimodal.sources.features import Features
+from bimodal.sources.graphs.batches import Block, plan_batches
+from bimodal.sources.graphs.chunking import (
+    COPIES,
+    for_results,
+    fresh_name,
+    largest_chunk,
+    narrowed,
+    shared,
+)
+from bimodal.sources.graphs.expressions import as_graph_array, for_user, from_tasks
+from bimodal.sources.graphs.grid import Grid, is_known
+from bimodal.sources.graphs.stages import staged_arrays
+from bimodal.sources.kinds import refuse_sparse
+from bimodal.sources.reader import Options, Output, RowFunction
+from bimodal.sources.source import Source
+
+_STREAM_BYTES = 64 * 2**20  # what a stream holds at most, however long it is
+_WIDE_RESULT_BYTES = 512  # for each row, from which blocks of unknown length are worth counting
+
+
+def open_dask(X: Any, options: Options) -> DaskReader:
+    options.allow("a Dask array")
+    check_matrix(X.shape)
+    refuse_sparse(X._meta)
+    if math.isnan(X.shape[1]):
+        raise ValueError("X has an unknown number of features. Call X.compute_chunk_sizes().")
+    return DaskReader([X], Features(int(X.shape[1])))
+
+
+def open_streams(streams: Sequence[Stream], features: Features) -> DaskReader:
+    """Parts of files as the blocks of an array."""
+    name = fresh_name()
+    graph = {(name, i, 0): Task((name, i, 0), _same, stream) for i, stream in enumerate(streams)}
+    lengths = tuple(math.nan if stream.n_rows is None else stream.n_rows for stream in streams)
+    meta = np.empty((0, 0), streams[0].dtype)
+    array = from_tasks(graph, name, (lengths, (features.count,)), meta)
+    return DaskReader([array], features, max_bytes=_STREAM_BYTES)
+
+
+def _same(stream: Stream) -> Stream:
+    return stream
+
+
+class DaskReader:
+    """Dask arrays of shape ``(*row_shape, width)``, chunked alike along the rows.
+
+    Chunks along the features are joined piece by piece, so no whole block is copied.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Any],
+        features: Features,
+        dims: Sequence[str] = (),
+        max_bytes: float = math.inf,
+    ) -> None:
+        parts = [as_graph_array(part) for part in parts]
+        self.given_chunks = parts[0].chunks[:-1]
+        self.parts, self.features, self.max_bytes = narrowed(parts), features, max_bytes
+        self.grid = Grid(self.parts[0].chunks[:-1], features.count, common_dtype(parts), dims)
+        self.row_bytes = sum(part.shape[-1] * part.dtype.itemsize for part in parts)
+
+    def _counted(self) -> DaskReader:
+        """Reads the input once, to learn the lengths of its blocks."""
+        counted = [part.copy().compute_chunk_sizes() for part in self.parts]
+        return DaskReader(counted, self.features, self.grid.dims, self.max_bytes)
+
+    def source(self, weights: Any) -> Source:
+        if weights is None:
+            return self._source(None)
+        weights = as_graph_array(weighting.as_array(weights))
+        chunks, first = self.grid.chunks, self.parts[0]
+        if weights.ndim == 0:
+            meta = np.empty((0,) * len(chunks))
+            axes = tuple(range(first.ndim))
+            ones = blockwise(_ones, axes[:-1], first.blocks[..., 0], axes, meta=meta)
+            return self._source(ones * weights)
+        if isinstance(weights, Array) and not is_known(weights.chunks):
+            if weights.numblocks == first.numblocks[:-1] and not is_known(chunks):
+                return self._source(weights)  # block for block; lengths are checked on arrival
+            weights = weights.copy().compute_chunk_sizes()
+        if not is_known(chunks):
+            # Nothing but a count can tell which weights belong to which block.
+            return self._counted()._matched(weights)
+        return self._matched(weights)
+
+    def _matched(self, weights: Any) -> Source:
+        chunks, first = self.grid.chunks, self.parts[0]
+        weighting.check_shape(weights.shape, first.shape[:-1])
+        return self._source(weights.rechunk(chunks) if isinstance(weights, Array) else weights)
+
+    def _source(self, weights: Any) -> Source:
+        grid = self.grid
+        lazy_weights = isinstance(weights, Array)
+        edges = [[0, *itertools.accumulate(lengths)] for lengths in grid.chunks]
+        columns = [(part.name, j) for part in self.parts for j in range(part.numblocks[-1])]
+        blocks, whole = [], self.max_bytes == math.inf
+        in_bands = is_known(grid.chunks) and grid.chunks != self.given_chunks
+        for index in grid.indices():
+            keys = [(name, *index, j) for name, j in columns]
+            arrays = []
+            if lazy_weights:
+                keys.append((weights.name, *index))
+            elif weights is not None:
+                spans = (slice(*edge[i : i + 2]) for edge, i in zip(edges, index, strict=True))
+                arrays.append(weights[tuple(spans)])
+            expected = grid.block(index)
+            size = math.prod(expected.row_shape)
+            n_rows = None if math.isnan(size) else int(size)
+            n_bytes = None if n_rows is None else int(min(n_rows * self.row_bytes, self.max_bytes))
+            cut = expected.cut if weights is None else expected.cut_weighted
+            # A band is cut out of chunks as large as those given.
+            n_read = math.prod(map(max, self.given_chunks)) if in_bands else n_rows or 0
+            n_spare = COPIES * n_read * self.row_bytes // len(columns) if whole else 0
+            blocks.append(Block(cut, tuple(keys), n_rows, n_bytes, tuple(arrays), n_spare))
+        collections = [*self.parts, weights] if lazy_weights else self.parts
+        graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in collections))
+        weight_keys = [block.keys[-1] for block in blocks] if lazy_weights else []
+        positional = None if weights is None else weight_keys
+        batches, rest, shared_keys = plan_batches(graph, blocks, positional)
+        chunks = [[None if math.isnan(n) else int(n) for n in lengths] for lengths in grid.chunks]
+        return Source(
+            batches,
+            grid.n_features,
+            grid.dtype.itemsize,
+            in_memory=False,  # also if persisted, which must not change the result
+            graph=rest,
+            shared=shared_keys,
+            chunk_bytes=largest_chunk(graph, rest),
+            feature_names=self.features.names,
+            layout={"chunks": chunks, "n_features": grid.n_features, "dtype": grid.dtype.char},
+            features=self.features,
+            locate=grid.locate,
+        )
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        result_bytes = sum((out.width or 1) * np.dtype(out.dtype).itemsize for out in outputs)
+        grid, given = self.grid, self.given_chunks
+        if not is_known(grid.chunks):
+            if result_bytes >= max(_WIDE_RESULT_BYTES, 2 * self.row_bytes):
+                return self._counted().map(fn, outputs)
+            return tuple(map(for_user, self._map(staged_arrays(self.parts), grid, fn, outputs)))
+        parts = staged_arrays(self.parts)
+        if (chunks := for_results(grid.chunks, self.row_bytes, result_bytes)) != grid.chunks:
+            if self.max_bytes != math.inf:  # a stream is read once, and its rows are shared out
+                parts = [part.map_blocks(_load, meta=part._meta) for part in parts]
+            parts = [part.rechunk(dict(enumerate(chunks)), method="tasks") for part in parts]
+        results = self._map(parts, dataclasses.replace(grid, chunks=chunks), fn, outputs)
+        if chunks != given == for_results(given, 0, result_bytes):
+            results = [result.rechunk(dict(enumerate(given)), method="tasks") for result in results]
+        return tuple(map(for_user, results))
+
+    def _map(
+        self, parts: Sequence[Any], grid: Grid, fn: RowFunction, outputs: Sequence[Output]
+    ) -> list[Any]:
+        axes = tuple(range(len(grid.chunks)))
+        positions = ArrayBlockIdDep(grid.chunks)
+        # Each part has a feature axis of its own, whose chunks arrive as a list.
+        pairs = [(part, (*axes, len(axes) + 1 + i)) for i, part in enumerate(parts)]
+
+        like: Any = self.parts[0]._meta if on_gpu(self.parts[0]._meta) else None
+
+        def each_block(func: Any, output: Output, *args: Any) -> Any:
+            new_axes = dict(zip([len(axes)], output.tail, strict=False))
+            shape, held = (0,) * (len(axes) + len(new_axes)), output.dtype is object
+            return blockwise(
+                func,
+                (*axes, *new_axes),
+                *args,
+                new_axes=new_axes,
+                adjust_chunks=dict(enumerate(grid.chunks)),
+                align_arrays=False,
+                name=fresh_name(output.name),
+                meta=np.empty(shape, output.dtype, like=None if held else like),
+            )
+
+        func = operator.call
+        job = shared(functools.partial(grid.map_block, fn, tuple(outputs)))
+        args = (job, None, positions, axes, *itertools.chain(*pairs))
+        if len(outputs) == 1:
+            return [each_block(func, outputs[0], *args)]
+        together = each_block(func, Output("results", object), *args)
+        return [
+            each_block(operator.getitem, output, together, axes, i, None)
+            for i, output in enumerate(outputs)
+        ]
+
+
+def _load(stream: Stream) -> Any:
+    no_rows = np.empty((0, stream.n_features), stream.dtype)
+    return np.concatenate([no_rows, *(piece.rows for piece in stream.pieces())])
+
+
+def _ones(blocks: Sequence[Any]) -> Any:
+    return np.ones(blocks[0].shape[:-1])

@@ -1,0 +1,130 @@
+"""The blocks of a Dask array as they arrive in a task: checked, cut and mapped."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bimodal.rows.block import BadRow, Piece
+from bimodal.sources.conversion import Stream, as_block, common_dtype, cut
+from bimodal.sources.graphs.worker_memory import limit_gdal_cache
+from bimodal.sources.kinds import refuse_sparse
+from bimodal.sources.reader import (
+    Output,
+    RowFunction,
+    at_cell,
+    empty_results,
+    fill_results,
+    gather_results,
+    within,
+)
+from bimodal.sources.weights import check_shape
+
+Chunks = tuple[tuple[Any, ...], ...]
+
+
+def is_known(chunks: Chunks) -> bool:
+    return not any(math.isnan(sum(lengths)) for lengths in chunks)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the array declared of one block, which a computed block need not respect."""
+
+    name: str
+    row_shape: tuple[Any, ...]
+    n_features: int
+    dtype: np.dtype[Any]
+
+    def check(self, parts: Sequence[Any]) -> Sequence[Any]:
+        if isinstance(parts[0], Stream):
+            return parts
+        limit_gdal_cache()
+        for part in parts:
+            refuse_sparse(part)
+        parts = [as_block(part) for part in parts]
+        found = parts[0].shape[:-1]
+        if not (
+            all(part.ndim == len(self.row_shape) + 1 and part.shape[:-1] == found for part in parts)
+            and sum(part.shape[-1] for part in parts) == self.n_features
+            and all(math.isnan(a) or a == b for a, b in zip(self.row_shape, found, strict=True))
+        ):
+            raise ValueError(
+                f"{self.name.capitalize()} of X was declared with shape "
+                f"{(*self.row_shape, self.n_features)} but computed as "
+                f"{' + '.join(str(part.shape) for part in parts)}. "
+                "Correct the `chunks` given to the Dask function that made it."
+            )
+        return parts
+
+    def pieces(self, parts: Sequence[Any], weights: Any = None) -> Iterator[Piece]:
+        """Of checked parts. A block that is wider than its declared dtype is not rounded."""
+        return cut(parts, weights, max(self.dtype, common_dtype(parts)))
+
+    def cut(self, *parts: Any) -> Iterator[Piece]:
+        return self.pieces(self.check(parts))
+
+    def cut_weighted(self, *values: Any) -> Iterator[Piece]:
+        parts, weights = self.check(values[:-1]), as_block(values[-1])
+        check_shape(weights.shape, parts[0].shape[:-1], f"{self.name} of X")
+        return self.pieces(parts, weights)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where each block of rows lies."""
+
+    chunks: Chunks
+    n_features: int
+    dtype: np.dtype[Any]
+    dims: Sequence[str] = ()
+
+    def indices(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*(range(len(lengths)) for lengths in self.chunks))
+
+    def block(self, index: tuple[int, ...]) -> Expected:
+        shape = tuple(lengths[i] for lengths, i in zip(self.chunks, index, strict=True))
+        name = f"block {index[0] if len(index) == 1 else index}"
+        return Expected(name, shape, self.n_features, self.dtype)
+
+    def locate(self, error: BadRow) -> BadRow:
+        """A bad row that was counted block after block, by its position in the array."""
+        row = error.row
+        for index in self.indices() if is_known(self.chunks) else ():
+            n_rows = math.prod(self.block(index).row_shape)
+            if row < n_rows:
+                return self._in_array(BadRow(row, error.template), index)
+            row -= n_rows
+        return error
+
+    def _in_array(self, error: BadRow, index: tuple[int, ...]) -> BadRow:
+        block = self.block(index)
+        corner = [sum(lengths[:i]) for lengths, i in zip(self.chunks, index, strict=True)]
+        if not is_known(self.chunks):
+            known_start = len(corner) == 1 and not math.isnan(corner[0])
+            return error.moved(corner[0]) if known_start else within(error, block.name)
+        cell = np.add(corner, np.unravel_index(error.row, block.row_shape)).tolist()
+        return at_cell(error, cell, [sum(lengths) for lengths in self.chunks], self.dims)
+
+    def map_block(
+        self, fn: RowFunction, outputs: Sequence[Output], index: tuple[int, ...], *nested: Any
+    ) -> Any:
+        block = self.block(index)
+        parts = block.check([*itertools.chain(*nested)])
+        pieces = block.pieces(parts)
+        try:
+            if isinstance(parts[0], Stream) and parts[0].n_rows is None:
+                results = gather_results(fn, outputs, pieces)
+            else:
+                row_shape = parts[0].shape[:-1]
+                results = empty_results(math.prod(row_shape), outputs, parts[0])
+                fill_results(results, fn, pieces)
+                results = [result.reshape(*row_shape, *result.shape[1:]) for result in results]
+        except BadRow as error:
+            raise self._in_array(error, index) from None
+        return results[0] if len(results) == 1 else tuple(results)

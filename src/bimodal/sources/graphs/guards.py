@@ -1,0 +1,201 @@
+"""Checking, once a task, that the stores and files behind a lazy array are still as planned.
+
+Zarr reads a chunk that is not there as the fill value, even if the whole store is gone, and an
+open NetCDF file keeps its old layout when it is rewritten. Neither library notices.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import gc
+import itertools
+import os
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from bimodal.rows.block import Piece
+from bimodal.sources.kinds import is_instance
+from bimodal.sources.reader import Output, Reader, RowFunction
+from bimodal.sources.source import Source
+
+_WRAPPERS = ("dask", "xarray", "rioxarray", "bimodal")  # whose objects may hold an origin
+_ORIGINS = [
+    ("zarr", "Array"),
+    ("xarray.backends", "FileManager"),
+    ("bimodal.sources.files.file", "File"),
+]
+_FEW = 4  # origins, which every task may as well check
+# xarray's open files, each as it was when it was first seen.
+_handles: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+class Guard(Protocol):
+    def check_unchanged(self) -> None: ...
+
+
+def find_origins(*roots: Any) -> list[Any]:
+    """The Zarr arrays and files that lazy objects read, however deeply they wrap them."""
+    origins = tuple(
+        getattr(sys.modules[module], name) for module, name in _ORIGINS if module in sys.modules
+    )
+    found: list[Any] = []
+    seen: set[int] = set()
+    level = list(roots)
+    while level:
+        kinds: set[Any] = set(map(type, level))
+        kinds = {kind for kind in kinds if _may_hold(kind, origins)}
+        fresh = {id(item): item for item in level if type(item) in kinds and id(item) not in seen}
+        seen.update(fresh)
+        found += [item for item in fresh.values() if isinstance(item, origins)]
+        level = gc.get_referents(
+            *(item for item in fresh.values() if not isinstance(item, origins))
+        )
+    return found
+
+
+def _may_hold(kind: type, origins: tuple[type, ...]) -> bool:
+    is_container = issubclass(kind, (dict, list, tuple, functools.partial, *origins))
+    return is_container or str(kind.__module__).partition(".")[0] in _WRAPPERS
+
+
+def _guard(origin: Any) -> Guard | None:
+    from bimodal.sources.files.file import File
+
+    if isinstance(origin, File):
+        return origin
+    if is_instance(origin, "zarr", "Array"):
+        from bimodal.sources.arrays.zarr_guard import guard_array
+
+        return guard_array(origin)
+    if origin in _handles:
+        try:
+            _handles[origin].check_unchanged()
+        except OSError as error:
+            raise OSError(
+                f"{_handles[origin].name} was changed or removed after xarray opened it. "
+                "Close it and open it again."
+            ) from error
+        return _handles[origin]  # type: ignore[no-any-return]
+    from fsspec.implementations.local import LocalFileSystem
+
+    # The manager keeps the arguments that open its file, of which the path is the first.
+    for arguments in vars(origin).values():
+        path = arguments[0] if isinstance(arguments, tuple) and arguments else None
+        for file in find_origins(path):
+            return _guard(file)
+        if isinstance(path, str | os.PathLike) and os.path.isfile(path):
+            _handles[origin] = file = File.at(LocalFileSystem(), os.fspath(path))
+            return file
+    return None
+
+
+def guarded(reader: Reader, *lazy: Any) -> Reader:
+    """The reader, checking whatever the `lazy` objects read."""
+    origins = find_origins(*lazy)
+    guards = {id(origin): guard for origin in origins if (guard := _guard(origin)) is not None}
+    return _GuardedReader(reader, guards, origins) if guards else reader
+
+
+class _GuardedReader:
+    def __init__(self, reader: Reader, guards: Mapping[int, Guard], origins: list[Any]) -> None:
+        self.reader, self.features = reader, reader.features
+        self.guards, self.origins = guards, origins  # which keep the guards' keys in use
+        self.are_few = len(guards) <= _FEW
+
+    def source(self, weights: Any) -> Source:
+        source = self.reader.source(weights)
+        shared = set(source.shared)
+        batches = []
+        unsampled = {id(guard) for guard in self.guards.values() if hasattr(guard, "sample_chunks")}
+        for batch in source.batches:
+            guards: list[Any] = self._behind(source.graph, batch.keys, shared, batch.read)
+            # All reads of a fit must see the same values. One batch looks into each array.
+            first = [guard for guard in guards if id(guard) in unsampled]
+            unsampled.difference_update(map(id, first))
+            guards += [guard.sample_chunks() for guard in first]
+            batches.append(dataclasses.replace(batch, read=_GuardedRead(batch.read, guards)))
+        return dataclasses.replace(source, batches=batches)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        return tuple(map(self._checked_result, self.reader.map(fn, outputs)))
+
+    def _behind(self, graph: Any, keys: Any, shared: set[Hashable], *more: Any) -> list[Guard]:
+        """The guards of what these keys read, apart from the reductions that all tasks share."""
+        if self.are_few:
+            return list(self.guards.values())
+        from bimodal.sources.graphs.tasks import upstream
+
+        tasks = [graph[key] for key in upstream(graph, keys, shared)]
+        needs = {*keys, *(need for task in tasks for need in task.dependencies)} - shared
+        origins = find_origins(*more, *(graph[key] for key in needs if key in graph))
+        return [self.guards[id(origin)] for origin in origins if id(origin) in self.guards]
+
+    def _checked_result(self, result: Any) -> Any:
+        if is_instance(result, "xarray", "DataArray") and result.chunks is not None:
+            return result.copy(deep=False, data=self._checked_result(result.data))
+        check = _Check(list(self.guards.values()))
+        if is_instance(result, "dask.dataframe", "Series", "DataFrame"):
+            return result.map_partitions(check, meta=result._meta)
+        if not is_instance(result, "dask.array.core", "Array") and not is_instance(
+            result, "dask.array", "Array"
+        ):
+            return check(result)  # it is computed already
+        from dask.array.core import from_array, map_blocks
+
+        from bimodal.sources.graphs.chunking import fresh_name
+        from bimodal.sources.graphs.expressions import as_graph_array, for_user
+        from bimodal.sources.graphs.stages import find_shared
+        from bimodal.sources.graphs.tasks import optimize
+
+        array = as_graph_array(result)
+        options = {"name": fresh_name("checked"), "meta": array._meta, "chunks": array.chunks}
+        if self.are_few:
+            return for_user(map_blocks(check, array, **options))
+        keys = [(array.name, *index) for index in np.ndindex(array.numblocks)]
+        graph = optimize(array.dask, keys)
+        shared = find_shared(graph, [[key] for key in keys])
+        checks = np.array([_Check(self._behind(graph, [key], shared)) for key in keys], object)
+        by_block = from_array(checks.reshape(array.numblocks), 1, name=fresh_name("guards"))
+        return for_user(map_blocks(_check_block, array, by_block, **options))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Check:
+    guards: Sequence[Guard]
+
+    def __call__(self, value: Any = None) -> Any:
+        for guard in self.guards:
+            guard.check_unchanged()
+        return value
+
+
+def _check_block(block: Any, check: Any) -> Any:
+    return check.item()(block)
+
+
+@dataclasses.dataclass(frozen=True)
+class _GuardedRead:
+    read: Callable[..., Iterator[Piece]]
+    guards: Sequence[Guard]
+
+    def __call__(self, *inputs: Any) -> Iterator[Piece]:
+        check = _Check(self.guards)
+        try:
+            pieces = iter(self.read(*inputs))
+            # The caller may stop early, or reject fill values, so the first piece is checked too.
+            yield from map(check, itertools.islice(pieces, 1))
+            has_more = False
+            for piece in pieces:
+                has_more = True
+                yield piece
+                del piece  # or it would keep its block alive while the next is read
+        except Exception:
+            check()  # a change explains any other failure
+            raise
+        if has_more:
+            check()

@@ -1,0 +1,1 @@
+"""pandas, Dask, Arrow and polars tables."""

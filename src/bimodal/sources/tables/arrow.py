@@ -1,0 +1,189 @@
+"""Arrow tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bimodal.sources.arrays.in_memory import MemoryReader
+from bimodal.sources.conversion import FLOAT32, FLOAT64, working_dtype
+from bimodal.sources.kinds import is_stream
+from bimodal.sources.reader import Options, Output, Reader, RowFunction
+from bimodal.sources.tables.columns import Column, Unusable, select
+from bimodal.sources.tables.table import (
+    SPARK_FIELDS,
+    SPARSE_VECTOR,
+    TableReader,
+    TableStream,
+    runs,
+    sparse_vector,
+    wrong_length,
+)
+
+_LISTS = (
+    pa.ListType,
+    pa.LargeListType,
+    pa.FixedSizeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
+# Beside other types, `to_tensor` refuses float16 and wraps uint64 round.
+_PLAIN = {
+    pa.from_numpy_dtype(dtype).id: working_dtype(dtype)
+    for dtype in map(np.dtype, ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4"])
+}
+
+
+def inspect(name: Any, kind: Any, chunks: Callable[[], Iterable[Any]]) -> Column:
+    """A column of Arrow type `kind`. Its `chunks` are read only for the length of a list."""
+    if (dtype := _PLAIN.get(kind.id)) is not None:
+        return Column(name, dtype, plain=True)
+    kind = getattr(kind, "storage_type", kind)
+    if _is_spark(kind):
+        return inspect(name, kind.field("values").type, lambda: map(_first_vector, chunks()))
+    if not isinstance(kind, _LISTS):
+        return Column(name, _number_dtype(kind, str(kind)))
+    dtype = _number_dtype(kind.value_type, str(kind))
+    if isinstance(kind, pa.FixedSizeListType):
+        width = kind.list_size
+    else:
+        lengths = (pc.list_value_length(_plain(chunk)).drop_null() for chunk in chunks())
+        width = next((found[0].as_py() for found in lengths if len(found)), 0)
+    if not width:
+        raise Unusable("an empty list, or none at all, where its first list should be")
+    return Column(name, dtype, width)
+
+
+def _is_spark(kind: Any) -> bool:
+    return isinstance(kind, pa.StructType) and {field.name for field in kind} == SPARK_FIELDS
+
+
+def _first_vector(vectors: Any) -> Any:
+    first = _plain(vectors).drop_null()[:1]
+    if pc.struct_field(first, "type").to_pylist() == [0]:
+        raise Unusable(SPARSE_VECTOR)
+    return pc.struct_field(first, "values")
+
+
+def _number_dtype(kind: Any, description: str) -> np.dtype[Any]:
+    if pa.types.is_floating(kind):
+        return FLOAT32 if kind.bit_width <= 32 else FLOAT64
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return FLOAT32 if kind.bit_width <= 16 else FLOAT64
+    if pa.types.is_decimal(kind):
+        return FLOAT64
+    raise Unusable(description)
+
+
+def _plain(array: Any) -> Any:
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return getattr(array, "storage", array)
+
+
+def _numbers(array: Any) -> Any:
+    kind = array.type
+    if pa.types.is_boolean(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        array = array.cast(pa.float64())
+    return array.to_numpy(zero_copy_only=False)
+
+
+def as_part(array: Any, column: Column) -> Any:
+    """One column as a matrix, NaN where it is null."""
+    array = _plain(array)
+    if column.width is None:
+        return _numbers(array)[:, None]
+    if pa.types.is_null(array.type):
+        return np.full((len(array), column.width), np.nan)
+    if _is_spark(array.type):
+        if (row := pc.index(pc.struct_field(array, "type"), 0).as_py()) >= 0:
+            raise sparse_vector(row, column)
+        array = pc.struct_field(array, "values")
+    lengths = pc.list_value_length(array).fill_null(column.width).to_numpy()
+    if len(wrong := np.flatnonzero(lengths != column.width)):
+        raise wrong_length(int(wrong[0]), column, int(lengths[wrong[0]]))
+    values = _numbers(array.flatten()).reshape(-1, column.width)  # leaves out the null rows
+    if not array.null_count:
+        return values
+    part = np.full((len(array), column.width), np.nan, column.dtype)
+    part[array.is_valid().to_numpy(zero_copy_only=False)] = values
+    return part
+
+
+def convert(table: Any, columns: Sequence[Column]) -> list[Any]:
+    parts = []
+    for plain, run in runs(columns):
+        if plain:
+            chosen = table.select([column.name for column in run])
+            batch = chosen.combine_chunks().to_batches()[0] if type(chosen) is pa.Table else chosen
+            parts.append(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+        else:
+            parts += [as_part(table.column(column.name), column) for column in run]
+    return parts
+
+
+def index_columns(schema: Any) -> list[str]:
+    """The columns in which pandas or Dask stored an index."""
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in stored if isinstance(name, str) and name in schema.names]
+
+
+def data_columns(schema: Any, options: Options) -> list[str]:
+    """The columns to choose from: a stored index is one only if it is asked for."""
+    asked = [
+        *(options.names("columns") or ()),
+        options.weights if isinstance(options.weights, str) else None,
+    ]
+    index = [name for name in index_columns(schema) if name not in asked]
+    return [name for name in schema.names if name not in index]
+
+
+class _ArrowStream(TableStream):
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickled slice would take the whole table's buffers with it.
+        return {**vars(self), "table": self.table.take(np.arange(len(self.table)))}
+
+
+class ArrowReader(TableReader):
+    def __init__(self, table: Any, options: Options) -> None:
+        kinds = dict(zip(table.schema.names, table.schema.types, strict=True))
+
+        def describe(name: str) -> Column:
+            return inspect(name, kinds[name], lambda: table.column(name).chunks)
+
+        self.selection, self.features = select(
+            data_columns(table.schema, options), describe, options
+        )
+        self._table = table
+        stream = _ArrowStream(table.select(self.selection.names), convert, self.selection)
+        self.inner = MemoryReader([stream], self.features, options.n_centers)
+
+    def indexed(self) -> Any:
+        stored = index_columns(self._table.schema)
+        return self._table.select(stored).to_pandas() if stored else None
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        return tuple(
+            pa.array(result)
+            if result.ndim == 1
+            else pa.FixedSizeListArray.from_arrays(result.ravel(), result.shape[1])
+            for result in self.inner.map(fn, outputs)
+        )
+
+
+def open_arrow(X: Any, options: Options) -> Reader:
+    return ArrowReader(as_table(X), options)
+
+
+def as_table(X: Any) -> Any:
+    """Reads a stream to its end."""
+    table = pa.table({"values": X} if isinstance(X, pa.Array | pa.ChunkedArray) else X)
+    if is_stream(X) and not len(table):
+        raise ValueError(
+            "X is a stream that is empty or used up. To use one twice, keep pyarrow.table(X)."
+        )
+    return table

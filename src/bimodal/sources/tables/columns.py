@@ -1,0 +1,141 @@
+"""Which columns of a table are features, whatever library holds the table."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bimodal.sources.conversion import FLOAT32, FLOAT64
+from bimodal.sources.features import Features, listed
+from bimodal.sources.reader import Options
+
+_WORDS = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")  # of snake_case, camelCase or a title
+_ID_WORDS = re.compile(
+    r"(row|user|item|object|obj|doc|record|customer|cust|product|order|movie|[ufogp]|[ug]u)?ids?"
+    r"|identifier|idx|index|indices|keys?|pk|fk|unnamed|serial|hash|sku|isbn|(zip|post|bar)?code|zip"
+)
+_ID_NAMES = re.compile(r"row|level|row ?(num|number|names?)|.+ (no|nr|num|number)")
+
+
+class Column(NamedTuple):
+    name: Any
+    dtype: np.dtype[Any]
+    width: int | None = None  # the length of its lists, if it holds lists
+    plain: bool = False  # whether its library converts a run of such columns in one call
+
+
+class Unusable(Exception):
+    """Says what a column holds in place of numbers."""
+
+
+class Selection(NamedTuple):
+    columns: tuple[Column, ...]
+    weight: Column | None
+    names: list[Any]  # of every column to read
+    n_features: int
+    dtype: np.dtype[Any]
+
+
+def widest(columns: Sequence[Column]) -> np.dtype[Any]:
+    return FLOAT64 if FLOAT64 in {column.dtype for column in columns} else FLOAT32
+
+
+def select(
+    available: Sequence[Any],
+    inspect: Callable[[Any], Column],
+    options: Options,
+    weight: Any = None,
+) -> tuple[Selection, Features]:
+    """The chosen columns, or all of them. `inspect` describes one, or raises `Unusable`."""
+    options.allow("a table", "columns")
+    chosen = options.names("columns")
+    if chosen is not None or isinstance(options.weights, str):
+        # A command line can only spell the column 0 as "0".
+        spelled = {str(name): name for name in available} | {name: name for name in available}
+        chosen = chosen and [spelled.get(name, name) for name in chosen]
+        if isinstance(options.weights, str):
+            weight = spelled.get(options.weights, options.weights)
+    names = [name for name in available if name != weight] if chosen is None else chosen
+    needed = names if weight is None or weight in names else [*names, weight]
+    _check_names(needed, available)
+    if not names:
+        raise ValueError("X has no columns to use as features.")
+    columns = _inspect_features(names, inspect)
+    weights = None if weight is None else _inspect_weights(weight, inspect)
+    features = _features(columns, remember=chosen is not None or weight is not None)
+    return Selection(columns, weights, needed, features.count, widest(columns)), features
+
+
+def likely_features(names: Sequence[Any], vectors: Sequence[Any] = ()) -> list[Any]:
+    """Those of `names` that an error may suggest: no ids, and only the `vectors` if there are any.
+
+    >>> likely_features(["userId", "Unnamed: 0", "width", "order_no", "lipid"])
+    ['width', 'lipid']
+    """
+    return [name for name in vectors if not _is_id(name)] or [
+        name for name in names if not _is_id(name)
+    ]
+
+
+def _is_id(name: Any) -> bool:
+    words = [word.lower() for word in _WORDS.findall(str(name))]
+    if not words:
+        return str(name) == ""  # as a CSV file heads the index that pandas or R wrote
+    return any(map(_ID_WORDS.fullmatch, words)) or bool(_ID_NAMES.fullmatch(" ".join(words)))
+
+
+def _check_names(names: Sequence[Any], available: Sequence[Any]) -> None:
+    counts = Counter(available)
+    if missing := [name for name in names if name not in counts]:
+        raise ValueError(f"X has no column {listed(missing)}. Its columns are {listed(available)}.")
+    if repeated := [name for name, times in Counter(names).items() if times * counts[name] > 1]:
+        raise ValueError(f"The column {listed(repeated)} appears twice. Give each its own name.")
+
+
+def _inspect_features(names: Sequence[Any], inspect: Callable[[Any], Column]) -> tuple[Column, ...]:
+    columns, faults = [], []
+    for name in names:
+        try:
+            columns.append(inspect(name))
+        except Unusable as fault:
+            faults.append(f"{name!r} holds {fault}")
+    if faults:
+        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
+        vectors = [column.name for column in columns if column.width]
+        fix = "Convert the features to numbers, and choose them with columns"
+        if usable := likely_features([column.name for column in columns], vectors):
+            fix = f"Choose the features with columns=[{listed(usable)}]"
+        raise ValueError(
+            f"Features must be numbers, but column {'; '.join(faults[:5])}{more}. {fix}."
+        )
+    return tuple(columns)
+
+
+def _inspect_weights(name: Any, inspect: Callable[[Any], Column]) -> Column:
+    try:
+        if (column := inspect(name)).width is not None:
+            raise Unusable("lists")
+    except Unusable as fault:
+        raise ValueError(f"sample_weight must be numbers, but it holds {fault}.") from None
+    return column._replace(dtype=FLOAT64)
+
+
+def _features(columns: Sequence[Column], remember: bool) -> Features:
+    names = [column.name for column in columns]
+    remembered: dict[str, Any] = {}
+    if remember:
+        # Dates and tuples are not JSON, and `select` knows a column by its spelling too.
+        remembered["columns"] = [
+            name if isinstance(name, str | int | float) else str(name) for name in names
+        ]
+    if widths := {str(column.name): column.width for column in columns if column.width}:
+        remembered["widths"] = widths
+    spelled: list[str] = []
+    for name, _, width, _ in columns:
+        spelled += [f"{name}[{i}]" for i in range(width)] if width else [str(name)]
+    unnamed = names == list(range(len(names)))
+    return Features(len(spelled), None if unnamed else tuple(spelled), remembered)

@@ -1,0 +1,161 @@
+"""Dask DataFrames and Series."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.dataframe.dask_expr._expr import are_co_aligned
+from dask.task_spec import Task, TaskRef
+
+from bimodal.rows.block import BadRow
+from bimodal.sources.conversion import FLOAT32, FLOAT64
+from bimodal.sources.graphs.chunking import fresh_name, shared
+from bimodal.sources.graphs.dask_array import DaskReader
+from bimodal.sources.graphs.expressions import from_tasks
+from bimodal.sources.reader import (
+    Options,
+    Output,
+    Reader,
+    RowFunction,
+    empty_results,
+    gather_results,
+    within,
+)
+from bimodal.sources.source import Source
+from bimodal.sources.tables import pandas as frames
+from bimodal.sources.tables.columns import Column, Selection, Unusable, select
+from bimodal.sources.tables.indexes import check_indexes
+from bimodal.sources.tables.table import TableStream
+from bimodal.sources.weights import as_array, as_column, has_index, refuse_shuffled, refuse_sorted
+
+_WEIGHT = "__sample_weight__"
+
+
+def _stream(partition: Any, selection: Selection, number: int) -> TableStream:
+    narrow = [column.name for column in selection.columns if column.dtype == FLOAT32]
+    weight = selection.weight and selection.weight._replace(dtype=FLOAT64)
+    selection, dtypes = selection._replace(weight=weight), partition.dtypes
+    # A partition need not have the types that its frame declared, and must not be rounded to them.
+    if not all(map(_fits_float32, set(dtypes[dtypes.index.isin(narrow)]))):
+        columns = tuple(column._replace(dtype=FLOAT64) for column in selection.columns)
+        selection = selection._replace(columns=columns, dtype=FLOAT64)
+    return TableStream(partition, frames.convert, selection, where=f"partition {number}")
+
+
+def _fits_float32(dtype: Any) -> bool:
+    """Lists and objects are taken at their word."""
+    return dtype.kind not in "iuf" or dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+
+
+def _with_weights(partition: Any, weights: Any) -> Any:
+    """Not `assign` alone, which fills an empty partition with the rows of its weights."""
+    if not weights.index.equals(partition.index):
+        if not (weights.index.is_unique and partition.index.isin(weights.index).all()):
+            raise ValueError(
+                "sample_weight and X have different indexes. Make the weights a column of X, "
+                "and pass its name."
+            )
+        weights = weights.reindex(partition.index)
+    return partition.assign(**{_WEIGHT: weights.to_numpy()})
+
+
+def results_frame(results: Sequence[Any], index: Any) -> Any:
+    """All outputs side by side in numbered columns, so that one task makes them."""
+    parts = [pd.DataFrame(result, copy=False) for result in results]
+    return pd.concat(parts, axis=1, ignore_index=True).set_axis(index)
+
+
+def split_results(together: Any, outputs: Sequence[Output]) -> tuple[Any, ...]:
+    results, start = [], 0
+    for output in outputs:
+        take = functools.partial(_take, start, output)
+        results.append(together.map_partitions(take, meta=take(together._meta)))
+        start += output.width or 1
+    return tuple(results)
+
+
+def _take(start: int, output: Output, together: Any) -> Any:
+    columns = start if output.width is None else slice(start, start + output.width)
+    return frames.as_series_or_frame(together.iloc[:, columns].to_numpy(), output, together.index)
+
+
+def _map_partition(
+    partition: Any, job: tuple[Selection, RowFunction, Sequence[Output]], partition_info: Any = None
+) -> Any:
+    selection, fn, outputs = job
+    number = partition_info["number"]
+    try:
+        results = gather_results(fn, outputs, _stream(partition, selection, number).pieces())
+    except BadRow as error:
+        raise (within(error, f"partition {number}") if number else error) from None
+    return results_frame(results, partition.index)
+
+
+class DaskFrameReader:
+    def __init__(self, frame: Any, options: Options) -> None:
+        weights, weight = as_column(options.weights), None
+        if isinstance(weights, dd.Series) and are_co_aligned(frame.expr, weights.expr):
+            # As a column, weights from the same table share its read.
+            weight = _WEIGHT
+        names, dtypes = frame.columns.tolist(), frame.dtypes.to_dict()
+        if weight is not None:
+            names.append(weight)
+            dtypes[weight] = FLOAT64
+        widths = options.get("widths") or {}
+
+        def describe(name: Any) -> Column:
+            if dtypes[name] == np.dtype(object) and str(name) in widths:
+                return Column(name, FLOAT64, widths[str(name)])  # known without a read
+            if isinstance(dtypes[name], pd.StringDtype):
+                raise Unusable(
+                    "text (if it held lists, make the frame again after "
+                    "dask.config.set({'dataframe.convert-string': False}))"
+                )
+            partitions = (frame[name].partitions[i].compute() for i in range(frame.npartitions))
+            return frames.inspect(name, dtypes[name], lambda: partitions)
+
+        self.selection, self.features = select(names, describe, options, weight)
+        own = [name for name in self.selection.names if name != _WEIGHT]
+        self.frame = frame if own == frame.columns.tolist() else frame[own]
+        if weight is not None:
+            meta = self.frame._meta.assign(**{_WEIGHT: 0.0})
+            self.frame = self.frame.map_partitions(
+                _with_weights, weights.astype("float64"), meta=meta, enforce_metadata=False
+            )
+
+    def source(self, weights: Any) -> Source:
+        frame = self.frame.optimize()
+        graph = dict(frame.__dask_graph__())
+        name = fresh_name()
+        keys = frame.__dask_keys__()
+        for i, key in enumerate(keys):
+            graph[name, i, 0] = Task((name, i, 0), _stream, TaskRef(key), self.selection, i)
+        lengths: Sequence[float] = [math.nan] * len(keys)
+        weights = as_column(weights) if self.selection.weight is None else None
+        if has_index(weights):
+            lengths, weight_lengths = check_indexes(self.frame, weights)
+            if isinstance(weights, dd.Series):
+                weights = weights.astype("float64").to_dask_array(lengths=weight_lengths)
+        elif weights is not None and (weights := as_array(weights)).ndim:
+            refuse_shuffled(frame, weights)
+            if not isinstance(weights, da.Array):
+                refuse_sorted(self.frame, "X")
+        chunks = (tuple(lengths), (self.features.count,))
+        array = from_tasks(graph, name, chunks, np.empty((0, 0), self.selection.dtype))
+        return DaskReader([array], self.features).source(weights)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        meta = results_frame(empty_results(0, outputs), self.frame._meta.index)
+        job = shared((self.selection, fn, tuple(outputs)))
+        return split_results(self.frame.map_partitions(_map_partition, job, meta=meta), outputs)
+
+
+def open_dask_frame(X: Any, options: Options) -> Reader:
+    return DaskFrameReader(X.to_frame() if X.ndim == 1 else X, options)

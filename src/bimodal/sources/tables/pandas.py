@@ -1,0 +1,168 @@
+"""pandas DataFrames and Series."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bimodal.rows.block import BadRow
+from bimodal.sources.arrays.in_memory import MemoryReader
+from bimodal.sources.conversion import FLOAT64, working_dtype
+from bimodal.sources.reader import Options, Output, Reader, RowFunction
+from bimodal.sources.tables.columns import Column, Unusable, select, widest
+from bimodal.sources.tables.table import (
+    SPARK_FIELDS,
+    SPARSE_VECTOR,
+    TableReader,
+    TableStream,
+    runs,
+    sparse_vector,
+    wrong_length,
+)
+
+_NUMBER = (numbers.Real, Decimal, np.bool_)
+_LIST = (list, tuple, np.ndarray)
+
+
+def inspect(name: Any, dtype: Any, chunks: Callable[[], Iterable[Any]]) -> Column:
+    """A column of `dtype`. Its `chunks`, Series, are read only where the dtype says too little."""
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return Column(name, working_dtype(dtype), plain=True)
+    if isinstance(dtype, pd.ArrowDtype):
+        from bimodal.sources.tables import arrow
+
+        arrays = lambda: (chunk.array.__arrow_array__() for chunk in chunks())  # noqa: E731
+        return arrow.inspect(name, dtype.pyarrow_dtype, arrays)._replace(plain=False)
+    if isinstance(dtype, pd.SparseDtype):
+        raise Unusable("sparse data, which is not supported")
+    if dtype.kind in "biuf":
+        return Column(name, working_dtype(dtype.numpy_dtype))
+    if dtype != np.dtype(object):
+        raise Unusable("text" if isinstance(dtype, pd.StringDtype) else f"{dtype} values")
+    first = next(
+        (value for chunk in chunks() for value in chunk if pd.isna(value) is not True), 0.0
+    )
+    if _is_spark(first) and (first := _dense_values(first)) is None:
+        raise Unusable(SPARSE_VECTOR)
+    if isinstance(first, _NUMBER):
+        return Column(name, FLOAT64)
+    if not isinstance(first, _LIST):
+        raise Unusable("text" if isinstance(first, str) else f"{type(first).__name__} objects")
+    values = np.asarray(first)
+    if values.ndim != 1 or not len(values) or values.dtype.kind not in "biufO":
+        raise Unusable(f"lists of shape {values.shape} and dtype {values.dtype}")
+    return Column(name, working_dtype(values.dtype), len(values))
+
+
+def _is_spark(value: Any) -> bool:
+    """Whether this is a Spark vector, as read from Parquet or as `toPandas` gives it."""
+    return value.keys() == SPARK_FIELDS if isinstance(value, dict) else hasattr(value, "toArray")
+
+
+def _dense_values(vector: Any) -> Any:
+    """None for a sparse vector."""
+    if isinstance(vector, dict):
+        return vector["values"] if vector["type"] else None
+    return None if hasattr(vector, "indices") else vector.toArray()
+
+
+def convert(frame: Any, columns: Sequence[Column]) -> list[Any]:
+    parts = []
+    for plain, run in runs(columns):
+        names = [column.name for column in run]
+        chosen = frame if names == frame.columns.tolist() else frame[names]
+        # A Dask partition need not have the types that its frame declared.
+        if plain and all(
+            isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+            for dtype in {*chosen.dtypes.tolist()}
+        ):
+            parts.append(chosen.to_numpy(widest(run)))  # often a view
+        else:
+            parts += map(_as_part, (series.array for _, series in chosen.items()), run)
+    return parts
+
+
+def _as_part(array: Any, column: Column) -> Any:
+    if isinstance(array.dtype, pd.ArrowDtype):
+        from bimodal.sources.tables import arrow
+
+        return arrow.as_part(array.__arrow_array__(), column)
+    if array.dtype.kind in "biuf":
+        return array.to_numpy(column.dtype, na_value=np.nan)[:, None]
+    return _from_objects(np.asarray(array, object), column)
+
+
+def _from_objects(values: Any, column: Column) -> Any:
+    part = np.full((len(values), column.width or 1), np.nan, column.dtype)
+    rows = np.flatnonzero(~pd.isna(values))
+    if len(rows) and _is_spark(values[rows[0]]):
+        values = values.copy()
+        for row in rows.tolist():
+            if _is_spark(values[row]):
+                values[row] = _dense_values(values[row])
+            if values[row] is None:
+                raise sparse_vector(row, column)
+    found = _as_matrix(values[rows].tolist(), column) if len(rows) else np.nan
+    if found is None:
+        row = next(row for row in rows.tolist() if _as_matrix([values[row]], column) is None)
+        if column.width and isinstance(value := values[row], _LIST) and len(value) != column.width:
+            raise wrong_length(row, column, len(value))
+        raise _not_numbers(row, column, values[row])
+    part[rows] = found
+    return part
+
+
+def _as_matrix(values: list[Any], column: Column) -> Any:
+    """None unless each value is a number or, for a column of lists, as many as the first."""
+    wanted, tail = (_LIST, (column.width,)) if column.width else (_NUMBER, ())
+    if all(issubclass(kind, wanted) for kind in set(map(type, values))):
+        if tail and any(isinstance(item, _LIST) for item in values[0][:1]):
+            return None  # older NumPy takes a nested array of one value for that value
+        with suppress(TypeError, ValueError):
+            if (found := np.array(values, column.dtype)).shape[1:] == tail:
+                return found.reshape(len(values), -1)
+    return None
+
+
+def _not_numbers(row: int, column: Column, value: Any) -> BadRow:
+    wanted = "a number" if column.width is None else "a list of numbers"
+    return BadRow(row, f"Column {column.name!r} holds {value!r:.60} in row {{row}}, not {wanted}.")
+
+
+def as_series_or_frame(result: Any, output: Output, index: Any) -> Any:
+    if output.width is None:
+        return pd.Series(result, index, name=output.name, copy=False)
+    return pd.DataFrame(result, index, copy=False)
+
+
+class PandasReader(TableReader):
+    def __init__(self, frame: Any, options: Options) -> None:
+        names = frame.columns.tolist()
+        dtypes = dict(zip(names, frame.dtypes.tolist(), strict=True))
+
+        def describe(name: Any) -> Column:
+            return inspect(name, dtypes[name], lambda: [frame[name]])
+
+        self.selection, self.features = select(names, describe, options)
+        self.index = frame.index
+        if self.selection.names != names:
+            frame = frame[self.selection.names]
+        stream = TableStream(frame, convert, self.selection)
+        self.inner = MemoryReader([stream], self.features, options.n_centers)
+
+    def indexed(self) -> Any:
+        return pd.DataFrame(index=self.index)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        pairs = zip(self.inner.map(fn, outputs), outputs, strict=True)
+        return tuple(as_series_or_frame(result, output, self.index) for result, output in pairs)
+
+
+def open_pandas(X: Any, options: Options) -> Reader:
+    return PandasReader(X.to_frame() if X.ndim == 1 else X, options)

@@ -1,0 +1,111 @@
+"""The chosen columns of a table as pieces of rows, whatever library holds the table."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from bimodal.rows.block import BadRow, Piece
+from bimodal.sources.conversion import Stream, as_rows, as_weights, piece_rows, slabs
+from bimodal.sources.features import Features
+from bimodal.sources.reader import Output, Reader, RowFunction, within
+from bimodal.sources.source import Source
+from bimodal.sources.tables.columns import Column, Selection
+from bimodal.sources.weights import as_array, as_column, has_index
+
+SPARK_FIELDS = {"type", "size", "indices", "values"}  # of a stored vector; type 1 is dense
+SPARSE_VECTOR = (
+    "a sparse Spark vector (make the column dense with pyspark.ml.functions.vector_to_array)"
+)
+
+
+class TableReader:
+    """A table whose `inner` reader yields the features, and the weights if a column holds them."""
+
+    selection: Selection
+    features: Features
+    inner: Reader
+
+    def indexed(self) -> Any:
+        """A pandas or Dask frame with the rows' index, if they have one."""
+        return None
+
+    def source(self, weights: Any) -> Source:
+        if weights is None or self.selection.weight is not None:
+            return self.inner.source(None)
+        weights = as_column(weights)
+        if has_index(weights) and (rows := self.indexed()) is not None:
+            from bimodal.sources.tables.indexes import check_indexes
+
+            check_indexes(rows, weights)
+            weights = as_array(weights)  # their index has done its work
+        return self.inner.source(weights)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        return self.inner.map(fn, outputs)
+
+
+def runs(columns: Sequence[Column]) -> Iterator[tuple[bool, list[Column]]]:
+    """Neighbouring columns that are all plain, or all not."""
+    for plain, run in itertools.groupby(columns, operator.attrgetter("plain")):
+        yield plain, list(run)
+
+
+def wrong_length(row: int, column: Column, length: int) -> BadRow:
+    return BadRow(
+        row,
+        f"The list in row {{row}} of column {column.name!r} has length {length}, but the first "
+        f"has length {column.width}. Give every row the same length, or make it null.",
+    )
+
+
+def sparse_vector(row: int, column: Column) -> BadRow:
+    return BadRow(row, f"Row {{row}} of column {column.name!r} holds {SPARSE_VECTOR}.")
+
+
+class TableStream(Stream):
+    """Rows of a table, converted a piece at a time.
+
+    `convert(table, columns)` gives the parts for some columns of a slice of the table.
+    """
+
+    def __init__(
+        self,
+        table: Any,
+        convert: Callable[[Any, Sequence[Column]], list[Any]],
+        selection: Selection,
+        start: int = 0,
+        where: str | None = None,
+    ) -> None:
+        self.table, self.convert, self.selection = table, convert, selection
+        self.start, self.where = start, where
+        self.n_rows, self.n_features, self.dtype = len(table), selection.n_features, selection.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.table) * self.n_features * self.dtype.itemsize
+
+    def __getitem__(self, slab: tuple[slice, ...]) -> TableStream:
+        if slab[0] == slice(0, self.n_rows):
+            return self  # slicing costs a call for each column
+        table = getattr(self.table, "iloc", self.table)[slab[0]]
+        start = self.start + slab[0].start
+        return type(self)(table, self.convert, self.selection, start, self.where)
+
+    def pieces(self) -> Iterator[Piece]:
+        for slab in slabs([len(self.table)], piece_rows(self.n_features, self.dtype)):
+            yield self[slab]._piece()
+
+    def _piece(self) -> Piece:
+        try:
+            rows = as_rows(self.convert(self.table, self.selection.columns), self.dtype)
+        except BadRow as error:
+            # Its row is final: a plain error keeps the callers from adding their offsets.
+            moved = error.moved(self.start)
+            raise ValueError(str(within(moved, self.where) if self.where else moved)) from None
+        if self.selection.weight is None:
+            return Piece(rows)
+        (weights,) = self.convert(self.table, [self.selection.weight])
+        return Piece(rows, as_weights(weights[:, 0]))
