@@ -18,7 +18,7 @@ from clusters import CENTERS, cpu_seconds, local_cluster, planted
 
 import bimodal
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import merge_tallies, tally_pieces
+from bimodal.assignment.tally import merge_tallies, tally_blocks
 from bimodal.execution.executor import open_executor
 from bimodal.execution.reading import Reading
 from bimodal.rows.space import Space
@@ -89,7 +89,7 @@ def tasks(client, options):
         source, cost = measure(client, in_large_blocks, n_blocks)
         print(f"plan, {n_blocks:>7,} blocks: {cost}")
         with open_executor(client) as executor:
-            reading = Reading(executor, source, "measure", tally_pieces, merge_tallies, args)
+            reading = Reading(executor, source, "measure", tally_blocks, merge_tallies, args)
             _, cost = measure(client, reading.value)
         print(f"pass, {n_blocks:>7,} blocks: {cost}")
 

@@ -13,28 +13,28 @@ HOLES = np.where((np.arange(6000) % 10 == 0)[:, None], np.nan, B)
 W = np.linspace(1, 2, 6000)
 
 
-def pieces(source):
+def blocks(source):
     keys = list({key for batch in source.batches for key in batch.keys})
     values = dict(zip(keys, dask.get(dict(source.graph), keys), strict=True))
     for batch in source.batches:
         read = cloudpickle.loads(cloudpickle.dumps(batch.read))
         found = list(read(*batch.arrays, *(values[key] for key in batch.keys)))
-        assert batch.n_rows in (None, sum(len(piece.rows) for piece in found))
-        for piece in found:
-            assert type(piece.rows) is np.ndarray
-            assert piece.rows.flags.c_contiguous
-            assert piece.rows.dtype == np.dtype(f"f{source.itemsize}")
-            assert piece.rows.shape[1] == source.n_features
+        assert batch.n_rows in (None, sum(len(block.rows) for block in found))
+        for block in found:
+            assert type(block.rows) is np.ndarray
+            assert block.rows.flags.c_contiguous
+            assert block.rows.dtype == np.dtype(f"f{source.itemsize}")
+            assert block.rows.shape[1] == source.n_features
         yield from found
 
 
 def rows_of(X, **options):
-    return np.concatenate([piece.rows for piece in pieces(open_source(X, **options))])
+    return np.concatenate([block.rows for block in blocks(open_source(X, **options))])
 
 
 def weights_of(X, sample_weight, **options):
     source = open_source(X, sample_weight=sample_weight, **options)
-    return np.concatenate([piece.weights for piece in pieces(source)])
+    return np.concatenate([block.weights for block in blocks(source)])
 
 
 def first_and_all(X, width=2, **options):

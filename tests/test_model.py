@@ -84,7 +84,7 @@ def test_distances_are_accurate_at_any_offset_and_scale(seed):
     centers = (centers + offset) * scale
     rows[rng.random(n_rows) < 0.1, -1] = np.nan
     rows[rng.random(n_rows) < 0.05, 0] = 1e37
-    (found,) = predictor.Ruler(centers, Space()).measure_all(dtype, rows)
+    (found,) = predictor.Predictor(centers, Space()).measure_all(dtype, rows)
     expected = np.sqrt(brute_force(rows, centers).squares)
     np.testing.assert_allclose(found, expected, rtol=2e-5 if dtype == "f4" else 1e-9, atol=1e-44)
 

@@ -114,7 +114,7 @@ class SOSK(_Published):
     n_samples
         Samples to draw, all in one read. Each gives a seeding, and the best one is kept.
     sample_size
-        Rows in each. By default 10 max(alpha k, n^(5/8)), within the pool's memory.
+        Rows in each. By default 10 max(alpha k, n^(5/8)), within the coreset's memory.
     alpha
         A sample is pre-clustered into min(alpha k, n^(5/8)) clusters, and at least k.
     max_iterations, tolerance

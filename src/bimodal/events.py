@@ -29,7 +29,7 @@ class Planned(Event):
 
 @dataclass(frozen=True)
 class PhaseStarted(Event):
-    """A read that builds the pool, a search of the pool, or an exact pass has begun."""
+    """A read that builds the coreset, a search of the coreset, or an exact pass has begun."""
 
     phase: Phase
     total: int | None  # batches of blocks to read, or legs to run; None if the clock decides
@@ -47,7 +47,7 @@ class BlocksRead(Event):
 
 @dataclass(frozen=True)
 class LegFinished(Event):
-    """One lane has finished a leg. Its inertia is an estimate from the pool."""
+    """One lane has finished a leg. Its inertia is an estimate from the coreset."""
 
     lane: int
     leg: int
@@ -59,7 +59,7 @@ class LegFinished(Event):
 
 @dataclass(frozen=True)
 class NewIncumbent(Event):
-    """The best centres so far have changed. The inertia is an estimate from the pool."""
+    """The best centres so far have changed. The inertia is an estimate from the coreset."""
 
     inertia: float
     lane: int

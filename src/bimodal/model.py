@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike
 
 from bimodal.algorithms import SOSK, Lloyd
 from bimodal.assignment.numbering import order_by_weight, order_like
-from bimodal.assignment.predictor import Ruler
-from bimodal.assignment.tally import Tally, merge_tallies, tally_pieces
+from bimodal.assignment.predictor import Predictor
+from bimodal.assignment.tally import Tally, merge_tallies, tally_blocks
 from bimodal.events import Event
 from bimodal.execution.executor import open_executor
 from bimodal.execution.reading import Reading
@@ -163,9 +163,9 @@ class Model:
         """
         label = Output("label", np.int32)
         if return_distances:
-            measure, distance = self._ruler.label_and_measure, Output("distance", np.float64)
+            measure, distance = self._predictor.label_and_measure, Output("distance", np.float64)
             return map_rows(X, measure, [label, distance], **self._opening, **options)
-        return map_rows(X, self._ruler.label, [label], **self._opening, **options)[0]
+        return map_rows(X, self._predictor.label, [label], **self._opening, **options)[0]
 
     def transform(self, X: Any, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
         """Give each row's distance to every centre, or NaN if it has a missing value.
@@ -191,7 +191,7 @@ class Model:
             dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
         if (dtype := np.dtype(dtype)) not in (np.float32, np.float64):
             raise ValueError(f"dtype is {dtype}, but distances come as float32 or float64.")
-        measure = partial(self._ruler.measure_all, dtype)
+        measure = partial(self._predictor.measure_all, dtype)
         outputs = [Output("distance", dtype, self.k)]
         return map_rows(X, measure, outputs, **self._opening, **options)[0]
 
@@ -217,11 +217,11 @@ class Model:
         (26.0, array([2, 0]))
         """
         source = open_source(X, sample_weight=sample_weight, **self._opening, **options)
-        args = (self._ruler.finder, self.space)
+        args = (self._predictor.finder, self.space)
         if not source.batches:
-            return _report(tally_pieces([], 0, *args), self.space)
+            return _report(tally_blocks([], 0, *args), self.space)
         with open_executor(client, source) as executor:
-            read = Reading(executor, source, "evaluate", tally_pieces, merge_tallies, args)
+            read = Reading(executor, source, "evaluate", tally_blocks, merge_tallies, args)
             return _report(read.value(), self.space)
 
     def save(
@@ -274,8 +274,8 @@ class Model:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @cached_property
-    def _ruler(self) -> Ruler:
-        return Ruler(self.positions, self.space)
+    def _predictor(self) -> Predictor:
+        return Predictor(self.positions, self.space)
 
 
 def load(

@@ -65,7 +65,7 @@ def open_run(
         raise
     finally:
         if run is not None:  # these refer back to the run, which would keep the rows alive
-            run.pool = run.rescue = None
+            run.coreset = run.rescue = None
 
 
 def _rescue_model(run: Run, patience: float | None) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def test_a_fit_of_few_rows_is_exact(seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_fit_of_more_rows_than_the_pool_holds_is_exact(seed):
+def test_a_fit_of_more_rows_than_the_coreset_holds_is_exact(seed):
     check(make_problem(seed, range(25_000, 40_000), [1, 2, 6, 9]), effort=0.01)
 
 
@@ -91,9 +91,9 @@ def test_a_standardised_or_cosine_fit_is_exact(seed, cosine, standardize):
     check((X, rows, weights, k), effort=0.01, cosine=cosine, standardize=standardize)
 
 
-@pytest.fixture(params=[1, 30], ids=["pooled whole", "sampled"])
+@pytest.fixture(params=[1, 30], ids=["held whole", "sampled"])
 def copies(request):
-    """How often to repeat small rows: once, or until they outgrow the pool."""
+    """How often to repeat small rows: once, or until they outgrow the coreset."""
     return request.param
 
 
@@ -111,7 +111,7 @@ def test_sentinel_rows_take_one_centre_and_leave_the_others_sharp(copies, dtype,
 
 
 @pytest.mark.parametrize(("k", "effort"), [(4, 0.05), (100, 0.01)])
-def test_sentinel_rows_add_nothing_where_the_pool_is_not_measured(k, effort):
+def test_sentinel_rows_add_nothing_where_the_coreset_is_not_measured(k, effort):
     rows = np.insert(np.tile(BLOBS, (30, 1)), np.arange(0, 180_000, 1000), 9.96921e36, axis=0)
     assert bimodal.fit(rows, k, effort=effort, random_state=0).inertia < 30.3 * BLOBS_INERTIA
 

@@ -1,12 +1,12 @@
-"""Importance sampling, and the pool that it builds."""
+"""Importance sampling, and the coreset that it builds."""
 
 import numpy as np
 import pytest
 
-from bimodal.coreset.coreset import Sampling, merge_pools, sample_batch
-from bimodal.coreset.importance import Part, draw, thin
+from bimodal.coreset.coreset import Sampling, merge_coresets, sample_batch
+from bimodal.coreset.importance import WeightedRows, draw, thin
 from bimodal.kernels.random import make_stream
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.rows.space import Metric, Space
 
 
@@ -47,7 +47,7 @@ def test_a_period_in_the_rows_does_not_bias_the_draw():
 def test_thinned_rows_estimate_weight_and_inertia():
     rng = np.random.default_rng(0)
     rows, weights = rng.standard_t(2, size=(50_000, 3)), rng.exponential(size=50_000)
-    kept = thin(Part(rows, weights), 2000, Space(), make_stream(0))
+    kept = thin(WeightedRows(rows, weights), 2000, Space(), make_stream(0))
     assert kept.masses.sum() == pytest.approx(weights.sum(), rel=0.05)
     assert kept.masses @ (kept.rows**2).sum(1) == pytest.approx(
         weights @ (rows**2).sum(1), rel=0.03
@@ -56,18 +56,20 @@ def test_thinned_rows_estimate_weight_and_inertia():
 
 @pytest.mark.parametrize("known_length", [True, False])
 @pytest.mark.parametrize("seed", range(3))
-def test_merges_keep_the_pool_small_and_every_far_row_in_it(seed, known_length):
+def test_merges_keep_the_coreset_small_and_every_far_row_in_it(seed, known_length):
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(400_000, 4)).astype(np.float32)
     rows[rng.choice(len(rows), 10, replace=False)] += 300
     sampling = Sampling(2000, len(rows) if known_length else None, 20, Metric(), seed)
 
-    pools = [sample_batch([Piece(b)], i, sampling) for i, b in enumerate(np.split(rows, 20))]
-    pool = merge_pools([merge_pools(pools[i::4], i, sampling) for i in range(4)], 4, sampling)
+    coresets = [sample_batch([Block(b)], i, sampling) for i, b in enumerate(np.split(rows, 20))]
+    coreset = merge_coresets(
+        [merge_coresets(coresets[i::4], i, sampling) for i in range(4)], 4, sampling
+    )
 
-    (part,) = pool.parts
-    assert not pool.census.complete
-    assert pool.census.n_usable == len(rows)
+    (part,) = coreset.parts
+    assert not coreset.census.complete
+    assert coreset.census.n_usable == len(rows)
     assert len(part.rows) <= 4000
     assert part.rows.dtype == np.float32
     np.testing.assert_array_equal(part.repeats[part.rows[:, 0] > 100], np.ones(10))
@@ -79,5 +81,5 @@ def test_one_enormous_row_does_not_hide_the_merely_far_ones():
     rows[rng.choice(len(rows), 30, replace=False)] += 1000
     rows[12_345] = 1e9
     for seed in range(5):
-        kept = thin(Part(rows), 500, Space(), make_stream(seed))
+        kept = thin(WeightedRows(rows), 500, Space(), make_stream(seed))
         assert kept.masses[kept.rows[:, 0] > 500].sum() == pytest.approx(31, abs=1)

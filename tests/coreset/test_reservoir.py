@@ -21,8 +21,8 @@ def numbered(n_rows):
 def read(X, sizes, by_weight=False, weights=None, seed=0):
     source = open_source(X, sample_weight=weights)
     with open_executor(False, source) as executor:
-        pooled = read_reservoirs(Run(executor, source, Settings(1, seed=seed)), sizes, by_weight)
-        return executor.gather([pooled.handle])[0]
+        held = read_reservoirs(Run(executor, source, Settings(1, seed=seed)), sizes, by_weight)
+        return executor.gather([held.handle])[0]
 
 
 def in_blocks(rows, lengths):
@@ -31,9 +31,9 @@ def in_blocks(rows, lengths):
     return lazy[lazy[:, 0] != -1]
 
 
-def frequencies(pool, n_rows):
-    picks = np.concatenate([reservoir.rows[:, 0] for reservoir in pool.reservoirs])
-    return np.bincount(picks.astype(int), minlength=n_rows) / len(pool.reservoirs)
+def frequencies(coreset, n_rows):
+    picks = np.concatenate([reservoir.rows[:, 0] for reservoir in coreset.reservoirs])
+    return np.bincount(picks.astype(int), minlength=n_rows) / len(coreset.reservoirs)
 
 
 def assert_frequencies(found, expected, n_trials):
@@ -48,16 +48,16 @@ def test_inclusion_is_that_of_drawing_by_weight_without_replacement(lengths):
     for order in itertools.permutations(range(9), 3):
         drawn = weights[list(order)]
         expected[list(order)] += np.prod(drawn / (weights.sum() - drawn.cumsum() + drawn))
-    pool = read(in_blocks(numbered(9), lengths), (3,) * 3000, True, weights)
-    assert all(len(np.unique(reservoir.rows)) == 3 for reservoir in pool.reservoirs)
-    assert_frequencies(frequencies(pool, 9), expected, 3000)
+    coreset = read(in_blocks(numbered(9), lengths), (3,) * 3000, True, weights)
+    assert all(len(np.unique(reservoir.rows)) == 3 for reservoir in coreset.reservoirs)
+    assert_frequencies(frequencies(coreset, 9), expected, 3000)
 
 
 def test_a_uniform_reservoir_ignores_block_lengths_and_all_weights_but_zero():
     weights = np.r_[0, 0, np.geomspace(1e-3, 1e3, 40)]
-    pool = read(in_blocks(numbered(42), (3, 30, 1, 8)), (5,) * 2000, False, weights)
-    assert_frequencies(frequencies(pool, 42), (weights > 0) * 5 / 40, 2000)
-    for reservoir in pool.reservoirs[:50]:
+    coreset = read(in_blocks(numbered(42), (3, 30, 1, 8)), (5,) * 2000, False, weights)
+    assert_frequencies(frequencies(coreset, 42), (weights > 0) * 5 / 40, 2000)
+    for reservoir in coreset.reservoirs[:50]:
         np.testing.assert_array_equal(reservoir.weights, weights[reservoir.rows[:, 0].astype(int)])
 
 
@@ -65,27 +65,27 @@ def test_blocks_of_known_lengths_give_whole_samples_in_due_shares():
     lengths = (1_500_000, 1000, 600_000, 0, 899_000)
     X = da.from_array(numbered(3_000_000), chunks=(lengths, 1))
     assert len(open_source(X).batches) > 1
-    pool = read(X, (30_000, 30_000))
-    first, second = (reservoir.rows[:, 0] for reservoir in pool.reservoirs)
+    coreset = read(X, (30_000, 30_000))
+    first, second = (reservoir.rows[:, 0] for reservoir in coreset.reservoirs)
     assert len(np.unique(first)) == len(np.unique(second)) == 30_000
     assert stats.kstest(first / 3e6, "uniform").pvalue > 1e-3
     assert 220 < len(np.intersect1d(first, second)) < 380  # independent samples share 300 rows
-    assert pool.parts[0].masses.sum() == pytest.approx(3e6)
+    assert coreset.parts[0].masses.sum() == pytest.approx(3e6)
 
 
 def test_a_sample_stays_fair_and_large_when_most_blocks_are_missing():
     rows = numbered(3_000_000)
     rows[20_000:2_000_000] = rows[2_000_000:][np.arange(10**6) % 50 > 0] = np.nan
-    pool = read(da.from_array(rows, chunks=(10**6, 1)), (8000,))
-    picks = pool.parts[0].rows[:, 0]
+    coreset = read(da.from_array(rows, chunks=(10**6, 1)), (8000,))
+    picks = coreset.parts[0].rows[:, 0]
     assert len(picks) > 2000
     assert np.mean(picks < 20_000) == pytest.approx(0.5, abs=0.04)
 
 
 def test_a_weighted_sample_estimates_sums_without_bias():
     weights = np.random.default_rng(0).lognormal(sigma=2, size=2000)
-    pool = read(numbered(2000), (200,) * 200, True, weights)
-    parts = [reservoir.as_part(weights.sum()) for reservoir in pool.reservoirs]
+    coreset = read(numbered(2000), (200,) * 200, True, weights)
+    parts = [reservoir.as_part(weights.sum()) for reservoir in coreset.reservoirs]
     estimates = [part.masses @ part.rows[:, 0] for part in parts]
     assert np.mean(estimates) == pytest.approx(weights @ np.arange(2000), rel=0.005)
 
@@ -93,10 +93,10 @@ def test_a_weighted_sample_estimates_sums_without_bias():
 def test_rows_that_fit_are_all_kept_and_missing_ones_counted():
     rows = numbered(100)
     rows[::10] = np.nan
-    pool = read(in_blocks(rows, (1, 59, 40)), (95,))
-    assert pool.census.complete
-    assert (pool.census.n_usable, pool.census.n_skipped) == (90, 10)
-    np.testing.assert_array_equal(np.sort(pool.parts[0].rows[:, 0]), rows[~np.isnan(rows)])
+    coreset = read(in_blocks(rows, (1, 59, 40)), (95,))
+    assert coreset.census.complete
+    assert (coreset.census.n_usable, coreset.census.n_skipped) == (90, 10)
+    np.testing.assert_array_equal(np.sort(coreset.parts[0].rows[:, 0]), rows[~np.isnan(rows)])
 
 
 def test_a_step_draws_distinct_rows_uniformly_with_their_weights():

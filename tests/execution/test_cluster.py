@@ -58,7 +58,7 @@ def test_the_current_client_is_used_and_rows_stay_on_its_workers(process_client,
     with process_client.as_current():
         model = fit(uniform_blocks())
     assert not READS
-    assert 0 < dask.sizeof.sizeof(gathered) < 100_000  # the pool is a megabyte
+    assert 0 < dask.sizeof.sizeof(gathered) < 100_000  # the coreset is a megabyte
     assert model.inertia == pytest.approx(inertia_of(model, uniform_rows()), rel=1e-9)
 
 

@@ -10,21 +10,21 @@ import pytest
 
 from bimodal.execution.executor import open_executor
 from bimodal.execution.reading import Reading
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.sources import Batch, Source, open_source
 
 READS = Counter()
 ALIVE = weakref.WeakSet()
 
 
-def as_pieces(*blocks):
+def as_blocks(*blocks):
     for block in blocks:
-        yield Piece(block)
+        yield Block(block)
 
 
 def of_arrays(n_batches, known=True, n_bytes=None):
     batches = [
-        Batch(as_pieces, f"block {i}", 3 if known else None, n_bytes, (np.full((3, 1), 1.0 * i),))
+        Batch(as_blocks, f"block {i}", 3 if known else None, n_bytes, (np.full((3, 1), 1.0 * i),))
         for i in range(n_batches)
     ]
     return Source(batches, 1, 8, True)
@@ -49,8 +49,8 @@ def counted(n_blocks, **options):
     return da.map_blocks(counted_block, chunks=chunks, meta=np.empty((0, 0)), **options)
 
 
-def total(pieces, index, scale=1):
-    return scale * sum(piece.rows.sum() for piece in pieces)
+def total(blocks, index, scale=1):
+    return scale * sum(block.rows.sum() for block in blocks)
 
 
 def add(results, node, scale=1):
@@ -64,7 +64,7 @@ def run(client, source, visit=total, merge=add, on_batch=None, **options):
         return executor.gather([reading.result().handle])[0], reading.result()
 
 
-def name_leaf(pieces, index):
+def name_leaf(blocks, index):
     return index
 
 
@@ -115,7 +115,7 @@ def test_persisted_blocks_are_used_on_their_own_cluster(client):
 
 def slow_block(value):
     time.sleep(0.01)
-    yield Piece(np.full((1, 1), float(value)))
+    yield Block(np.full((1, 1), float(value)))
 
 
 def test_a_stopped_pass_gives_what_it_read(any_client):
@@ -128,7 +128,7 @@ def test_a_stopped_pass_gives_what_it_read(any_client):
 
 def endless_block():
     while True:
-        yield Piece(np.ones((1, 1)))
+        yield Block(np.ones((1, 1)))
 
 
 def test_a_deadline_cuts_into_a_long_batch(any_client):
@@ -136,7 +136,7 @@ def test_a_deadline_cuts_into_a_long_batch(any_client):
     assert (value, folded.complete) == (1, False)
 
 
-def refuse_four(pieces, index):
+def refuse_four(blocks, index):
     if index == 4:
         raise BadRow(2, "row {row} is bad")
 
@@ -175,7 +175,7 @@ def test_a_block_is_refused_if_its_copies_would_not_fit(start_client):
 READING = set()
 
 
-def count_readers(pieces, index):
+def count_readers(blocks, index):
     READING.add(index)
     time.sleep(0.05)
     n_readers = len(READING)
@@ -188,7 +188,7 @@ def take_most(results, node):
 
 
 def test_threads_take_turns_with_blocks_that_do_not_all_fit(start_client):
-    batches = [Batch(as_pieces, "block", None, 10**9, n_spare=15 * 10**8)] * 8
+    batches = [Batch(as_blocks, "block", None, 10**9, n_spare=15 * 10**8)] * 8
     with start_client(n_workers=1, threads_per_worker=4, memory_limit="8GB") as client:
         assert run(client, Source(batches, 1, 8, False), count_readers, take_most)[0] <= 2
 
@@ -199,7 +199,7 @@ class Tracked:
         ALIVE.add(self)
 
 
-def track(pieces, index):
+def track(blocks, index):
     return Tracked()
 
 
@@ -209,7 +209,7 @@ def keep_most(results, node):
 
 def test_few_results_are_held_at_once(any_client):
     assert (
-        run(any_client, of_readers([partial(as_pieces)] * 600), track, keep_most, fan_in=8)[0].most
+        run(any_client, of_readers([partial(as_blocks)] * 600), track, keep_most, fan_in=8)[0].most
         < 100
     )
 
@@ -224,7 +224,7 @@ def test_nothing_stays_on_the_cluster(client, eventually):
 
 def test_a_large_pass_reads_a_branch_in_each_task_and_merges_alike(client, monkeypatch):
     monkeypatch.setattr("bimodal.execution.cluster._LEAST_TASKS", 1)
-    source, seen = of_readers([partial(as_pieces)] * 256), []
+    source, seen = of_readers([partial(as_blocks)] * 256), []
     before = client.cluster.scheduler.n_tasks
     value, _ = run(client, source, name_leaf, name_merge, seen.append)
     assert client.cluster.scheduler.n_tasks - before == 1 + 16 + 1

@@ -9,9 +9,9 @@ import pytest
 import xarray as xr
 
 import bimodal
+from bimodal.coreset import size as coreset_size
 from bimodal.execution.executor import open_executor
 from bimodal.fitting.phases.footprint import check_coreset_fits, peak_bytes
-from bimodal.search import plan
 from bimodal.sources import open_source
 from bimodal.sources.graphs import chunking
 
@@ -54,7 +54,7 @@ def test_an_image_with_one_large_chunk_a_band_is_read_in_strips(monkeypatch, n_b
 
 def check(client, X, k):
     source = open_source(X)
-    size = plan.choose_pool_size(k, source.n_features, source.itemsize, 1)
+    size = coreset_size.choose_coreset_size(k, source.n_features, source.itemsize, 1)
     with open_executor(client, source) as executor:
         check_coreset_fits(executor, source, range(len(source.batches)), size, k)
 
@@ -78,7 +78,7 @@ def test_rows_of_unknown_number_are_counted_rather_than_refused(small):
 
 @pytest.mark.parametrize(("k", "n_features", "dtype"), [(250, 768, "f4"), (2000, 64, "f8")])
 def test_the_estimate_is_near_the_measured_peak(monkeypatch, k, n_features, dtype):
-    monkeypatch.setattr(plan, "_CELLS_POOL_BYTES", 2**20)
+    monkeypatch.setattr(coreset_size, "_LARGE_K_BYTES", 2**20)
     X = unmade(48 * k, n_features, 2 * k).astype(dtype)
     with dask.config.set(num_workers=1):
         bimodal.fit(X[: 10 * k], 100, effort=0.01, client=False)  # loads the kernels

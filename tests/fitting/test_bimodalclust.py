@@ -7,9 +7,9 @@ from planted import BLOBS, UNIFORM, counting_reads
 
 import bimodal
 from bimodal import BigMeans, BiModalClust
+from bimodal.coreset import size as coreset_size
 from bimodal.events import LegFinished, NewIncumbent, PhaseStarted, Planned
 from bimodal.rows.layout import stretch_of
-from bimodal.search import plan
 from bimodal.search.published import bimodalclust
 
 
@@ -150,8 +150,8 @@ def test_inner_divides_a_large_sample_and_ends_as_well(monkeypatch):
 
 
 @pytest.mark.parametrize(("max_passes", "n_reads"), [(None, 5), (3, 3), (2, 2), (1, 1)])
-def test_a_long_run_refreshes_its_pool_within_max_passes(monkeypatch, max_passes, n_reads):
-    monkeypatch.setattr(plan, "_POOL_BYTES", 32 * 500)
+def test_a_long_run_refreshes_its_coreset_within_max_passes(monkeypatch, max_passes, n_reads):
+    monkeypatch.setattr(coreset_size, "_CORESET_BYTES", 32 * 500)
     X, reads = counting_reads(UNIFORM, 1000)
     algorithm = BiModalClust(sample_size=100, n_steps=300)
     model = bimodal.fit(X, 5, algorithm=algorithm, max_passes=max_passes, client=False)
@@ -160,14 +160,14 @@ def test_a_long_run_refreshes_its_pool_within_max_passes(monkeypatch, max_passes
     assert sum(leg.n_steps for leg in events(model, LegFinished)) == 300
 
 
-def test_a_refreshed_pool_holds_other_rows(monkeypatch, searches):
-    monkeypatch.setattr(plan, "_POOL_BYTES", 32 * 500)
+def test_a_refreshed_coreset_holds_other_rows(monkeypatch, searches):
+    monkeypatch.setattr(coreset_size, "_CORESET_BYTES", 32 * 500)
     bimodal.fit(UNIFORM, 5, algorithm=BigMeans(sample_size=100, n_steps=300), random_state=0)
     assert 1700 < len(np.unique(np.concatenate([rows for rows, _, _ in searches]), axis=0)) <= 2000
 
 
-def test_against_the_clock_lanes_share_and_the_pool_is_refreshed(monkeypatch):
-    monkeypatch.setattr(plan, "_POOL_BYTES", 32 * 500)
+def test_against_the_clock_lanes_share_and_the_coreset_is_refreshed(monkeypatch):
+    monkeypatch.setattr(coreset_size, "_CORESET_BYTES", 32 * 500)
     # However long the first read takes, a second is wanted and there is time to start it.
     monkeypatch.setattr("bimodal.fitting.bimodalclust._LEAST_STRETCH", 1e-6)
     monkeypatch.setattr("bimodal.fitting.bimodalclust._READING_SHARE", 1e6)

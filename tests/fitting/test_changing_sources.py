@@ -71,7 +71,7 @@ def test_other_values_are_refused(any_client, change):
     ],
 )
 def test_whatever_the_options(options, tmp_path, monkeypatch):
-    monkeypatch.setattr("bimodal.search.plan._POOL_BYTES", 2**19)
+    monkeypatch.setattr("bimodal.coreset.size._CORESET_BYTES", 2**19)
     with pytest.raises(OSError, match="changed between two reads"):
         fit(changing(drawn_again, np.nan), checkpoint=tmp_path / "fit", **options)
 

@@ -140,7 +140,7 @@ def test_another_fit_is_refused_with_the_difference_named(path, X, options, diff
     assert path.read_bytes() == saved
 
 
-@pytest.mark.parametrize("n_rows", [100, 15_000], ids=["the pool is the data", "a pool"])
+@pytest.mark.parametrize("n_rows", [100, 15_000], ids=["the coreset is the data", "a coreset"])
 @pytest.mark.parametrize("change", ["one value", "one weight"])
 def test_changed_contents_are_caught(path, n_rows, change):
     rows, weights = uniform_rows(20, n_rows), np.ones(20 * n_rows)
@@ -197,10 +197,14 @@ def fit_grid(path, **options):
 def test_the_records_of_a_stored_checkpoint_keep_their_meaning():
     stored = checkpoint.Checkpoint(STORED)
     (read,) = (stored.get(name) for name in stored._entries if name.startswith("read 0"))
-    (pool,) = (stamped.value for stamped in read.values())
-    assert (pool.census.n_usable, pool.census.n_kept, pool.census.complete) == (400, 400, True)
-    assert pool.census.weight == (1 + GRID[:, 0]).sum()
-    np.testing.assert_array_equal(np.concatenate([part.rows for part in pool.parts]), GRID)
+    (coreset,) = (checksummed.value for checksummed in read.values())
+    assert (coreset.census.n_usable, coreset.census.n_kept, coreset.census.complete) == (
+        400,
+        400,
+        True,
+    )
+    assert coreset.census.weight == (1 + GRID[:, 0]).sum()
+    np.testing.assert_array_equal(np.concatenate([part.rows for part in coreset.parts]), GRID)
     n_rounds, lanes = stored.get("lanes 0")
     assert n_rounds == 1
     assert [lane.found.centers.shape for lane in lanes] == [(5, 2)] * len(lanes)

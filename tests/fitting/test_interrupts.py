@@ -67,7 +67,7 @@ def of_kind(kind):
     ],
 )
 def test_the_model_shown_survives_without_the_workers(client, monkeypatch, options, wanted):
-    monkeypatch.setattr("bimodal.search.plan._POOL_BYTES", 2**20)  # so that a pass is needed
+    monkeypatch.setattr("bimodal.coreset.size._CORESET_BYTES", 2**20)  # so that a pass is needed
     rows, press = uniform_rows(), Press(wanted, monkeypatch)
     with pytest.raises(KeyboardInterrupt, match="stopped early") as caught:
         bimodal.fit(rows, **{"k": 10} | options, client=client, random_state=0, callback=press)

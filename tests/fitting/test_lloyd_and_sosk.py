@@ -12,12 +12,12 @@ from sklearn.cluster import KMeans
 import bimodal
 from bimodal import SOSK, Lloyd
 from bimodal.assignment.nearest import Finder
-from bimodal.coreset.importance import Part
+from bimodal.coreset import size as coreset_size
+from bimodal.coreset.importance import WeightedRows
 from bimodal.events import PassFinished
 from bimodal.fitting import lloyd
 from bimodal.rows.block import BadRow
 from bimodal.rows.space import Space
-from bimodal.search import plan
 from bimodal.search.published.norm_bound import NormFinder
 from bimodal.search.published.seeding import (
     Preclusters,
@@ -30,16 +30,16 @@ MANY = np.random.default_rng(0).random((60_000, 2))
 
 
 @pytest.fixture(autouse=True)
-def small_pool(monkeypatch):
+def small_coreset(monkeypatch):
     """Memory for 8,192 rows: UNIFORM fits, and MANY does not."""
-    monkeypatch.setattr(plan, "_POOL_BYTES", 2**18)
+    monkeypatch.setattr(coreset_size, "_CORESET_BYTES", 2**18)
 
 
 def in_order(centers):
     return centers[np.lexsort(centers.T)]
 
 
-@pytest.mark.parametrize("rows", [UNIFORM, MANY], ids=["pool", "source"])
+@pytest.mark.parametrize("rows", [UNIFORM, MANY], ids=["coreset", "source"])
 @pytest.mark.parametrize("n_iterations", [1, 6])
 def test_lloyd_follows_scikit_learn_iteration_by_iteration(rows, n_iterations):
     weights = np.random.default_rng(1).random(len(rows))
@@ -88,7 +88,7 @@ def test_sosk_needs_no_read_to_count_rows():
     assert np.bincount(reads).tolist() == [3] * 3
 
 
-@pytest.mark.parametrize("rows", [UNIFORM, MANY], ids=["pool", "source"])
+@pytest.mark.parametrize("rows", [UNIFORM, MANY], ids=["coreset", "source"])
 def test_the_trimmed_update_leaves_out_the_nearest_and_the_farthest_row(rows):
     pair = [[50, 50], [50, 53], [50, 51]]  # the last has no weight, so these two are not trimmed
     rows = np.concatenate([rows, [[-3, 0.5]], pair])
@@ -117,7 +117,7 @@ def test_the_number_of_preclusters():
 
 
 def test_radius_and_variance_are_those_of_the_distances():
-    part = Part(np.array([[1.0], [-3.0], [99.0]]), np.array([3.0, 1.0, 1.0]))
+    part = WeightedRows(np.array([[1.0], [-3.0], [99.0]]), np.array([3.0, 1.0, 1.0]))
     found = describe(part, np.array([[0.0], [100.0], [500.0]]), Space())
     assert found.sizes.tolist() == [2, 1, 0]
     np.testing.assert_allclose([found.radii, found.variances], [[3, 1, 0], [0.75, 0, 0]], atol=1e-5)

@@ -81,7 +81,7 @@ def test_a_fit_stopped_in_its_search_has_the_same_bits_on_a_cluster(client):
     np.testing.assert_array_equal(here.centers, there.centers)
 
 
-def test_a_stopped_fit_falls_back_on_the_refilled_pool():
+def test_a_stopped_fit_falls_back_on_the_refilled_coreset():
     rows = np.random.default_rng(0).random((2_000_000, 8), np.float32)
     rows[50_000:] = np.nan
     X, _ = counting_reads(rows, 50_000)
@@ -280,9 +280,9 @@ import bimodal
 from bimodal.fitting.phases import search as searching
 from counting import uniform_rows
 
-def endless_leg(ground, k, leg, *args):
+def endless_leg(prepared, k, leg, *args):
     print("searching", flush=True)
-    return run_leg(ground, k, leg._replace(n_shakes=10**9), *args)
+    return run_leg(prepared, k, leg._replace(n_shakes=10**9), *args)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 run_leg, searching.run_leg = searching.run_leg, endless_leg

@@ -49,7 +49,7 @@ def test_the_seed_that_was_used_repeats_the_fit(make):
     assert bits(bimodal.fit(rows, 10, random_state=model.random_state)) == bits(model)
 
 
-@pytest.mark.parametrize("X", [uniform_rows(1, 5000), uniform_blocks()], ids=["small", "pooled"])
+@pytest.mark.parametrize("X", [uniform_rows(1, 5000), uniform_blocks()], ids=["small", "held"])
 def test_a_fit_is_never_worse_than_its_start(X):
     good = bimodal.fit(X, 30, effort=10, random_state=0)
     for seed in range(3):

@@ -11,8 +11,8 @@ from planted import BLOBS, UNIFORM
 
 import bimodal
 from bimodal import SOSK, BigMeans, BiModalClust, Lloyd
+from bimodal.coreset import size as coreset_size
 from bimodal.events import BlocksRead, Finished, LegFinished, PassFinished, Planned
-from bimodal.search import plan
 
 ALGORITHMS = [
     BiModalClust(sample_size=200, n_steps=170),
@@ -24,15 +24,15 @@ each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda a: 
 
 
 @pytest.fixture
-def small_pool(monkeypatch):
+def small_coreset(monkeypatch):
     """Memory for so few rows that 6,000 do not fit."""
-    monkeypatch.setattr(plan, "_POOL_BYTES", 32 * 1000)
+    monkeypatch.setattr(coreset_size, "_CORESET_BYTES", 32 * 1000)
 
 
 @pytest.fixture(params=["rows fit", "rows do not fit"])
-def any_pool(request):
+def any_coreset(request):
     if request.param == "rows do not fit":
-        request.getfixturevalue("small_pool")
+        request.getfixturevalue("small_coreset")
 
 
 def blocks(rows):
@@ -40,7 +40,7 @@ def blocks(rows):
 
 
 @each_algorithm
-@pytest.mark.usefixtures("any_pool")
+@pytest.mark.usefixtures("any_coreset")
 @pytest.mark.parametrize("cosine", [False, True])
 @pytest.mark.parametrize("standardize", [False, True])
 def test_exact_with_weights_and_missing_rows_in_every_space(algorithm, cosine, standardize):
@@ -55,7 +55,7 @@ def test_exact_with_weights_and_missing_rows_in_every_space(algorithm, cosine, s
 
 
 @each_algorithm
-@pytest.mark.usefixtures("any_pool")
+@pytest.mark.usefixtures("any_coreset")
 @pytest.mark.parametrize(
     "rows",
     [(BLOBS + 1e5).astype("f4"), BLOBS + 1e10, (BLOBS * 1e18).astype("f4"), BLOBS * 1e-140],
@@ -78,7 +78,7 @@ def test_degenerate_input(algorithm):
 
 
 @each_algorithm
-@pytest.mark.usefixtures("any_pool")
+@pytest.mark.usefixtures("any_coreset")
 def test_bad_input_is_named(algorithm):
     rows, weights = BLOBS.copy(), np.zeros(6000)
     rows[4321, 1] = np.inf
@@ -91,7 +91,7 @@ def test_bad_input_is_named(algorithm):
 
 
 @each_algorithm
-@pytest.mark.usefixtures("small_pool")
+@pytest.mark.usefixtures("small_coreset")
 def test_the_same_bits_on_any_threads_and_on_a_cluster(algorithm, process_client):
     def fit(client):
         model = bimodal.fit(blocks(UNIFORM), 6, algorithm=algorithm, random_state=3, client=client)
@@ -103,7 +103,7 @@ def test_the_same_bits_on_any_threads_and_on_a_cluster(algorithm, process_client
 
 
 @each_algorithm
-@pytest.mark.usefixtures("any_pool")
+@pytest.mark.usefixtures("any_coreset")
 def test_stopped_at_any_event_it_gives_a_model_and_resumes_to_the_same_bits(algorithm, tmp_path):
     def fit(**options):
         return bimodal.fit(UNIFORM, 6, algorithm=algorithm, random_state=0, **options)
@@ -123,11 +123,11 @@ def test_stopped_at_any_event_it_gives_a_model_and_resumes_to_the_same_bits(algo
 
 
 @each_algorithm
-@pytest.mark.usefixtures("small_pool")
+@pytest.mark.usefixtures("small_coreset")
 def test_memory_does_not_grow_with_the_rows(algorithm, monkeypatch):
-    # The smaller input must already fill the pool, and a merge's allowance, which is as large.
-    monkeypatch.setattr("bimodal.fitting.phases.first_read.choose_pool_size", lambda *_: 256)
-    monkeypatch.setattr("bimodal.execution.tree._MERGE_BYTES", plan._POOL_BYTES)
+    # The smaller input must already fill the coreset, and a merge's allowance, which is as large.
+    monkeypatch.setattr("bimodal.fitting.phases.first_read.choose_coreset_size", lambda *_: 256)
+    monkeypatch.setattr("bimodal.execution.tree._MERGE_BYTES", coreset_size._CORESET_BYTES)
 
     def peak(n_blocks):
         X = da.random.default_rng(0).random((n_blocks * 16_000, 32), chunks=(16_000, 32))
@@ -149,7 +149,7 @@ def test_a_checkpoint_is_refused_for_other_settings_of_the_algorithm(tmp_path):
 
 
 @each_algorithm
-@pytest.mark.usefixtures("small_pool")
+@pytest.mark.usefixtures("small_coreset")
 def test_with_no_time_at_all_there_is_a_model_that_says_so(algorithm):
     model = bimodal.fit(UNIFORM, 6, algorithm=algorithm, time_limit=1e-6)
     assert isinstance(model.history[-1], Finished)

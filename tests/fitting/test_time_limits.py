@@ -25,9 +25,9 @@ ROWS = uniform_rows(N_BLOCKS, N_ROWS)
 
 @pytest.fixture(autouse=True)
 def _one_thread(monkeypatch):
-    """And a pool too small for all rows, so that a pass is needed."""
-    monkeypatch.setattr("bimodal.search.plan._POOL_BYTES", 2**19)
-    monkeypatch.setattr("bimodal.search.plan._CELLS_POOL_BYTES", 2**19)
+    """And a coreset too small for all rows, so that a pass is needed."""
+    monkeypatch.setattr("bimodal.coreset.size._CORESET_BYTES", 2**19)
+    monkeypatch.setattr("bimodal.coreset.size._LARGE_K_BYTES", 2**19)
     monkeypatch.setattr("bimodal.fitting.lanes._GROWTH", 0)  # legs take no simulated time
     with dask.config.set(num_workers=1):
         yield
@@ -151,7 +151,7 @@ def test_workers_whose_clocks_are_an_hour_out(process_client, hours):
         pid, left = process_client.submit(seconds_left, Deadline(now() + 600), pure=False).result()
         assert pid != os.getpid()
         assert 500 < left < 601
-        X = uniform_blocks(1, 600_000)  # one block of several pieces, which a deadline can cut
+        X = uniform_blocks(1, 600_000)  # one block of several blocks, which a deadline can cut
         model = bimodal.fit(X, 90, time_limit=600, client=process_client, callback=has_shaken)
     finally:
         process_client.run(shift_clocks, 0)

@@ -20,9 +20,9 @@ pytestmark = pytest.mark.usefixtures("cupy")
 
 @pytest.fixture
 def small_loads(monkeypatch):
-    """Many pieces, loads and batches, as rows larger than the GPU's memory have."""
+    """Many blocks, loads and batches, as rows larger than the GPU's memory have."""
     monkeypatch.setattr("bimodal.gpu.upload.LOAD_BYTES", 2**19)
-    monkeypatch.setattr(conversion, "_GPU_PIECE_BYTES", 2**19)
+    monkeypatch.setattr(conversion, "_GPU_BLOCK_BYTES", 2**19)
     monkeypatch.setattr(in_memory, "batch_rows", lambda *_: 5000)
     for name in "_RESIDENT_BYTES", "_IN_MEMORY_BYTES", "_LAZY_BYTES":
         monkeypatch.setattr(gpu, name, 2**20)
@@ -58,7 +58,7 @@ def test_cupy_rows_give_cupy_labels(cupy, dtype, order):
 def test_every_way_in_is_exact_good_and_repeatable(
     cupy, small_loads, monkeypatch, tmp_path, kind, k
 ):
-    monkeypatch.setattr("bimodal.fitting.phases.first_read.choose_pool_size", lambda *_: 10_000)
+    monkeypatch.setattr("bimodal.fitting.phases.first_read.choose_coreset_size", lambda *_: 10_000)
     stored, planted = blobs(40_000, 16, k, "f2" if k == 5 else "f4")
     stored[7::1000] = np.nan
     X = cupy.asarray(stored) if kind in ("cupy", "dask") else stored
@@ -83,8 +83,8 @@ def test_every_way_in_is_exact_good_and_repeatable(
 
 @pytest.mark.parametrize("k", [3, 90])
 @pytest.mark.parametrize("space", [{}, {"cosine": True}, {"cosine": True, "standardize": True}])
-def test_weights_and_spaces_on_a_sampled_pool(cupy, monkeypatch, space, k):
-    monkeypatch.setattr("bimodal.fitting.phases.first_read.choose_pool_size", lambda *_: 1500)
+def test_weights_and_spaces_on_a_sampled_coreset(cupy, monkeypatch, space, k):
+    monkeypatch.setattr("bimodal.fitting.phases.first_read.choose_coreset_size", lambda *_: 1500)
     stored = np.c_[blobs(8000, 6, k, "f2")[0], np.ones(8000, "f2")]
     weights = np.random.default_rng(2).integers(3, size=len(stored))
     model = bimodal.fit(
@@ -110,7 +110,7 @@ def test_many_centres_on_a_grid_far_from_the_origin(cupy):
 def test_ten_far_rows_get_their_centre(cupy, small_loads, monkeypatch, missed):
     stored = normal(60_000, 2).astype("f2")
     stored[31_000:31_010] += 1000
-    if missed:  # by the pool, so that only the exact pass can find them
+    if missed:  # by the coreset, so that only the exact pass can find them
         from bimodal.gpu import sampling
 
         duel = sampling._duel
@@ -199,15 +199,15 @@ def test_a_stopped_fit_resumes_to_the_same_bits(cupy, small_loads, tmp_path):
 def test_rows_larger_than_the_gpus_memory_stream_through(cupy, monkeypatch):
     monkeypatch.setattr("bimodal.gpu.upload.LOAD_BYTES", 2**22)
     stored, planted = blobs(2**15, 64, 5)
-    stored, pool = np.tile(stored, (64, 1)), cupy.cuda.MemoryPool()
-    pool.set_limit(stored.nbytes // 4)
-    cupy.cuda.set_allocator(pool.malloc)
+    stored, coreset = np.tile(stored, (64, 1)), cupy.cuda.MemoryPool()
+    coreset.set_limit(stored.nbytes // 4)
+    cupy.cuda.set_allocator(coreset.malloc)
     try:
         model = bimodal.fit(stored, 5, device="cuda", effort=0.1, random_state=0)
     finally:
         cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     assert model.inertia == pytest.approx(64 * planted, rel=1e-3)
-    assert pool.used_bytes() == 0
+    assert coreset.used_bytes() == 0
 
 
 def test_a_stream_that_an_error_abandons_ends_cleanly(cupy, small_loads):

@@ -5,12 +5,12 @@ import pytest
 from brute_force import assert_labels, brute_force, directions, moments
 
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import tally_pieces
+from bimodal.assignment.tally import tally_blocks
 from bimodal.coreset.importance import draw
 from bimodal.device import on_gpu, to_host
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.rows.scaling import all_finite
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.rows.layout import read_only
 from bimodal.rows.space import Space, measure_moments
 
@@ -98,8 +98,8 @@ def test_tallies_equal_plain_sums_and_repeat(put, shape, weighted):
         np.random.default_rng(1).lognormal(0, 3, len(rows)) if weighted else np.ones(len(rows))
     )
     halves = slice(101), slice(101, None)
-    pieces = [Piece(put(rows[h]), put(weights[h]) if weighted else None) for h in halves]
-    tally, again = (tally_pieces(pieces, 0, Finder(centers), Space(), 0.0) for _ in range(2))
+    blocks = [Block(put(rows[h]), put(weights[h]) if weighted else None) for h in halves]
+    tally, again = (tally_blocks(blocks, 0, Finder(centers), Space(), 0.0) for _ in range(2))
 
     truth = brute_force(rows, centers, weights)
     members = (truth.labels == np.arange(len(centers))[:, None]) * weights

@@ -1,4 +1,4 @@
-"""The kernels of the search by cells give what plain NumPy does, on both processors."""
+"""The kernels of the large-k search give what plain NumPy does, on both processors."""
 
 import numpy as np
 import pytest
@@ -8,22 +8,22 @@ from bimodal.device import to_host
 from bimodal.kernels.search.large_k import EVEN_SHARE, MOST_GIVE
 from bimodal.rows.layout import read_only
 from bimodal.search.large_k import moves
-from bimodal.search.large_k.clusters import Cells
+from bimodal.search.large_k.clusters import Clusters
 
 K = 70
 
 
 @pytest.fixture(params=[(5, "f4"), (72, "f4"), (9, "f8")], ids=str)
 def case(request, put):
-    """Cells of random rows, of which the last few are free."""
+    """Clusters of random rows, of which the last few are free."""
     (width, dtype), rng = request.param, np.random.default_rng(0)
     rows, weights = (
         rng.normal(size=(900, width)).astype(dtype),
         rng.uniform(1, 2, 900).astype(dtype),
     )
     labels = rng.integers(K, size=900).astype(np.int32)
-    cells = Cells.of(read_only(put(rows)), read_only(put(weights)), put(labels), K + 3, False)
-    return cells.partition, rows, weights, labels
+    clusters = Clusters.of(read_only(put(rows)), read_only(put(weights)), put(labels), K + 3, False)
+    return clusters.partition, rows, weights, labels
 
 
 def hartigan_costs(partition, rows, weights, labels):
@@ -44,11 +44,11 @@ def test_regrouping(put, case):
     np.testing.assert_array_equal(to_host(new.grouping.order), labels.argsort(kind="stable"))
     np.testing.assert_array_equal(np.diff(new.grouping.starts), np.bincount(labels, None, K + 3))
     np.testing.assert_allclose(new.masses, np.bincount(labels, weights, K + 3))
-    for cell in np.unique(labels):
-        own, shares = rows[labels == cell], weights[labels == cell]
+    for cluster in np.unique(labels):
+        own, shares = rows[labels == cluster], weights[labels == cluster]
         mean = np.average(own, axis=0, weights=shares)
-        np.testing.assert_allclose(to_host(new.means)[cell], mean, atol=1e-5)
-        assert new.inertias[cell] == pytest.approx(shares @ ((own - mean) ** 2).sum(1), rel=1e-5)
+        np.testing.assert_allclose(to_host(new.means)[cluster], mean, atol=1e-5)
+        assert new.inertias[cluster] == pytest.approx(shares @ ((own - mean) ** 2).sum(1), rel=1e-5)
 
 
 def test_rows_choose_their_cheapest_candidate(case):
@@ -67,7 +67,7 @@ def test_rows_choose_their_cheapest_candidate(case):
 
 def test_a_sweep_gains_much_of_what_it_could(case):
     partition, rows, weights, labels = case
-    chosen, gain = moves.sweep(partition, partition.means, give(partition), 3)
+    chosen, gain = moves.reassign(partition, partition.means, give(partition), 3)
     costs, places = hartigan_costs(*case) * weights[:, None], np.arange(len(rows))
     gains = costs[places, labels] - costs[places, to_host(chosen)]
     assert not gains[places % 3 > 0].any()
@@ -77,11 +77,15 @@ def test_a_sweep_gains_much_of_what_it_could(case):
 
 def test_seeds_are_the_rows_at_their_marks(case):
     partition, rows, weights, labels = case
-    cells, firsts, marks = np.array([4, 9]), np.array([0, 3, 5]), np.array([0, 0.3, 0.8, 0.5, 1.0])
-    seeds = to_host(moves.draw(partition, cells, firsts, marks))
-    for seed, cell, mark in zip(seeds, cells.repeat([3, 2]), marks, strict=True):
-        own, shares = rows[labels == cell], weights[labels == cell]
-        costs = shares * ((own - to_host(partition.means)[cell]) ** 2).sum(axis=1)
+    clusters, firsts, marks = (
+        np.array([4, 9]),
+        np.array([0, 3, 5]),
+        np.array([0, 0.3, 0.8, 0.5, 1.0]),
+    )
+    seeds = to_host(moves.draw(partition, clusters, firsts, marks))
+    for seed, cluster, mark in zip(seeds, clusters.repeat([3, 2]), marks, strict=True):
+        own, shares = rows[labels == cluster], weights[labels == cluster]
+        costs = shares * ((own - to_host(partition.means)[cluster]) ** 2).sum(axis=1)
         ends = (
             EVEN_SHARE * shares / shares.sum() + (1 - EVEN_SHARE) * costs / costs.sum()
         ).cumsum()

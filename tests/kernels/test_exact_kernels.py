@@ -6,9 +6,9 @@ from hypothesis import given
 from kernel_cases import cases, quick, squares
 
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import tally_pieces
+from bimodal.assignment.tally import tally_blocks
 from bimodal.kernels.rows.scaling import all_finite
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.rows.layout import centered, read_only
 from bimodal.rows.space import Space, measure_moments, merge_moments
 
@@ -41,7 +41,7 @@ def test_a_tally_sums_the_usable_rows_of_each_centre(case):
     missing = rng.random(len(rows)) < 0.2
     rows[missing, rng.integers(rows.shape[1])] = np.nan
 
-    tally = tally_pieces([Piece(rows, weights)], 0, Finder(centers), Space())
+    tally = tally_blocks([Block(rows, weights)], 0, Finder(centers), Space())
 
     rows, weights = rows[~missing], weights[~missing]
     truth = squares(rows, centers)

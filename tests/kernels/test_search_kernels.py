@@ -13,7 +13,7 @@ from bimodal.kernels.random import make_stream
 from bimodal.kernels.sampling.micro_clusters import group_rows
 from bimodal.kernels.search.merging import merge_clusters
 from bimodal.kernels.search.shakes import Shaking
-from bimodal.kernels.simd.vector import LANES
+from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.layout import make_sample
 from bimodal.search.small_k.search import search_sample
 
@@ -46,7 +46,7 @@ def rounding(case):
 def test_panels_hold_the_rows_transposed_and_padded_with_zeros(case):
     sample, (n, width) = make_sample(case.rows, case.weights), case.rows.shape
     unpacked = sample.panels.transpose(0, 2, 1).reshape(-1, width)
-    np.testing.assert_array_equal(unpacked, np.pad(case.rows, ((0, -n % LANES), (0, 0))))
+    np.testing.assert_array_equal(unpacked, np.pad(case.rows, ((0, -n % SLOTS), (0, 0))))
     np.testing.assert_allclose(sample.norms[:n], (case.rows**2).sum(axis=1), rtol=1e-5)
     assert not sample.weights[n:].any()
 

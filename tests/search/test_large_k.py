@@ -13,10 +13,10 @@ from planted import counting_reads, normal
 from sklearn.metrics import adjusted_rand_score
 
 import bimodal
+from bimodal.coreset.size import is_large_k
 from bimodal.fitting.phases import search as searching
 from bimodal.rows.layout import read_only
-from bimodal.search.large_k.clusters import Cells
-from bimodal.search.plan import suits_cells
+from bimodal.search.large_k.clusters import Clusters
 from bimodal.search.polish import presume
 
 K = 100
@@ -34,8 +34,8 @@ def blobs(k, width, size, spread=1.0):
     return rows.astype(np.float32), groups
 
 
-def test_these_fits_search_by_cells():
-    assert suits_cells(K)
+def test_these_fits_search_by_clusters():
+    assert is_large_k(K)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -69,8 +69,8 @@ def test_wide_blobs_are_found(spread):
 def test_strays_from_far_clusters_hold_up_no_centre():
     rows, groups = blobs(50, 64, 20, 5.0)
     labels = np.where(np.arange(len(rows)) < 30, 50, groups).astype(np.int32)
-    cells = Cells.of(read_only(rows), read_only(np.ones_like(rows[:, 0])), labels, 51, False)
-    np.testing.assert_array_equal(cells.release_strays().partition.grouping.labels, groups)
+    clusters = Clusters.of(read_only(rows), read_only(np.ones_like(rows[:, 0])), labels, 51, False)
+    np.testing.assert_array_equal(clusters.release_strays().partition.grouping.labels, groups)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -127,9 +127,9 @@ def test_clusters_that_bytes_would_blur():
     assert adjusted_rand_score(groups, bimodal.fit(rows, 81, random_state=0).predict(rows)) == 1
 
 
-def test_heavy_tails_fit_no_worse_by_cells_than_with_one_centre_fewer():
+def test_heavy_tails_fit_no_worse_by_clusters_than_with_one_centre_fewer():
     rows = np.random.default_rng(0).standard_cauchy((4000, 50))
-    assert suits_cells(81) != suits_cells(80)
+    assert is_large_k(81) != is_large_k(80)
     fewer = bimodal.fit(rows, 80, random_state=0).inertia
     assert max(bimodal.fit(rows, 81, random_state=seed).inertia for seed in range(3)) < fewer
 

@@ -74,7 +74,7 @@ def test_tight_clusters_beside_a_distant_one_are_resolved():
     assert model.inertia == pytest.approx(2 * planted, rel=1e-6)
 
 
-def test_rows_that_the_pool_never_saw_get_their_centre_in_a_third_read():
+def test_rows_that_the_coreset_never_saw_get_their_centre_in_a_third_read():
     rows, reads = blobs(400_000, 2, 1, 0)[0], []
     rows[-10:] += 5000
 
@@ -94,7 +94,7 @@ def test_rows_that_the_pool_never_saw_get_their_centre_in_a_third_read():
 
 
 @pytest.mark.parametrize("others", ["missing", "weightless", "light"])
-def test_a_block_that_holds_all_the_weight_is_read_again_to_fill_the_pool(others):
+def test_a_block_that_holds_all_the_weight_is_read_again_to_fill_the_coreset(others):
     rows, weights = np.random.default_rng(0).random((2_000_000, 8), np.float32), None
     alone = bimodal.fit(rows[:50_000], 25, random_state=0, client=False).inertia
     if others == "missing":

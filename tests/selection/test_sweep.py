@@ -14,11 +14,11 @@ from sklearn.metrics import calinski_harabasz_score, silhouette_score
 import bimodal
 from bimodal import events
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import tally_pieces
+from bimodal.assignment.tally import tally_blocks
 from bimodal.fitting.phases.exact_pass import polish_centers
-from bimodal.fitting.phases.search import search_pool
+from bimodal.fitting.phases.search import search_coreset
 from bimodal.fitting.sweep import keep_falling
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.rows.space import Space
 from bimodal.search.polish import Measured
 
@@ -124,7 +124,7 @@ def test_weights_missing_rows_and_metrics_mean_what_they_do_in_a_fit(options):
 @pytest.mark.parametrize("may_read", [True, False])
 def test_a_result_above_its_neighbour_s_is_replaced(may_read):
     def measure(centers):
-        return Measured(centers, tally_pieces([Piece(rows)], 0, Finder(centers), Space()), Space())
+        return Measured(centers, tally_blocks([Block(rows)], 0, Finder(centers), Space()), Space())
 
     rows = three_groups()
     results = {k: measure(rows[:k].copy()) for k in (4, 6, 7)}  # all in one group
@@ -148,7 +148,7 @@ def test_few_and_many_centres_in_one_sweep():
     assert_exact(models[80], rows)
 
 
-def test_max_passes_counts_the_read_that_refills_the_pool(monkeypatch):
+def test_max_passes_counts_the_read_that_refills_the_coreset(monkeypatch):
     def remeasuring(results, remeasure):
         remeasure([results[20].centers])
 
@@ -186,15 +186,15 @@ def test_a_stopped_sweep_keeps_what_it_reached(kind, reached):
 
 
 def test_inertia_does_not_rise_in_a_stopped_sweep(monkeypatch):
-    def spoil_three(run, pooled, plan, *args, **options):
-        found = search_pool(run, pooled, plan, *args, **options)
-        return polish_centers(run, pooled, rows[:3], None) if plan.k == 3 else found
+    def spoil_three(run, held, plan, *args, **options):
+        found = search_coreset(run, held, plan, *args, **options)
+        return polish_centers(run, held, rows[:3], None) if plan.k == 3 else found
 
     def stop(event):
         return isinstance(event, events.SweepStep) and event.k == 4
 
     rows = three_groups()
-    monkeypatch.setattr("bimodal.fitting.sweep.search_pool", spoil_three)
+    monkeypatch.setattr("bimodal.fitting.sweep.search_coreset", spoil_three)
     with pytest.warns(UserWarning, match="spare"):
         models = bimodal.sweep(rows, range(2, 6), callback=stop, random_state=0, client=False)
     assert models[3].inertia == models[2].inertia

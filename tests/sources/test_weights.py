@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xarray as xr
-from source_helpers import B, W, fit, pieces, weights_of, y
+from source_helpers import B, W, blocks, fit, weights_of, y
 
 from bimodal import KMeans
 from bimodal.sources import open_source
@@ -104,8 +104,8 @@ def shuffled(request):
 def test_a_shuffled_frame_gives_its_own_weights(shuffled):
     own = FRAME.set_index("a").w
     for X, weights in ((shuffled[AB], shuffled.w), (shuffled[[*AB, "w"]], "w")):
-        for piece in pieces(open_source(X, sample_weight=weights)):
-            np.testing.assert_array_equal(piece.weights, own[piece.rows[:, 0]])
+        for block in blocks(open_source(X, sample_weight=weights)):
+            np.testing.assert_array_equal(block.weights, own[block.rows[:, 0]])
 
 
 def test_other_weights_are_refused_beside_a_shuffle(shuffled):

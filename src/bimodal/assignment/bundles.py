@@ -12,7 +12,7 @@ from bimodal.kernels.assignment.bundles import Bundles, Scratch
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.sampling.micro_clusters import group_rows
 from bimodal.kernels.search.large_k import Grouping
-from bimodal.kernels.simd.vector import LANES
+from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.layout import aligned, make_sample
 
 _LOOSE = 2  # times the median radius
@@ -79,9 +79,9 @@ def _largest(values: Floats, labels: Labels) -> Floats:
 def bundle_scratch(bundles: Bundles, m: int, row_type: DTypeLike) -> Scratch:
     count, width, dtype = len(bundles.radii), bundles.centers.shape[1], bundles.centers.dtype
     return Scratch(
-        np.empty((LANES, width), row_type),
-        aligned((1, width, LANES), dtype),
-        aligned((count + 3, LANES), dtype),
+        np.empty((SLOTS, width), row_type),
+        aligned((1, width, SLOTS), dtype),
+        aligned((count + 3, SLOTS), dtype),
         np.empty(count, np.int32),
-        aligned((m, 2, LANES), dtype),
+        aligned((m, 2, SLOTS), dtype),
     )

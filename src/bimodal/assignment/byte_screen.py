@@ -7,7 +7,7 @@ import numpy as np
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.kernels.assignment.byte_screen import SPAN, ByteCenters, Scratch, round_centers
 from bimodal.kernels.simd.byte_vector import has_byte_products
-from bimodal.kernels.simd.vector import LANES
+from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.layout import aligned, read_only
 
 
@@ -43,27 +43,27 @@ def costing_table(centers: Floats, factors: Doubles) -> ByteCenters:
 def screen_scratch(table: ByteCenters) -> Scratch:
     n_panels, n_words, _ = table.words.shape
     return Scratch(
-        aligned((1, 4 * n_words, LANES), np.float32),
-        aligned((n_words, LANES), np.int32),
-        aligned((6, LANES), np.float32),
-        aligned((n_panels * LANES, LANES), np.float32),
-        aligned((n_panels, LANES), np.float32),
-        np.empty(LANES),
+        aligned((1, 4 * n_words, SLOTS), np.float32),
+        aligned((n_words, SLOTS), np.int32),
+        aligned((6, SLOTS), np.float32),
+        aligned((n_panels * SLOTS, SLOTS), np.float32),
+        aligned((n_panels, SLOTS), np.float32),
+        np.empty(SLOTS),
     )
 
 
 def _round(centers: Floats) -> tuple[ByteCenters, Floats]:
     """The table with only its steps filled in, and each centre's squared norm and error."""
     k, width = centers.shape
-    n_panels, n_words = -(-k // LANES), -(-width // 4)
-    words = np.empty((n_panels, n_words, LANES), np.int32)
-    offsets = np.empty((n_panels, -(-n_words // SPAN), LANES), np.int32)
-    measures = np.empty((n_panels, 3, LANES), np.float32)
-    panel = aligned((1, 4 * n_words, LANES), np.float32)
+    n_panels, n_words = -(-k // SLOTS), -(-width // 4)
+    words = np.empty((n_panels, n_words, SLOTS), np.int32)
+    offsets = np.empty((n_panels, -(-n_words // SPAN), SLOTS), np.int32)
+    measures = np.empty((n_panels, 3, SLOTS), np.float32)
+    panel = aligned((1, 4 * n_words, SLOTS), np.float32)
     round_centers(
         read_only(centers), np.zeros(width, centers.dtype), panel, words, offsets, measures
     )
-    coefficients = np.zeros((3, n_panels * LANES), np.float32)
+    coefficients = np.zeros((3, n_panels * SLOTS), np.float32)
     coefficients[0], coefficients[2] = np.inf, measures[:, 0].ravel()
     return ByteCenters(words, offsets, coefficients), measures.transpose(1, 0, 2).reshape(3, -1)[
         1:, :k

@@ -30,7 +30,7 @@ from bimodal.threads import thread_map
 
 
 class Level(NamedTuple):
-    """The pool at one resolution."""
+    """The coreset at one resolution."""
 
     sample: Sample
     residual: float  # the inertia that no search of it sees

@@ -16,7 +16,7 @@ from bimodal.kernels.assignment.bundles import Bundles, prune_rows
 from bimodal.kernels.assignment.byte_screen import ByteCenters, screen_rows
 from bimodal.kernels.assignment.nearest import INFINITE, UNSURE, label_rows
 from bimodal.kernels.rows.framing import frame_rows
-from bimodal.kernels.simd.vector import LANES
+from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.checks import refuse_infinity
 from bimodal.rows.layout import middle, padded, read_only
 
@@ -73,7 +73,7 @@ class Finder:
         k, width = self.centers.shape
         in_bytes = suits_bytes(k, width)
         screens: list[Screen] = []
-        # Bundles take a while to make. A piece of megabytes suggests that more will follow.
+        # Bundles take a while to make. A block of megabytes suggests that more will follow.
         enough_rows = n_rows >= min(2048, 2**18 // width + 64)
         if enough_rows and k >= min(768 * width, 2048 if in_bytes else 4096):
             screens.append(self._prune)
@@ -95,7 +95,7 @@ class Finder:
 
     def _screen_in_floats(self, rows: Floats, frame: Frame, found: Columns) -> None:
         halves = np.empty(len(self.centers), np.float32)
-        panels = np.empty((1 + 64 // rows.shape[1], rows.shape[1], LANES), np.float32)
+        panels = np.empty((1 + 64 // rows.shape[1], rows.shape[1], SLOTS), np.float32)
         (origin, scale), narrow = frame, self._rounded.narrow
         label_rows(rows, self.centers, origin, scale, narrow, halves, panels, *found)
 
@@ -104,10 +104,10 @@ class Finder:
         # One distance in float64 costs about as much as eight in the plain kernel.
         patience, scratch = min(len(self.centers) // 8, 256), screen_scratch(table)
         given = (self.centers, origin, scale, table, coarseness, patience, scratch)
-        for part in slice(2 * LANES), slice(2 * LANES, None):
+        for part in slice(2 * SLOTS), slice(2 * SLOTS, None):
             labels, distances, margins = _part(found, part)
             screen_rows(rows[part], *given, labels, distances, margins)
-            if np.count_nonzero(labels == UNSURE) > LANES:
+            if np.count_nonzero(labels == UNSURE) > SLOTS:
                 break  # the clusters are too tight for bytes
 
     def _prune(self, rows: Floats, frame: Frame, found: Columns) -> None:
@@ -121,7 +121,7 @@ class Finder:
 
         # The rows of a panel share their scan, so one by itself must need less.
         if mostly_settles(
-            np.linspace(0, len(rows) - 1, 4, dtype=np.int32).repeat(LANES), budget // 3
+            np.linspace(0, len(rows) - 1, 4, dtype=np.int32).repeat(SLOTS), budget // 3
         ):
             homes = middles._label(rows, middles._choose_screens(len(rows))).labels
             order = group(homes.clip(0), len(bundles.radii)).order

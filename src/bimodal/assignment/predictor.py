@@ -13,14 +13,14 @@ from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.assignment.distances import TILE, Targets, all_distances, own_distances
 from bimodal.kernels.rows.scaling import all_finite
-from bimodal.kernels.simd.vector import LANES
+from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.checks import refuse_infinity
 from bimodal.rows.layout import middle, padded, read_only
 from bimodal.rows.space import Space
 
 
-class Ruler:
-    """Measures pieces of rows, given in the input's units, against centres in a space.
+class Predictor:
+    """Measures blocks of rows, given in the input's units, against centres in a space.
 
     What it derives from the centres is built on first use in each process, and never pickled.
     """
@@ -30,7 +30,7 @@ class Ruler:
         self._targets: dict[np.dtype[Any], Targets | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ruler, (self.centers, self.space)
+        return Predictor, (self.centers, self.space)
 
     @cached_property
     def finder(self) -> Finder:
@@ -59,8 +59,8 @@ class Ruler:
             self._targets[dtype] = _lay_out(self.centers, dtype)
         if (targets := self._targets[dtype]) is None:
             return self.measure_all(np.dtype(np.float64), rows)
-        out = np.empty((len(rows) + LANES, len(self.centers)), dtype)
-        tile, scores = np.zeros((TILE, rows.shape[1]), dtype), np.empty((TILE, LANES), dtype)
+        out = np.empty((len(rows) + SLOTS, len(self.centers)), dtype)
+        tile, scores = np.zeros((TILE, rows.shape[1]), dtype), np.empty((TILE, SLOTS), dtype)
         rows = read_only(rows.astype(dtype, copy=False))
         all_distances(rows, self.centers, targets, tile, np.zeros(TILE, dtype), scores, out)
         return (self._reported(out[: len(rows)]),)
@@ -78,6 +78,6 @@ def _lay_out(centers: Doubles, dtype: np.dtype[Any]) -> Targets | None:
     np.subtract(centers, origin, out=table[: len(centers)])
     scale = 2.0 ** min(max(-math.frexp(np.abs(table).max())[1], -100), 100)
     table *= scale
-    panels = table.reshape(-1, LANES, centers.shape[1]).transpose(0, 2, 1)
+    panels = table.reshape(-1, SLOTS, centers.shape[1]).transpose(0, 2, 1)
     norms = np.einsum("ij,ij->i", table, table).astype(dtype)
     return Targets(origin, scale, np.array(panels, dtype, order="C"), norms)

@@ -11,12 +11,12 @@ from bimodal.assignment.nearest import Finder
 from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.assignment.nearest import tally_rows
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.rows.checks import checked_weights
 from bimodal.rows.layout import read_only, weights_or_ones
 from bimodal.rows.space import Space
 
-# With many centres, hundreds of small groups can be missing from the pool at once.
+# With many centres, hundreds of small groups can be missing from the coreset at once.
 _USUAL_WORST, _WORST_PER_CENTER = 1024, 16
 _LEAST_WORST, _USUAL_WORST_BYTES, _MOST_WORST_BYTES = 64, 2**18, 2**23
 
@@ -57,24 +57,24 @@ class Update(NamedTuple):
     settled: bool  # it changes no label, so the new centres' inertia is known without a pass
 
 
-def tally_pieces(
-    pieces: Iterable[Piece],
+def tally_blocks(
+    blocks: Iterable[Block],
     index: int,
     finder: Finder,
     space: Space,
     far: float = np.inf,
     watch: Callable[[Floats, Doubles, Labels, Doubles], None] | None = None,
 ) -> Tally:
-    """Read the pieces once. Rows that add more than `far` to the inertia compete for `worst`.
+    """Read the blocks once. Rows that add more than `far` to the inertia compete for `worst`.
 
-    `watch` is shown each piece's rows in the space, weights, labels and squared distances.
+    `watch` is shown each block's rows in the space, weights, labels and squared distances.
     """
     k, width = finder.centers.shape
     n_seen, sums, worst = 0, None, None
-    for piece in pieces:
+    for block in blocks:
         try:
-            weights = checked_weights(piece)
-            rows = space.enter(piece.rows)
+            weights = checked_weights(block)
+            rows = space.enter(block.rows)
             labels, costs, margins = finder.label(rows)
         except BadRow as error:
             raise error.moved(n_seen) from None
@@ -87,10 +87,10 @@ def tally_pieces(
         if far < np.inf:
             costs = costs if weights is None else costs * weights
             if len(picks := np.flatnonzero(costs > far)):
-                room = _room_for_worst(k, piece.rows)
+                room = _room_for_worst(k, block.rows)
                 picks = picks[_largest(to_host(costs[picks]), room)]
                 kept = np.ones(len(picks)) if weights is None else weights[picks]
-                found = map(to_host, (piece.rows[picks], kept, costs[picks]))
+                found = map(to_host, (block.rows[picks], kept, costs[picks]))
                 worst = _worst_of([worst, Worst(*found)], k)
                 far = worst.costs.min() if worst and len(worst.costs) == room else far
     sums = _no_sums(k, width, finder.centers) if sums is None else to_host(sums)

@@ -20,7 +20,7 @@ _N_PROBED, _N_TESTED = 4096, 32
 _TIGHT = 16  # how much nearer, in squared distance, finer centres must come to be worth their time
 
 
-class Part(NamedTuple):
+class WeightedRows(NamedTuple):
     """Finite rows in the source's units and precision."""
 
     rows: Floats
@@ -33,11 +33,11 @@ class Part(NamedTuple):
             return self.repeats if self.weights is None else self.weights
         return self.weights * self.repeats
 
-    def on_host(self) -> Part:
-        return Part(*map(to_host, self))
+    def on_host(self) -> WeightedRows:
+        return WeightedRows(*map(to_host, self))
 
 
-def join(parts: Sequence[Part]) -> Part:
+def join(parts: Sequence[WeightedRows]) -> WeightedRows:
     """A copy, so that no view keeps a whole block alive."""
 
     def column(values: list[Doubles | None]) -> Doubles | None:
@@ -48,14 +48,14 @@ def join(parts: Sequence[Part]) -> Part:
             [beside(np.ones(len(p.rows)), p.rows) if v is None else v for v, p in pairs]
         )
 
-    return Part(
+    return WeightedRows(
         np.concatenate([part.rows for part in parts]),
         column([part.weights for part in parts]),
         column([part.repeats for part in parts]),
     )
 
 
-def thin(part: Part, size: int, space: Space, stream: Stream, k: int = 1) -> Part:
+def thin(part: WeightedRows, size: int, space: Space, stream: Stream, k: int = 1) -> WeightedRows:
     """Draw about `size` rows for a search for k centres, weighted to keep every sum unbiased."""
     rows, masses = space.enter(part.rows), part.masses
     rough = rough_centers(rows, None, _N_ROUGH, stream)
@@ -67,7 +67,7 @@ def thin(part: Part, size: int, space: Space, stream: Stream, k: int = 1) -> Par
     picks, chances = draw(labels, distances, masses, len(rough), size, stream)
     repeats = (1.0 if part.repeats is None else part.repeats[picks]) / chances
     weights = None if part.weights is None else part.weights[picks]
-    return Part(part.rows.take(picks, axis=0), weights, repeats)
+    return WeightedRows(part.rows.take(picks, axis=0), weights, repeats)
 
 
 def _temper(distances: Doubles, masses: Doubles | None, size: int) -> None:

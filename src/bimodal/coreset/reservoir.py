@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.coreset.importance import Part
+from bimodal.coreset.importance import WeightedRows
 from bimodal.kernels.arrays import Doubles, Floats, Stream
 from bimodal.kernels.sampling.reservoir import offer_rows
 from bimodal.rows.layout import read_only, weights_or_ones
@@ -23,16 +23,16 @@ class Reservoir(NamedTuple):
     floor: float
     by_weight: bool  # else w is 1 for every row that has weight
 
-    def as_part(self, weight: float) -> Part:
+    def as_part(self, weight: float) -> WeightedRows:
         """Each row stands for the inverse of its chance to be here, out of this total weight."""
         rows, weights, _, floor, by_weight = self
         if floor == -math.inf:
-            return Part(rows, weights)
+            return WeightedRows(rows, weights)
         repeats = np.ones(len(rows))
         if by_weight and weights is not None:
             repeats = -1 / np.expm1(weights * floor)
         held = repeats.sum() if weights is None else (repeats * weights).sum()
-        return Part(rows, weights, repeats * (weight / held))
+        return WeightedRows(rows, weights, repeats * (weight / held))
 
 
 class Filling:
@@ -44,7 +44,7 @@ class Filling:
         self._by_weight, self._stream = by_weight, stream
         self._count, self._floor, self._weighted = 0, -math.inf, False
 
-    def offer(self, part: Part, rate: float = 1.0) -> None:
+    def offer(self, part: WeightedRows, rate: float = 1.0) -> None:
         """A `rate` below 1 gives up all but that share of the rows of weight 1, past ones too."""
         self._weighted |= part.weights is not None
         self._floor = max(self._floor, math.log1p(-rate)) if rate < 1 else self._floor

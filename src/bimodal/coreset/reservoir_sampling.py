@@ -1,4 +1,4 @@
-"""The published algorithms' pool: reservoirs filled batch by batch, and merged by their keys."""
+"""The published algorithms' coreset: reservoirs filled batch by batch, and merged by their keys."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bimodal.coreset.coreset import Pool, Sampling, add_up, survey
-from bimodal.coreset.importance import Part
+from bimodal.coreset.coreset import Coreset, Sampling, add_up, survey
+from bimodal.coreset.importance import WeightedRows
 from bimodal.coreset.reservoir import Filling, Reservoir, keep_largest
 from bimodal.kernels.random import make_stream
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 
 
 class Drawing(NamedTuple):
@@ -22,14 +22,18 @@ class Drawing(NamedTuple):
     longest: int | None = None  # rows in the longest batch, if known
 
 
-def draw_batch(drawing: Drawing, pieces: Iterable[Piece], index: int, sampling: Sampling) -> Pool:
-    """Read a batch's pieces once, and offer every usable row to each reservoir."""
+def draw_batch(
+    drawing: Drawing, blocks: Iterable[Block], index: int, sampling: Sampling
+) -> Coreset:
+    """Read a batch's blocks once, and offer every usable row to each reservoir."""
     filling: list[Filling] = []
     seen = add_up([])
     room = math.inf if drawing.longest is None else drawing.longest + 1
-    for pool in survey(pieces, sampling.metric):
-        seen = add_up([seen, pool])
-        for part in map(Part.on_host, pool.parts):  # a reservoir takes its rows one by one
+    for coreset in survey(blocks, sampling.metric):
+        seen = add_up([seen, coreset])
+        for part in map(
+            WeightedRows.on_host, coreset.parts
+        ):  # a reservoir takes its rows one by one
             # One batch may hold all the weight, so rows that have weights have no known share.
             n_rows = sampling.n_rows if part.weights is None else None
             filling = filling or [
@@ -44,22 +48,24 @@ def draw_batch(drawing: Drawing, pieces: Iterable[Piece], index: int, sampling: 
             n_seen = seen.census.n_usable + seen.census.n_skipped
             for reservoir, size in zip(filling, drawing.sizes, strict=True):
                 reservoir.offer(part, _enough(size, n_seen, n_rows) / seen.census.n_usable)
-    return pool_of([reservoir.finish() for reservoir in filling], seen)
+    return coreset_of([reservoir.finish() for reservoir in filling], seen)
 
 
-def merge_drawn(drawing: Drawing, pools: Sequence[Pool], node: int, sampling: Sampling) -> Pool:
-    seen = add_up(pools)
+def merge_drawn(
+    drawing: Drawing, coresets: Sequence[Coreset], node: int, sampling: Sampling
+) -> Coreset:
+    seen = add_up(coresets)
     n_seen = seen.census.n_usable + seen.census.n_skipped
-    groups = zip(*(pool.reservoirs for pool in pools if pool.reservoirs), strict=True)
+    groups = zip(*(coreset.reservoirs for coreset in coresets if coreset.reservoirs), strict=True)
     merged = []
     for group, size in zip(groups, drawing.sizes, strict=False):
         n_rows = sampling.n_rows if group[0].weights is None else None
         merged.append(keep_largest(group, int(min(size, _enough(size, n_seen, n_rows)))))
-    return pool_of(merged, seen)
+    return coreset_of(merged, seen)
 
 
-def pool_of(reservoirs: Sequence[Reservoir], seen: Pool) -> Pool:
-    """The pool of the first reservoir's rows, with the census and moments of `seen`."""
+def coreset_of(reservoirs: Sequence[Reservoir], seen: Coreset) -> Coreset:
+    """The coreset of the first reservoir's rows, with the census and moments of `seen`."""
     # One that holds every row has left nothing to chance, even if it is full.
     reservoirs = [
         reservoir._replace(floor=-math.inf)
@@ -70,7 +76,7 @@ def pool_of(reservoirs: Sequence[Reservoir], seen: Pool) -> Pool:
     n_kept = len(reservoirs[0].rows) if reservoirs else 0
     census = seen.census._replace(n_kept=n_kept, n_draws=int(n_kept < seen.census.n_usable))
     parts = [reservoirs[0].as_part(census.weight)] if n_kept else []
-    return Pool(parts, census, seen.moments, tuple(reservoirs))
+    return Coreset(parts, census, seen.moments, tuple(reservoirs))
 
 
 def _enough(size: int, n_seen: int | None, n_rows: int | None) -> float:

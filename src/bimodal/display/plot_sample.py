@@ -12,12 +12,12 @@ from bimodal.device import to_host
 from bimodal.execution.executor import Executor
 from bimodal.execution.reading import Reading
 from bimodal.kernels.arrays import Doubles, Floats, Labels
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.rows.space import Space
 from bimodal.sources import Source
 
 
-class Glimpse(NamedTuple):
+class PlotSample(NamedTuple):
     rows: Floats  # in the source's units
     labels: Labels
     tickets: Doubles  # uniform random numbers; the lowest win a place
@@ -28,23 +28,23 @@ class _Quota(NamedTuple):
     per_cluster: int  # of these, kept whatever the cluster's size
 
 
-def take_glimpse(
+def sample_for_plot(
     executor: Executor, source: Source, centers: Doubles, space: Space, n_rows: int
-) -> Glimpse:
+) -> PlotSample:
     """Read the source once. Clusters share half of the places evenly; the rest go by lot."""
     args = (Finder(centers), space, _Quota(n_rows, n_rows // (2 * len(centers))))
-    glimpse: Glimpse = Reading(executor, source, "glimpse", _visit, _merge, args).value()
+    glimpse: PlotSample = Reading(executor, source, "glimpse", _visit, _merge, args).value()
     return glimpse
 
 
 def _visit(
-    pieces: Iterable[Piece], index: int, finder: Finder, space: Space, quota: _Quota
-) -> Glimpse:
+    blocks: Iterable[Block], index: int, finder: Finder, space: Space, quota: _Quota
+) -> PlotSample:
     rng, n_seen = np.random.default_rng(index), 0
-    kept = Glimpse(np.empty((0, finder.centers.shape[1])), np.empty(0, np.int32), np.empty(0))
-    for piece in pieces:
+    kept = PlotSample(np.empty((0, finder.centers.shape[1])), np.empty(0, np.int32), np.empty(0))
+    for block in blocks:
         try:
-            labels = to_host(finder.label(space.enter(piece.rows)).labels)
+            labels = to_host(finder.label(space.enter(block.rows)).labels)
         except BadRow as error:
             raise error.moved(n_seen) from None
         n_seen += len(labels)
@@ -54,19 +54,19 @@ def _visit(
         n_usable = int(np.count_nonzero(labels >= 0)) or 1
         odds = 4 * np.maximum((quota.per_cluster + 8) / sizes, (quota.n_rows + 8) / n_usable)
         picks = np.flatnonzero((tickets < odds) & (labels >= 0))
-        drawn = Glimpse(to_host(piece.rows[picks]), labels[picks], tickets[picks])
+        drawn = PlotSample(to_host(block.rows[picks]), labels[picks], tickets[picks])
         kept = _merge([kept, drawn], index, finder, space, quota)
     return kept
 
 
 def _merge(
-    glimpses: Sequence[Glimpse], node: int, finder: Finder, space: Space, quota: _Quota
-) -> Glimpse:
+    glimpses: Sequence[PlotSample], node: int, finder: Finder, space: Space, quota: _Quota
+) -> PlotSample:
     rows, labels, tickets = map(np.concatenate, zip(*glimpses, strict=True))
     order = np.lexsort((tickets, labels))
     rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
     picks = order[np.argsort(tickets[order] - (rank < quota.per_cluster))[: quota.n_rows]]
-    return Glimpse(rows[picks], labels[picks], tickets[picks])
+    return PlotSample(rows[picks], labels[picks], tickets[picks])
 
 
 def principal_plane(rows: Doubles) -> tuple[Doubles, Doubles, Doubles]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bimodal.display.html import feature_names, shorten
-from bimodal.display.plot_sample import principal_plane, take_glimpse
+from bimodal.display.plot_sample import principal_plane, sample_for_plot
 from bimodal.display.status import Status
 from bimodal.execution.executor import open_executor
 from bimodal.sources import open_source
@@ -133,7 +133,7 @@ class ModelPlots:
         source = open_source(X, fitted=model.features, **options)
         with open_executor(client, source) as executor:
             centers = model.positions
-            rows, labels, _ = take_glimpse(executor, source, centers, model.space, max_rows)
+            rows, labels, _ = sample_for_plot(executor, source, centers, model.space, max_rows)
         k, points = len(centers), np.concatenate([model.centers, rows], dtype=np.float64)
         if columns is not None:
             points, titles = points[:, columns], [shorten(names[at]) for at in columns]

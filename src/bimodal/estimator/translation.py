@@ -62,7 +62,7 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Model:
         algorithm = lloyd if plain else kmeans.algorithm
         return _best(run(number, algorithm=algorithm) for number in range(n_init))
     effort = options.positive_number("effort", kmeans.effort) * max(1, n_init / _USUAL_N_INIT)
-    # The first read builds the pool, and each later one is an iteration.
+    # The first read builds the coreset, and each later one is an iteration.
     cap = np.inf if kmeans.max_passes is None else kmeans.max_passes
     model = run(0, effort=effort, max_passes=min(cap, max_iter + 1))
     if tol < USUAL_TOL and kmeans.max_passes is None and kmeans.time_limit is None:

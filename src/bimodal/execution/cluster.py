@@ -23,10 +23,10 @@ from distributed.utils import thread_state
 from bimodal.execution.blas import one_blas_thread
 from bimodal.execution.compile_time import compiling_seconds
 from bimodal.execution.graph import Graph, add_tree, locate, needed_tasks, with_shared
-from bimodal.execution.memory import check_room
+from bimodal.execution.memory import check_memory
 from bimodal.execution.spans import in_span
 from bimodal.execution.tree import Fold, Frontier
-from bimodal.execution.uploads import Shipment
+from bimodal.execution.uploads import Upload
 from bimodal.sources.graphs.annotations import as_graph
 from bimodal.sources.source import Source
 from bimodal.threads import call_checked, task_worker
@@ -75,7 +75,7 @@ class ClusterExecutor:
         self._serial = itertools.count()
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._spent: list[Future[Any]] = []
-        self._shipments: dict[int, tuple[Source, Shipment]] = {}  # by the id of the source
+        self._uploads: dict[int, tuple[Source, Upload]] = {}  # by the id of the source
         self._placed: dict[Future[Any], str] = {}
         self._news = threading.Event()
         self._workers: dict[str, Any] = {}
@@ -93,7 +93,7 @@ class ClusterExecutor:
 
     def __exit__(self, *_: object) -> None:
         self.cancel(list(self._futures))
-        self._shipments.clear()
+        self._uploads.clear()
         self._exit.close()
 
     def _new_token(self) -> str:
@@ -141,7 +141,7 @@ class ClusterExecutor:
             key: Task(key, _run, fn, *map(_as_argument, args))
             for key, args in zip(keys, calls, strict=True)
         }
-        # Left alone, Dask queues every leg on the worker that holds the pool.
+        # Left alone, Dask queues every leg on the worker that holds the coreset.
         if spread and (workers := self._allowed_workers()):
             places = dict(zip(keys, self._idlest_workers(workers), strict=False))
             around = dask.get_annotations()
@@ -210,29 +210,29 @@ class ClusterExecutor:
         return float(max(answers.values(), default=0.0))
 
     def prepare(self, source: Source) -> Source:
-        if id(source) in self._shipments:
+        if id(source) in self._uploads:
             return source
-        check_room(source, self._allowed_workers().values())
-        shipment = Shipment(self._start, self._new_token())
+        check_memory(source, self._allowed_workers().values())
+        upload = Upload(self._start, self._new_token())
         if source.shared:
             graph = needed_tasks(source, source.shared)
-            shipment.send_data(graph)
+            upload.send_data(graph)
             self._wait_all(futures := self._start(graph, list(source.shared)))
             for failed in (f for f in futures if f.status in ("error", "cancelled")):
                 self._raise(source, failed)
             source = with_shared(source, futures)
-        self._shipments[id(source)] = source, shipment  # kept, so that no other gets its id
+        self._uploads[id(source)] = source, upload  # kept, so that no other gets its id
         return source
 
     def _submit_fold(self, fold: Fold, timed: bool) -> dict[int, Future[Any]]:
-        _, shipment = self._shipments[id(fold.source)]
+        _, upload = self._uploads[id(fold.source)]
         graph = needed_tasks(fold.source, fold.keys)
-        shipment.send_data(graph)
-        arrays, work = shipment.send_arrays(fold), [_as_argument(arg) for arg in fold.work]
+        upload.send_data(graph)
+        arrays, work = upload.send_arrays(fold), [_as_argument(arg) for arg in fold.work]
         # Against the clock, each batch must count as soon as it is read.
         least = None if timed else max(_LEAST_TASKS, _TASKS_PER_THREAD * self.n_threads)
         keys = add_tree(
-            graph, fold, arrays, work, _task_was_cancelled, self._new_token(), least, shipment.seal
+            graph, fold, arrays, work, _task_was_cancelled, self._new_token(), least, upload.seal
         )
         return dict(zip(keys, self._start(graph, list(keys.values())), strict=True))
 

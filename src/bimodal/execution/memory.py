@@ -19,7 +19,7 @@ def _need(batch: Batch) -> int:
     return (batch.n_bytes or 0) + batch.n_spare
 
 
-def check_room(source: Source, workers: Iterable[dict[str, Any]]) -> None:
+def check_memory(source: Source, workers: Iterable[dict[str, Any]]) -> None:
     """Refuse a block that would kill one worker after another."""
     from dask.utils import format_bytes
 
@@ -47,6 +47,6 @@ def check_room(source: Source, workers: Iterable[dict[str, Any]]) -> None:
             )
 
 
-def room_for(batch: Batch) -> AbstractContextManager[None]:
+def memory_for(batch: Batch) -> AbstractContextManager[None]:
     """On a worker, wait until the batch's blocks fit beside those of other threads."""
     return reserve(_need(batch) if batch.n_spare else 0)

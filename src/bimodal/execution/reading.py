@@ -18,7 +18,7 @@ from bimodal.execution.tree import (
     Work,
     uncut,
 )
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.sources.source import Source
 
 _MOST_SAVED = 64  # a large cluster has a result for each thread, too many for one client
@@ -33,7 +33,7 @@ class Folded(NamedTuple):
 class Reading:
     """A pass over the batches in `order` (all, by default), which reads each once.
 
-    ``visit(pieces, batch_index, *args)`` runs on each batch. Then ``merge(results, node, *args)``
+    ``visit(blocks, batch_index, *args)`` runs on each batch. Then ``merge(results, node, *args)``
     reduces up to `fan_in` results at a time, in a tree that depends only on the number of batches.
     `args` may hold handles. `done` is a `snapshot` of the same pass, from which it resumes.
     """
@@ -64,7 +64,7 @@ class Reading:
         self._result: Folded | None = None
 
     def run(self, on_batch: Callable[[int], bool | None] | None = None) -> None:
-        """Wait for the pass. It ends early, with at least one piece read, at the `deadline` (a
+        """Wait for the pass. It ends early, with at least one block read, at the `deadline` (a
         `clock.now()`) or when ``on_batch(n_batches_read)`` returns True."""
         self.frontier.on_batch = on_batch
         if (client := self._executor.client) is not None:
@@ -126,8 +126,8 @@ def _rows_before(executor: Executor, source: Source, index: int) -> int:
     return n_rows
 
 
-def _count_rows(pieces: Iterator[Piece], index: int) -> int:
-    return sum(len(piece.rows) for piece in pieces)
+def _count_rows(blocks: Iterator[Block], index: int) -> int:
+    return sum(len(block.rows) for block in blocks)
 
 
 def _add(counts: list[int], node: int) -> int:

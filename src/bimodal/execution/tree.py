@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from bimodal.clock import Deadline
 from bimodal.execution.blas import one_blas_thread
-from bimodal.execution.memory import room_for
-from bimodal.rows.block import BadRow, Piece
+from bimodal.execution.memory import memory_for
+from bimodal.rows.block import BadRow, Block
 from bimodal.sources.source import Batch, Source
 
 MOST_FAN_IN, _MERGE_BYTES = 16, 2**26
@@ -79,20 +79,20 @@ class Work:
         """Read one batch, once. `inputs` are the arguments of its reader."""
         cut = False
 
-        def pieces() -> Iterator[Piece]:
+        def blocks() -> Iterator[Block]:
             nonlocal cut
             n_rows = 0
-            for piece in batch.read(*inputs):
-                yield piece
-                n_rows += len(piece.rows)
+            for block in batch.read(*inputs):
+                yield block
+                n_rows += len(block.rows)
                 late = self._deadline is not None and self._deadline.passed
                 if n_rows != batch.n_rows and (late or ended()):
                     cut = True
                     return
 
         try:
-            with one_blas_thread, room_for(batch), _GPU_TURNS if batch.on_gpu else nullcontext():
-                value = self._visit(pieces(), index, *self._args)
+            with one_blas_thread, memory_for(batch), _GPU_TURNS if batch.on_gpu else nullcontext():
+                value = self._visit(blocks(), index, *self._args)
         except BadRow as error:
             raise BadRowInBatch(index, error.row, error.template) from None
         except Exception as error:

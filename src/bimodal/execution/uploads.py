@@ -18,7 +18,7 @@ _SEALED_BYTES = 2**28  # readers may share a large object, of which each sealed 
 _MESSAGES_OF_ROWS = 16  # each is copied whole on its way
 
 
-class Shipment:
+class Upload:
     """What has been sent of one source. ``start(graph, keys)`` submits, and gives futures."""
 
     def __init__(self, start: Callable[[Graph, list[Any]], list[Any]], token: str) -> None:

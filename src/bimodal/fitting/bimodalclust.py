@@ -1,4 +1,4 @@
-"""BiModalClust and Big-means, as tasks: a uniform pool, lanes of steps, and one exact pass."""
+"""BiModalClust and Big-means, as tasks: a uniform coreset, lanes of steps, and one exact pass."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import partial
 
 from bimodal import clock
 from bimodal.algorithms import BigMeans, BiModalClust
+from bimodal.coreset.size import coreset_capacity
 from bimodal.events import PhaseStarted, Planned
 from bimodal.execution.executor import Handle
 from bimodal.fitting import budget
@@ -21,19 +22,19 @@ from bimodal.fitting.phases.exact_pass import (
     needs_pass,
     polish_centers,
 )
-from bimodal.fitting.phases.first_read import Pooled, read_pool, read_reservoirs
+from bimodal.fitting.phases.first_read import CoresetHandle, read_coreset, read_reservoirs
 from bimodal.fitting.phases.search import search
 from bimodal.fitting.run import Outcome, Run
 from bimodal.fitting.strategies import Strategy, choose_strategy, cut_leg
 from bimodal.kernels.arrays import Doubles
-from bimodal.search.plan import Leg, pool_capacity
+from bimodal.search.plan import Leg
 from bimodal.search.polish import Measured
-from bimodal.search.preparation import plain_ground
+from bimodal.search.preparation import prepare_plain
 from bimodal.search.published.bimodalclust import Record, Steps, take_steps
 
 _STEPS = 200  # at effort 1
-_LEAST_SAMPLES, _MOST_SAMPLES = 8, 64  # in a pool that is not all rows, memory allowing
-_REUSE = 16  # a pool is refreshed once its rows have been drawn this often, on average
+_LEAST_SAMPLES, _MOST_SAMPLES = 8, 64  # in a coreset that is not all rows, memory allowing
+_REUSE = 16  # a coreset is refreshed once its rows have been drawn this often, on average
 _READING_SHARE = 0.1  # against the clock, refreshing takes about this share of the time
 _LEAST_STRETCH = 1.0  # seconds
 _MEETINGS = 8  # rounds in a search, at least, when lanes share their incumbents
@@ -41,7 +42,7 @@ _MOST_WORK = 1e9  # in a leg: steps x rows x centres x features, or about half a
 
 
 def fit_by_steps(run: Run, algorithm: BiModalClust | BigMeans) -> Outcome:
-    """Reads the source twice, and once more for each refresh of the pool."""
+    """Reads the source twice, and once more for each refresh of the coreset."""
     settings = run.settings
     # As published there is one incumbent, but a time limit is a call to use every core.
     strategy = choose_strategy(
@@ -51,46 +52,48 @@ def fit_by_steps(run: Run, algorithm: BiModalClust | BigMeans) -> Outcome:
         strategy = strategy._replace(reason="one incumbent, as published")
     steps = _choose_steps(algorithm, settings.k, strategy)
     n_steps = algorithm.n_steps or math.ceil(_STEPS * settings.effort)
-    read = partial(_read, run, _choose_pool_size(run, steps.sample_size, n_steps))
-    pooled = read(0)
+    read = partial(_read, run, _choose_coreset_size(run, steps.sample_size, n_steps))
+    held = read(0)
     run.emit(Planned(run.seconds, algorithm.name, *strategy[:3]))
-    start = settings.start_in(pooled.space)
+    start = settings.start_in(held.space)
     first = None if start is None else Record(start)
-    lanes = Lanes(run, strategy, take_steps, _leg_args(run, pooled, steps), first)
+    lanes = Lanes(run, strategy, take_steps, _leg_args(run, held, steps), first)
 
     def refresh(number: int) -> None:
-        nonlocal pooled
+        nonlocal held
         fresh = read(number)
-        # The lanes' centres are in the old pool's unit.
-        if fresh.whole and fresh.space.unit == pooled.space.unit:
-            pooled, lanes.args = fresh, _leg_args(run, fresh, steps)
+        # The lanes' centres are in the old coreset's unit.
+        if fresh.whole and fresh.space.unit == held.space.unit:
+            held, lanes.args = fresh, _leg_args(run, fresh, steps)
 
-    def measure_on_pool(centers: Doubles) -> Measured:
-        return polish_centers(run, pooled, centers, None)
+    def measure_on_coreset(centers: Doubles) -> Measured:
+        return polish_centers(run, held, centers, None)
 
-    n_refreshes = _refreshes_allowed(run, pooled)
+    n_refreshes = _refreshes_allowed(run, held)
     leg = Leg(0, -(-n_steps // strategy.n_lanes), 0, algorithm.tolerance, strategy.n_lanes)
     if counted := run.deadline is None or bool(algorithm.n_steps):
-        n_drawn = n_steps * steps.sample_size / pooled.census.n_kept
-        n_pools = int(min(math.ceil(n_drawn / _REUSE), n_refreshes + 1, leg.n_shakes))
-        _run_counted(run, lanes, _cut_rounds(run, leg, steps, strategy, n_pools), n_pools, refresh)
-        estimate = measure_on_pool(lanes.best.centers)
+        n_drawn = n_steps * steps.sample_size / held.census.n_kept
+        n_coresets = int(min(math.ceil(n_drawn / _REUSE), n_refreshes + 1, leg.n_shakes))
+        _run_counted(
+            run, lanes, _cut_rounds(run, leg, steps, strategy, n_coresets), n_coresets, refresh
+        )
+        estimate = measure_on_coreset(lanes.best.centers)
     else:
         _run_stretches(run, lanes, leg, n_refreshes, refresh)
-        estimate = search(run, pooled, lanes, [leg], measure_on_pool)
+        estimate = search(run, held, lanes, [leg], measure_on_coreset)
 
-    run.outcome = estimated(run, pooled, estimate)
-    while needs_pass(run, pooled):
+    run.outcome = estimated(run, held, estimate)
+    while needs_pass(run, held):
         candidates = [Candidate(estimate.centers)]
-        if budget.may_try_pass(run) and (found := measure(run, candidates, pooled.space)):
+        if budget.may_try_pass(run) and (found := measure(run, candidates, held.space)):
             announce(run, lowest(*found, *([run.outcome.measured] if run.outcome.exact else [])))
         else:
             run.short_of_time = True
         if counted or not budget.has_time_to_search_again(run):
             break
-        estimate = search(run, pooled, lanes, [leg], measure_on_pool)
+        estimate = search(run, held, lanes, [leg], measure_on_coreset)
         if not run.outcome.exact:
-            run.outcome = estimated(run, pooled, estimate)
+            run.outcome = estimated(run, held, estimate)
     return run.outcome
 
 
@@ -106,54 +109,54 @@ def _choose_steps(algorithm: BiModalClust | BigMeans, k: int, strategy: Strategy
     )
 
 
-def _choose_pool_size(run: Run, sample_size: int, n_steps: int) -> int:
+def _choose_coreset_size(run: Run, sample_size: int, n_steps: int) -> int:
     """All rows where they may fit, else many samples' worth."""
     source = run.source
-    most = max(pool_capacity(source.n_features, source.itemsize), 2 * sample_size)
+    most = max(coreset_capacity(source.n_features, source.itemsize), 2 * sample_size)
     if (source.n_rows or 0) <= most:
         return source.n_rows or most
     return min(most, min(max(n_steps, _LEAST_SAMPLES), _MOST_SAMPLES) * sample_size)
 
 
-def _read(run: Run, size: int, number: int) -> Pooled:
+def _read(run: Run, size: int, number: int) -> CoresetHandle:
     if size == run.source.n_rows:
-        return read_pool(run, size)
+        return read_coreset(run, size)
     return read_reservoirs(run, (size,), number=number)
 
 
-def _leg_args(run: Run, pooled: Pooled, steps: Steps) -> tuple[Handle, float, Steps]:
-    call = (pooled.handle, pooled.space, steps.k, run.settings.seed)
+def _leg_args(run: Run, held: CoresetHandle, steps: Steps) -> tuple[Handle, float, Steps]:
+    call = (held.handle, held.space, steps.k, run.settings.seed)
     return (
-        run.executor.submit("ground", plain_ground, *call, small=True),
-        pooled.census.weight * run.scale,
+        run.executor.submit("prepare", prepare_plain, *call, small=True),
+        held.census.weight * run.scale,
         steps,
     )
 
 
-def _refreshes_allowed(run: Run, pooled: Pooled) -> float:
+def _refreshes_allowed(run: Run, held: CoresetHandle) -> float:
     """The first read and the exact pass come before any."""
-    if pooled.census.complete or not pooled.whole:
+    if held.census.complete or not held.whole:
         return 0
     return math.inf if (cap := run.settings.max_passes) is None else max(int(cap) - 2, 0)
 
 
-def _cut_rounds(run: Run, leg: Leg, steps: Steps, strategy: Strategy, n_pools: int) -> list[Leg]:
-    n_rounds = max(n_pools, _MEETINGS if strategy.name in ("collective", "hybrid") else 1)
+def _cut_rounds(run: Run, leg: Leg, steps: Steps, strategy: Strategy, n_coresets: int) -> list[Leg]:
+    n_rounds = max(n_coresets, _MEETINGS if strategy.name in ("collective", "hybrid") else 1)
     n_rows = min(steps.sample_size, run.source.n_rows or steps.sample_size)
     most = _MOST_WORK / (n_rows * steps.k * (run.source.n_features + 8))
     return cut_leg(leg, max(1, int(min(most, leg.n_shakes / n_rounds))))
 
 
 def _run_counted(
-    run: Run, lanes: Lanes, rounds: list[Leg], n_pools: int, refresh: Callable[[int], None]
+    run: Run, lanes: Lanes, rounds: list[Leg], n_coresets: int, refresh: Callable[[int], None]
 ) -> None:
-    """Run the rounds, an equal share on each pool. A time limit can only end them early."""
+    """Run the rounds, an equal share on each coreset. A time limit can only end them early."""
     resumed, current = run.recall("pool") or 0, 0
     run.emit(PhaseStarted(run.seconds, "search", sum(leg.n_lanes for leg in rounds)))
     took = 0.0
     for position, leg in enumerate(rounds):
-        number = position * n_pools // len(rounds)
-        renew = number > current and number >= resumed  # earlier pools are done with
+        number = position * n_coresets // len(rounds)
+        renew = number > current and number >= resumed  # earlier coresets are done with
         needed = took + budget.reserve_ahead(run)
         if position and not budget.has_time_for(run, needed):
             run.short_of_time = True
@@ -171,19 +174,19 @@ def _run_counted(
 def _run_stretches(
     run: Run, lanes: Lanes, leg: Leg, n_refreshes: float, refresh: Callable[[int], None]
 ) -> None:
-    """Against the clock, search and refresh in turn until the last pool is in hand."""
+    """Against the clock, search and refresh in turn until the last coreset is in hand."""
     assert run.deadline is not None
     began, strategy = clock.now(), lanes.strategy
     span = run.deadline - began
-    n_pools = int(
+    n_coresets = int(
         min(span / max(run.read_seconds / _READING_SHARE, _LEAST_STRETCH), n_refreshes + 1)
     )
-    for number in range(1, n_pools + 1):
-        if strategy.name == "hybrid" and n_pools > 1:  # its halves are those of the whole search
-            late = 2 * number > n_pools + 1
+    for number in range(1, n_coresets + 1):
+        if strategy.name == "hybrid" and n_coresets > 1:  # its halves are those of the whole search
+            late = 2 * number > n_coresets + 1
             lanes.strategy = strategy._replace(name="collective" if late else "competitive")
-        if number < n_pools:
+        if number < n_coresets:
             run.emit(PhaseStarted(run.seconds, "search", None, run.settings.time_limit))
-            lanes.run_until([leg], began + span * number / n_pools)
+            lanes.run_until([leg], began + span * number / n_coresets)
             if budget.has_time_for(run, 4 * run.read_seconds):
                 refresh(number)

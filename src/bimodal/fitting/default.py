@@ -18,8 +18,8 @@ from bimodal.fitting.phases.exact_pass import (
     needs_pass,
     refine,
 )
-from bimodal.fitting.phases.first_read import Pooled, read_pool
-from bimodal.fitting.phases.search import polish_until, search_pool
+from bimodal.fitting.phases.first_read import CoresetHandle, read_coreset
+from bimodal.fitting.phases.search import polish_until, search_coreset
 from bimodal.fitting.run import Outcome, Run
 from bimodal.fitting.strategies import Strategy, choose_strategy
 from bimodal.kernels.arrays import Doubles
@@ -35,40 +35,40 @@ def fit_default(run: Run) -> Outcome:
 
     Against the clock, it searches and measures again if the pass leaves much time.
     """
-    settings, pooled = run.settings, read_pool(run)
-    census, width = pooled.census, run.source.n_features
+    settings, held = run.settings, read_coreset(run)
+    census, width = held.census, run.source.n_features
     plan = make_plan(census.n_kept, width, settings.k, settings.effort, census.n_usable)
     strategy = choose_strategy(settings.strategy, settings.n_lanes, plan.rounds[0].n_lanes)
     run.emit(Planned(run.seconds, "auto", *strategy[:3]))
-    start = settings.start_in(pooled.space)
-    estimate = search_pool(run, pooled, plan, strategy, start)
+    start = settings.start_in(held.space)
+    estimate = search_coreset(run, held, plan, strategy, start)
     if start is not None:
-        # Lanes search summaries of the pool, and can lose a little on a start that was very good.
+        # Lanes search summaries, and can lose a little on a start that was very good.
         until = math.inf if run.deadline is None else run.deadline
-        estimate = lowest(estimate, polish_until(run, pooled, start, plan.tolerance, until))
-    search_again = rescuer(run, pooled, plan, strategy)
+        estimate = lowest(estimate, polish_until(run, held, start, plan.tolerance, until))
+    search_again = rescuer(run, held, plan, strategy)
     others = [] if start is None else [Candidate(start)]
-    run.outcome = estimated(run, pooled, estimate)
+    run.outcome = estimated(run, held, estimate)
     for attempt in itertools.count(_FIRST_REPEAT):
-        if not needs_pass(run, pooled):
+        if not needs_pass(run, held):
             break
-        _measure(run, pooled, refine(run, estimate, plan, search_again), others)
+        _measure(run, held, refine(run, estimate, plan, search_again), others)
         if not budget.has_time_to_search_again(run):
             break
         # One lane goes on from the best centres. With few centres, fresh starts may beat it.
         best = run.outcome.measured.centers
-        again = search_pool(
-            run, pooled, plan, strategy, best, attempt, lone_start=not plan.by_cells
+        again = search_coreset(
+            run, held, plan, strategy, best, attempt, lone_start=not plan.large_k
         )
         estimate, others = lowest(again, estimate), []
         if not run.outcome.exact:
-            run.outcome = estimated(run, pooled, estimate)
+            run.outcome = estimated(run, held, estimate)
     return run.outcome
 
 
 def _measure(
     run: Run,
-    pooled: Pooled,
+    held: CoresetHandle,
     steps: Generator[Candidate, Measured, Measured],
     others: list[Candidate],
 ) -> None:
@@ -80,7 +80,7 @@ def _measure(
         )
 
     candidates = [next(steps), *others]
-    while budget.may_try_pass(run) and (found := measure(run, candidates, pooled.space)):
+    while budget.may_try_pass(run) and (found := measure(run, candidates, held.space)):
         announce(run, best_with(*found))
         try:
             candidates = [steps.send(lowest(*found))]
@@ -91,14 +91,14 @@ def _measure(
 
 
 def rescuer(
-    run: Run, pooled: Pooled, plan: Plan, strategy: Strategy
+    run: Run, held: CoresetHandle, plan: Plan, strategy: Strategy
 ) -> Callable[[Doubles, Tally, int], Doubles]:
-    """What `refine` calls to search again, with the worst-fitted rows added to the pool."""
+    """What `refine` calls to search again, with the worst-fitted rows added to the coreset."""
 
     def search_again(start: Doubles, tally: Tally, attempt: int) -> Doubles:
-        nonlocal pooled
-        pool = run.executor.submit("rescue", add_worst, pooled.handle, tally.worst)
-        pooled = pooled._replace(handle=pool)
-        return search_pool(run, pooled, plan, strategy, start, attempt).centers
+        nonlocal held
+        coreset = run.executor.submit("rescue", add_worst, held.handle, tally.worst)
+        held = held._replace(handle=coreset)
+        return search_coreset(run, held, plan, strategy, start, attempt).centers
 
     return search_again

@@ -22,7 +22,7 @@ _LEG_SECONDS, _LEAST_LEGS = 0.25, 8
 _SECONDS_PER_TASK = 0.01  # so that legs on a large cluster end no faster than they can be sent
 _GROWTH = 8  # the most that a leg's shakes grow from the one that was timed
 _POLL_SECONDS = 0.5  # how often to look for new workers
-_CELL_SHAKES = 24  # in a leg by cells
+_LARGE_K_SHAKES = 24  # in a leg by cells
 _EARLY = 0.03  # the share of the time that such a leg leaves to return
 
 _Running = dict[Handle, tuple[int, int | None, Leg]]  # each leg's lane and where it started from
@@ -160,7 +160,7 @@ class Lanes:
         recombines = any(leg.n_crosses for leg in stages)
         self._n_rounds = max(self._n_rounds, self._n_saved)
         n_threads, counted = 0, -math.inf
-        waiting = not self.ranked or stages[0].by_cells
+        waiting = not self.ranked or stages[0].large_k
         while (now := clock.now()) < deadline or waiting:
             if self.ranked and self.best.inertia == 0:
                 break
@@ -178,10 +178,10 @@ class Lanes:
                     break
                 leg = stage._replace(n_shakes=self._shakes_in(seconds, stage.level))
                 until = math.inf
-                if stage.by_cells:
+                if stage.large_k:
                     turn = span / len(stages) * min(n_threads / n_lanes, 1)
                     until = min(now + turn, deadline - _EARLY * span)
-                    leg = stage._replace(n_shakes=max(stage.n_shakes, _CELL_SHAKES))
+                    leg = stage._replace(n_shakes=max(stage.n_shakes, _LARGE_K_SHAKES))
                 late = share >= 0.5 and not recombines
                 origin, args = self._call(leg, ranks.get(lane, len(ranks)), lane, late)
                 task = executor.submit("leg", _timed, self._fn, Deadline(until), *args)
@@ -191,7 +191,7 @@ class Lanes:
             if done := executor.wait_any(list(running), patience):
                 self._take([running.pop(handle) for handle in done], executor.gather(done))
                 waiting = False
-                if stage.by_cells and deadline - clock.now() < self._rates[stage.level][1] / 4:
+                if stage.large_k and deadline - clock.now() < self._rates[stage.level][1] / 4:
                     break  # another would only find its way back to where this one ended
 
     def _shakes_in(self, seconds: float, level: int) -> int:

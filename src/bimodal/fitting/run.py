@@ -17,12 +17,12 @@ from bimodal.events import BlocksRead, Callback, Event, Finished, NewIncumbent, 
 from bimodal.execution.executor import Executor, Handle
 from bimodal.execution.reading import Folded, Reading
 from bimodal.fitting.checkpoints.checkpoint import Checkpoint, name_read
-from bimodal.fitting.checkpoints.checksums import merge_stamped, visit_stamped
+from bimodal.fitting.checkpoints.checksums import merge_checksummed, visit_checksummed
 from bimodal.fitting.history import History
 from bimodal.fitting.phases import consistency
 from bimodal.fitting.phases.consistency import Profile, Profiled
 from bimodal.kernels.arrays import Doubles
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.rows.space import Metric, Space
 from bimodal.search.polish import Measured
 from bimodal.sources.source import Source
@@ -92,9 +92,9 @@ class Run:
         self.deadline = None if settings.time_limit is None else self.began + settings.time_limit
         self.short_of_time = False  # whether the deadline cut a read short or ruled one out
         self.read_seconds = 0.0  # what the last read took, or would have taken in full
-        self.share_read = 1.0  # of the batches, by the read that made the pool
+        self.share_read = 1.0  # of the batches, by the read that made the coreset
         self.scale = 1.0  # the source's rows for each row of that read
-        self.n_pool_reads = 1
+        self.n_coreset_reads = 1
         self.n_reads = self.n_passes = 0  # begun; passes are among the reads
         self.gave_up = False  # on a pass, for lack of time
         self.first_read: tuple[Census, Space] | None = None
@@ -105,7 +105,7 @@ class Run:
         self._unverified: set[int] = set()  # checksums of the whole source, from the checkpoint
 
         # What a stopped fit falls back on.
-        self.pool: Callable[[], Handle] | None = None  # of the rows read so far
+        self.coreset: Callable[[], Handle] | None = None  # of the rows read so far
         self.centers: Doubles | None = None  # the lanes' best, if newer than `outcome`
         self.shown: Shown | None = None
         self.outcome: Outcome | None = None
@@ -133,7 +133,7 @@ class Run:
 
     def emit(self, event: Event) -> None:
         """Like `notify`, but raises `Stop` as soon as there is something to make a model from."""
-        if self.notify(event) and (self.pool or self.outcome):
+        if self.notify(event) and (self.coreset or self.outcome):
             raise Stop
 
     def finish(self, event: Finished) -> None:
@@ -164,7 +164,7 @@ class Run:
         args: Sequence[Any] = (),
         order: Sequence[int] | None = None,
         *,
-        makes_pool: bool = False,
+        makes_coreset: bool = False,
         resumable: bool = True,
         keeps_all: bool = False,
         **options: Any,
@@ -182,8 +182,8 @@ class Run:
             batches, fan_in = self.source.batches, options.get("fan_in")
             entry = name_read(self._n_saved_reads, batches, order, fan_in, args)
             self._n_saved_reads += 1
-        if stamped := bool(entry or self._unverified):
-            visit, merge = partial(visit_stamped, visit), partial(merge_stamped, merge)
+        if checksummed := bool(entry or self._unverified):
+            visit, merge = partial(visit_checksummed, visit), partial(merge_checksummed, merge)
         done = self.recall(entry) if entry else None
         whole = total == len(self.source.batches)
         may_read_again = not keeps_all and (self.settings.max_passes or 2) >= 2
@@ -205,7 +205,7 @@ class Run:
             stop = self.notify(BlocksRead(self.seconds, phase, n_read, total))
             if phase == "pass" and self._is_hopeless(began, n_read, total, options.get("deadline")):
                 return True
-            return stop and bool(makes_pool or self.pool or self.outcome)
+            return stop and bool(makes_coreset or self.coreset or self.outcome)
 
         def unwrap(depth: int) -> Handle:
             handle = reading.result().handle
@@ -218,20 +218,20 @@ class Run:
             self.executor, self.source, name, visit, merge, args, order, done=done, **options
         )
 
-        def pool() -> Handle:
+        def coreset() -> Handle:
             if not reading.frontier.handles:
                 return None
             self.share_read = len(reading.result().batches) / len(self.source.batches)
-            return unwrap(profiled + stamped)
+            return unwrap(profiled + checksummed)
 
-        if first := makes_pool and self.pool is None:
-            self.pool = pool
+        if first := makes_coreset and self.coreset is None:
+            self.coreset = coreset
         began = clock.now()
         reading.run(on_batch)
-        folded = reading.result()._replace(handle=unwrap(profiled + stamped))
-        if first or (makes_pool and folded.complete):
+        folded = reading.result()._replace(handle=unwrap(profiled + checksummed))
+        if first or (makes_coreset and folded.complete):
             self.share_read = len(folded.batches) / len(self.source.batches)
-            self.pool = lambda: folded.handle
+            self.coreset = lambda: folded.handle
         if n_new := len(folded.batches) - (total - len(reading.fold.todo)):
             self.read_seconds = self.worked_since(began) * total / n_new
         else:  # the checkpoint had it all, so only a pass can tell
@@ -239,11 +239,11 @@ class Run:
         if checkpoint is not None and entry:
             checkpoint.put(entry, snapshot)
             checkpoint.save()
-        if self._stopping and (self.pool or self.outcome):
+        if self._stopping and (self.coreset or self.outcome):
             raise Stop
         self.short_of_time |= not folded.complete
         self.gave_up |= phase == "pass" and not folded.complete
-        if stamped and folded.complete and whole:
+        if checksummed and folded.complete and whole:
             self._compare(self._second(unwrap(profiled)), fresh=not done)
         if profiled and folded.complete and (profile := self._second(unwrap(0))):
             self._profile = self._profile or profile
@@ -283,8 +283,8 @@ class Run:
             self.read("pass", "verify", _skim, _nothing, deadline=deadline)
 
 
-def _skim(pieces: Iterator[Piece], index: int) -> None:
-    for _ in pieces:
+def _skim(blocks: Iterator[Block], index: int) -> None:
+    for _ in blocks:
         pass
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from bimodal.assignment.tally import Tally
-from bimodal.coreset.coreset import Pool, pool_space
-from bimodal.coreset.importance import Part
+from bimodal.coreset.coreset import Coreset, coreset_space
+from bimodal.coreset.importance import WeightedRows
 from bimodal.fitting.phases.first_read import check_census, extrapolate
 from bimodal.fitting.run import Outcome, Run, Settings
 from bimodal.kernels.arrays import Doubles
 from bimodal.search.leg import run_leg
 from bimodal.search.plan import Leg, make_plan
 from bimodal.search.polish import Measured, on_sphere, polish, whole_counts
-from bimodal.search.preparation import prepare_ground
+from bimodal.search.preparation import prepare_coreset
 
 _SURE_GAIN = 0.01  # an estimate must be this much lower than a pass's result to take its place
 _TIMED_PATIENCE = 2.0  # seconds
@@ -51,17 +51,19 @@ def shown_outcome(run: Run) -> Outcome | None:
 
 
 def best_so_far(run: Run, patience: float | None = None) -> Outcome | None:
-    """The last pass's result, or else the pool's, if that can be had in `patience` seconds.
+    """The last pass's result, or else the coreset's, if that can be had in `patience` seconds.
 
     It reads nothing.
     """
-    exact = run.outcome is not None and run.outcome.exact  # without a pass, the pool has every row
+    exact = (
+        run.outcome is not None and run.outcome.exact
+    )  # without a pass, the coreset has every row
     if run.outcome is not None and (run.centers is None or (exact and run.n_passes)):
         return model_at_hand(run)
-    if run.pool is None or (pool := run.pool()) is None:
+    if run.coreset is None or (coreset := run.coreset()) is None:
         return run.outcome
     task = run.executor.submit(
-        "finish", _finish_early, pool, run.settings, run.centers, patience is not None
+        "finish", _finish_early, coreset, run.settings, run.centers, patience is not None
     )
     # Against the clock legs are abandoned, and one of them may still hold the task's thread.
     wait = _TIMED_PATIENCE if run.deadline is not None and run.outcome else None
@@ -70,31 +72,35 @@ def best_so_far(run: Run, patience: float | None = None) -> Outcome | None:
     return Outcome(extrapolate(run, run.executor.gather([task])[0]), exact and not patience)
 
 
-def _finish_early(pool: Pool, settings: Settings, centers: Doubles | None, hurry: bool) -> Measured:
+def _finish_early(
+    coreset: Coreset, settings: Settings, centers: Doubles | None, hurry: bool
+) -> Measured:
     k, seed = settings.k, settings.seed
-    check_census(pool.census, k, "the callback")
-    space = pool_space(pool, settings.metric)
+    check_census(coreset.census, k, "the callback")
+    space = coreset_space(coreset, settings.metric)
     if hurry:
-        pool = _fewer_rows(pool, k)
+        coreset = _fewer_rows(coreset, k)
     if centers is None:
         centers = settings.start_in(space)
     if centers is None:
-        plan = make_plan(pool.census.n_kept, pool.parts[0].rows.shape[1], k, 0.01)
-        ground = prepare_ground(pool, space, plan, seed)
-        centers = run_leg(ground, k, Leg(0, 0, by_cells=plan.by_cells), None, None, (seed,)).centers
-    return polish(pool, space, centers, 0.1)
+        plan = make_plan(coreset.census.n_kept, coreset.parts[0].rows.shape[1], k, 0.01)
+        prepared = prepare_coreset(coreset, space, plan, seed)
+        centers = run_leg(prepared, k, Leg(0, 0, large_k=plan.large_k), None, None, (seed,)).centers
+    return polish(coreset, space, centers, 0.1)
 
 
-def _fewer_rows(pool: Pool, k: int) -> Pool:
-    """Every few rows of a pool that would take too long to measure."""
-    wanted = max(_QUICK_WORK / (k * (pool.parts[0].rows.shape[1] + 8)), _LEAST_ROWS_PER_CENTER * k)
-    if (step := int(pool.census.n_kept / wanted)) < 2:
-        return pool
+def _fewer_rows(coreset: Coreset, k: int) -> Coreset:
+    """Every few rows of a coreset that would take too long to measure."""
+    wanted = max(
+        _QUICK_WORK / (k * (coreset.parts[0].rows.shape[1] + 8)), _LEAST_ROWS_PER_CENTER * k
+    )
+    if (step := int(coreset.census.n_kept / wanted)) < 2:
+        return coreset
     parts = []
-    for rows, weights, repeats in pool.parts:
+    for rows, weights, repeats in coreset.parts:
         few = rows[::step].copy()
         each = np.ones_like(few[:, 0], np.float64) if repeats is None else repeats[::step]
         own = None if weights is None else weights[::step].copy()
-        parts.append(Part(few, own, each * (len(rows) / len(few))))
-    census = pool.census._replace(n_kept=sum(len(part.rows) for part in parts), n_draws=1)
-    return pool._replace(parts=parts, census=census)
+        parts.append(WeightedRows(few, own, each * (len(rows) / len(few))))
+    census = coreset.census._replace(n_kept=sum(len(part.rows) for part in parts), n_draws=1)
+    return coreset._replace(parts=parts, census=census)

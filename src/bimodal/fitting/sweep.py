@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
-from bimodal.coreset.coreset import Pool
+from bimodal.coreset.coreset import Coreset
 from bimodal.events import Planned, SweepStep
 from bimodal.fitting import budget
 from bimodal.fitting.default import rescuer
@@ -23,8 +23,8 @@ from bimodal.fitting.phases.exact_pass import (
     polish_centers,
     refine,
 )
-from bimodal.fitting.phases.first_read import Pooled, read_pool
-from bimodal.fitting.phases.search import search_pool
+from bimodal.fitting.phases.first_read import CoresetHandle, read_coreset
+from bimodal.fitting.phases.search import search_coreset
 from bimodal.fitting.run import Outcome, Run, Stop
 from bimodal.fitting.stopping import best_so_far, shown_outcome
 from bimodal.fitting.strategies import Strategy, adapt_rounds, choose_strategy
@@ -33,7 +33,7 @@ from bimodal.rows.space import Space
 from bimodal.search.leg import run_leg
 from bimodal.search.plan import Plan, make_plan
 from bimodal.search.polish import Measured, polish
-from bimodal.search.preparation import Ground, prepare_ground
+from bimodal.search.preparation import PreparedCoreset, prepare_coreset
 
 # Measures several sets of centres at once, or gives None if the limits allow no more.
 Remeasure = Callable[[list[Doubles]], list[Measured] | None]
@@ -51,7 +51,7 @@ class Sweeping:
         try:
             self._complete()
         except Stop:
-            outcomes = _falling(self._outcomes) or self.from_pool()
+            outcomes = _falling(self._outcomes) or self.from_coreset()
             assert outcomes, "a sweep stops only once it has rows"
             return outcomes, True
         return self._outcomes, False
@@ -62,7 +62,7 @@ class Sweeping:
         current = {} if shown is None else {len(shown.measured.centers): shown}
         return _falling(dict(sorted((current | self._outcomes).items())))
 
-    def from_pool(self, patience: float | None = None) -> dict[int, Outcome]:
+    def from_coreset(self, patience: float | None = None) -> dict[int, Outcome]:
         """An outcome for the first k, if the rows read so far give one in time."""
         run, k = self._run, self._ks[0]
         run.settings = run.settings._replace(k=k)
@@ -70,66 +70,66 @@ class Sweeping:
 
     def _complete(self) -> None:
         run = self._run
-        pooled = read_pool(run)
-        shape = pooled.census.n_kept, run.source.n_features
+        held = read_coreset(run)
+        shape = held.census.n_kept, run.source.n_features
         # A long read pays for more shakes, but there is only one for all values of k to share.
-        n_read = pooled.census.n_usable // len(self._ks)
+        n_read = held.census.n_usable // len(self._ks)
         plans = {k: make_plan(*shape, k, run.settings.effort, n_read) for k in self._ks}
-        estimates = self._search(pooled, plans)
-        if needs_pass(run, pooled):
-            self._refine(pooled, plans, estimates)
+        estimates = self._search(held, plans)
+        if needs_pass(run, held):
+            self._refine(held, plans, estimates)
             return
 
-        def on_pool(solutions: list[Doubles]) -> list[Measured]:
+        def on_coreset(solutions: list[Doubles]) -> list[Measured]:
             tolerance = plans[self._ks[-1]].tolerance
-            return [polish_centers(run, pooled, each, tolerance) for each in solutions]
+            return [polish_centers(run, held, each, tolerance) for each in solutions]
 
-        keep_falling(estimates, on_pool)
-        self._outcomes = {k: estimated(run, pooled, found) for k, found in estimates.items()}
+        keep_falling(estimates, on_coreset)
+        self._outcomes = {k: estimated(run, held, found) for k, found in estimates.items()}
 
-    def _search(self, pooled: Pooled, plans: dict[int, Plan]) -> dict[int, Measured]:
+    def _search(self, held: CoresetHandle, plans: dict[int, Plan]) -> dict[int, Measured]:
         """Search for each k from the centres of the k below, and then from those of the k above.
 
         Merging centres finds optima that adding them misses. With many centres the optima differ
         too little for that to pay.
         """
-        run, space, seed = self._run, pooled.space, self._run.settings.seed
-        # Each kind of search has one ground, made for its largest k.
-        largest = {plan.by_cells: plan for plan in plans.values()}
-        grounds = {
-            kind: run.executor.submit("ground", prepare_ground, pooled.handle, space, plan, seed)
+        run, space, seed = self._run, held.space, self._run.settings.seed
+        # Each kind of search has one prepared coreset, made for its largest k.
+        largest = {plan.large_k: plan for plan in plans.values()}
+        preparations = {
+            kind: run.executor.submit("prepare", prepare_coreset, held.handle, space, plan, seed)
             for kind, plan in largest.items()
         }
         run.emit(Planned(run.seconds, "auto", *_strategy(plans[self._ks[-1]])[:3]))
-        plans = {k: _on_ground_of(largest[plan.by_cells], plan) for k, plan in plans.items()}
+        plans = {k: _on_levels_of(largest[plan.large_k], plan) for k, plan in plans.items()}
         estimates: dict[int, Measured] = {}
         start = None
         for done, (k, plan) in enumerate(plans.items()):
             run.emit(SweepStep(run.seconds, k, done, len(plans)))
-            ground = grounds[plan.by_cells]
-            found = search_pool(
-                run, pooled, plan, _strategy(plan), start, done, ground, lone_start=True
+            prepared = preparations[plan.large_k]
+            found = search_coreset(
+                run, held, plan, _strategy(plan), start, done, prepared, lone_start=True
             )
-            estimates[k], self._outcomes[k] = found, estimated(run, pooled, found)
+            estimates[k], self._outcomes[k] = found, estimated(run, held, found)
             start = found.centers
 
-        above = {k: estimates[more].centers for k, more in pairwise(plans) if not plans[k].by_cells}
-        calls = [(pooled.handle, grounds[False], plans[k], above[k], space, seed) for k in above]
+        above = {k: estimates[more].centers for k, more in pairwise(plans) if not plans[k].large_k}
+        calls = [(held.handle, preparations[False], plans[k], above[k], space, seed) for k in above]
         for k, found in zip(above, run.executor.map("leg", _search_down, calls), strict=True):
             estimates[k] = lowest(estimates[k], found)
-            self._outcomes[k] = estimated(run, pooled, estimates[k])
+            self._outcomes[k] = estimated(run, held, estimates[k])
         return estimates
 
     def _refine(
-        self, pooled: Pooled, plans: dict[int, Plan], estimates: dict[int, Measured]
+        self, held: CoresetHandle, plans: dict[int, Plan], estimates: dict[int, Measured]
     ) -> None:
         """Measure every k in one read, and again those for which another read pays."""
         run, steps = self._run, {}
         results: dict[int, Measured] = {}
         for k, plan in plans.items():
-            steps[k] = refine(run, estimates[k], plan, rescuer(run, pooled, plan, _strategy(plan)))
+            steps[k] = refine(run, estimates[k], plan, rescuer(run, held, plan, _strategy(plan)))
         waiting = {k: next(step) for k, step in steps.items()}
-        while waiting and (found := self._measure(pooled, list(waiting.values()))):
+        while waiting and (found := self._measure(held, list(waiting.values()))):
             results |= dict(zip(waiting, found, strict=True))
             self._record(results)
             for k in list(waiting):
@@ -138,16 +138,16 @@ class Sweeping:
                 except StopIteration as end:
                     results[k] = end.value
                     del waiting[k]
-        keep_falling(results, lambda new: self._measure(pooled, [Candidate(c) for c in new]))
+        keep_falling(results, lambda new: self._measure(held, [Candidate(c) for c in new]))
         self._record(results)
         announce(run, results[self._ks[-1]])
 
     def _record(self, results: dict[int, Measured]) -> None:
         self._outcomes = self._outcomes | {k: Outcome(each, True) for k, each in results.items()}
 
-    def _measure(self, pooled: Pooled, candidates: list[Candidate]) -> list[Measured] | None:
+    def _measure(self, held: CoresetHandle, candidates: list[Candidate]) -> list[Measured] | None:
         run = self._run
-        return measure(run, candidates, pooled.space) if budget.may_try_pass(run) else None
+        return measure(run, candidates, held.space) if budget.may_try_pass(run) else None
 
 
 def _falling(outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
@@ -157,20 +157,25 @@ def _falling(outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
 
 
 def _search_down(
-    pool: Pool, ground: Ground, plan: Plan, centers: Doubles, space: Space, seed: int
+    coreset: Coreset,
+    prepared: PreparedCoreset,
+    plan: Plan,
+    centers: Doubles,
+    space: Space,
+    seed: int,
 ) -> Measured:
     """All of a plan's shakes in one lane and one task, from more centres than it wants."""
     for number, leg in enumerate(adapt_rounds(plan.rounds, choose_strategy("sequential", 1, 1))):
-        centers = run_leg(ground, plan.k, leg, centers, None, (seed, plan.k, number)).centers
-    return polish(pool, space, centers, plan.tolerance)
+        centers = run_leg(prepared, plan.k, leg, centers, None, (seed, plan.k, number)).centers
+    return polish(coreset, space, centers, plan.tolerance)
 
 
 def _strategy(plan: Plan) -> Strategy:
     return choose_strategy("auto", None, plan.rounds[0].n_lanes)
 
 
-def _on_ground_of(largest: Plan, own: Plan) -> Plan:
-    """The rounds that suit the largest k's ground, with as many shakes as this k's own fit."""
+def _on_levels_of(largest: Plan, own: Plan) -> Plan:
+    """The rounds that suit the largest k's summaries, with as many shakes as this k's own fit."""
     wanted, planned = (
         sum(leg.n_shakes * leg.n_lanes for leg in plan.rounds) for plan in (own, largest)
     )

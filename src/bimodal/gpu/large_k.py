@@ -1,4 +1,4 @@
-"""The kernels of the search by cells. search/cell_kernels.py says what each one does."""
+"""The kernels of the large-k search. search/cluster_kernels.py says what each one does."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _MOST_PAIRS = 2**26  # distances between centres that are held at once
 
 
-def sweep_cost(centers: Array, k: int) -> float:
+def reassign_cost(centers: Array, k: int) -> float:
     # Never so little that sweeps replace neighbours: float16 cannot tell tight clusters apart.
     return max(64.0, k / 32)
 
@@ -51,16 +51,16 @@ def regroup(old: Partition, labels: Array) -> tuple[Partition, NDArray[np.bool_]
 
 
 def choose(
-    old: Partition, cells: Counts, centers: Array, candidates: Labels, give: Doubles
+    old: Partition, clusters: Counts, centers: Array, candidates: Labels, give: Doubles
 ) -> Array:
     due = np.zeros(len(give), bool)
-    due[cells] = True
+    due[clusters] = True
     labels, order, _ = old.grouping
-    by_cell = to_gpu(due), to_gpu(candidates)
-    return _choose(old.rows, old.weights, order, labels, centers, *by_cell, give, None)
+    by_cluster = to_gpu(due), to_gpu(candidates)
+    return _choose(old.rows, old.weights, order, labels, centers, *by_cluster, give, None)
 
 
-def sweep(old: Partition, centers: Array, give: Doubles, stride: int) -> tuple[Array, float]:
+def reassign(old: Partition, centers: Array, give: Doubles, stride: int) -> tuple[Array, float]:
     columns = old.rows, old.weights, old.grouping.labels
     rows, weights, own = (cupy.ascontiguousarray(column[::stride]) for column in columns)
     shares = (give * (old.masses.sum() / len(old.rows))).clip(0, MOST_GIVE)
@@ -88,17 +88,19 @@ def _choose(
     return chosen
 
 
-def draw(old: Partition, cells: Counts, firsts: Counts, marks: Doubles) -> Array:
+def draw(old: Partition, clusters: Counts, firsts: Counts, marks: Doubles) -> Array:
     rows, (labels, order, starts) = old.rows, old.grouping
     rates = np.zeros((len(old.masses), 2))
-    rates[cells] = np.c_[EVEN_SHARE / old.masses[cells], (1 - EVEN_SHARE) / old.inertias[cells]]
+    rates[clusters] = np.c_[
+        EVEN_SHARE / old.masses[clusters], (1 - EVEN_SHARE) / old.inertias[clusters]
+    ]
     size, shares = team_size(rows.shape[1]), cupy.empty(len(rows))
     given = (rows, *rows.shape, size, old.weights, labels, old.means, to_gpu(rates))
     launch("large_k.share_rows", len(rows) * size, *given, shares)
-    spans = np.stack([starts[cells], starts[cells + 1], firsts[:-1], firsts[1:]], axis=1)
+    spans = np.stack([starts[clusters], starts[clusters + 1], firsts[:-1], firsts[1:]], axis=1)
     seeds = cupy.empty(len(marks), "i8")
-    given = (shares, order, to_gpu(spans), len(cells), to_gpu(marks))
-    launch("large_k.find_marks", 32 * len(cells), *given, seeds)
+    given = (shares, order, to_gpu(spans), len(clusters), to_gpu(marks))
+    launch("large_k.find_marks", 32 * len(clusters), *given, seeds)
     return rows[seeds]
 
 

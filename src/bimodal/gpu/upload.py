@@ -32,10 +32,10 @@ def _copy_stream() -> Any:
     return cupy.cuda.Stream(non_blocking=True)
 
 
-def upload(pieces: Iterable[Columns]) -> Iterator[Columns]:
-    """The same rows on the GPU, joined into loads whose sizes follow from the pieces' alone."""
+def upload(blocks: Iterable[Columns]) -> Iterator[Columns]:
+    """The same rows on the GPU, joined into loads whose sizes follow from the blocks' alone."""
     abandoned = threading.Event()
-    runs = _runs(itertools.takewhile(lambda _: not abandoned.is_set(), pieces))
+    runs = _runs(itertools.takewhile(lambda _: not abandoned.is_set(), blocks))
 
     def start() -> list[Any]:
         run = next(runs, [])
@@ -53,16 +53,16 @@ def upload(pieces: Iterable[Columns]) -> Iterator[Columns]:
         reader.shutdown(wait=False)
 
 
-def _runs(pieces: Iterable[Columns]) -> Iterator[list[Columns]]:
+def _runs(blocks: Iterable[Columns]) -> Iterator[list[Columns]]:
     run: list[Columns] = []
     n_bytes = 0
-    for piece in pieces:
-        size = len(piece[0]) * max(piece[0].shape[1] * piece[0].itemsize, 32)  # results need room
+    for block in blocks:
+        size = len(block[0]) * max(block[0].shape[1] * block[0].itemsize, 32)  # results need room
         if run and n_bytes + size > LOAD_BYTES:
             yield run
             run, n_bytes = [], 0
         if size:
-            run.append(piece)
+            run.append(block)
             n_bytes += size
     if run:
         yield run

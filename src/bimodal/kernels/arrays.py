@@ -24,8 +24,8 @@ class Sample(NamedTuple):
     """Weighted rows to search on, all in one float type."""
 
     rows: Floats  # (n, d)
-    panels: Floats  # (ceil(n / LANES), d, LANES): one load takes a feature of LANES rows
-    weights: Floats  # one for each lane of each panel: positive, and zero past the last row
+    panels: Floats  # (ceil(n / SLOTS), d, SLOTS): one load takes a feature of SLOTS rows
+    weights: Floats  # one for each slot of each panel: positive, and zero past the last row
     norms: Floats  # each row's squared norm, as long as the weights
 
 

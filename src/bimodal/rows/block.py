@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class Piece(NamedTuple):
+class Block(NamedTuple):
     """A few megabytes of whole rows. Nothing may write to them."""
 
     rows: NDArray[Any]  # (n, d), C order, native float32 or float64; NaN marks a missing value

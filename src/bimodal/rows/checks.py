@@ -7,7 +7,7 @@ import numpy as np
 from bimodal.device import on_gpu
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats
 from bimodal.kernels.rows.scaling import all_finite
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.rows.layout import read_only
 
 
@@ -26,12 +26,12 @@ def refuse_infinity(rows: Floats) -> None:
         )
 
 
-def checked_weights(piece: Piece) -> Doubles | None:
-    """The piece's weights. Only a missing row may have a missing weight, which becomes 0."""
-    weights = piece.weights
+def checked_weights(block: Block) -> Doubles | None:
+    """The block's weights. Only a missing row may have a missing weight, which becomes 0."""
+    weights = block.weights
     if weights is None or len(weights) == 0 or (weights.min() >= 0 and weights.max() < np.inf):
         return weights
-    weights = np.where(np.isnan(weights) & np.isnan(piece.rows).any(axis=1), 0.0, weights)
+    weights = np.where(np.isnan(weights) & np.isnan(block.rows).any(axis=1), 0.0, weights)
     for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1].tolist():
         raise BadRow(
             row,
@@ -41,9 +41,9 @@ def checked_weights(piece: Piece) -> Doubles | None:
     return weights
 
 
-def drop_missing(piece: Piece, need_direction: bool) -> tuple[Piece, int]:
+def drop_missing(block: Block, need_direction: bool) -> tuple[Block, int]:
     """The usable rows, and how many of the others were only partly missing."""
-    rows, weights = piece.rows, checked_weights(piece)
+    rows, weights = block.rows, checked_weights(block)
     usable, n_partial = None, 0
     if not all_finite(read_only(rows)):
         refuse_infinity(rows)
@@ -55,6 +55,6 @@ def drop_missing(piece: Piece, need_direction: bool) -> tuple[Piece, int]:
     if need_direction and not rows[:, 0].all():
         usable = rows.any(axis=1) if usable is None else usable & rows.any(axis=1)
     if usable is None or usable.all():
-        return Piece(rows, weights), 0
+        return Block(rows, weights), 0
     kept = rows.compress(usable, axis=0)
-    return Piece(kept, None if weights is None else weights[usable]), n_partial
+    return Block(kept, None if weights is None else weights[usable]), n_partial

@@ -14,14 +14,14 @@ from bimodal.kernels.arrays import Doubles, Floats, Partition, Sample
 from bimodal.kernels.rows.framing import sort_half
 from bimodal.kernels.rows.scaling import rescale
 from bimodal.kernels.sampling.micro_clusters import fill_sample
-from bimodal.kernels.simd.vector import LANES
+from bimodal.kernels.simd.vector import SLOTS
 from bimodal.threads import thread_map
 
 T = TypeVar("T")
 
 
 def padded(n_rows: int) -> int:
-    return -(-n_rows // LANES) * LANES
+    return -(-n_rows // SLOTS) * SLOTS
 
 
 def aligned(
@@ -100,7 +100,7 @@ def centered(
 
 def empty_sample(rows: Floats) -> Sample:
     size, dtype = padded(len(rows)), rows.dtype
-    panels = aligned((size // LANES, rows.shape[1], LANES), dtype, np.empty)
+    panels = aligned((size // SLOTS, rows.shape[1], SLOTS), dtype, np.empty)
     return Sample(rows, panels, np.zeros(size, dtype), np.empty(size, dtype))
 
 
@@ -116,7 +116,7 @@ def make_sample(rows: Floats, weights: Floats | float) -> Sample:
 
 def stretch_of(sample: Sample, span: slice) -> Sample:
     """A view of whole panels."""
-    panels = sample.panels[span.start // LANES : span.stop // LANES]
+    panels = sample.panels[span.start // SLOTS : span.stop // SLOTS]
     return Sample(sample.rows[span], panels, sample.weights[span], sample.norms[span])
 
 

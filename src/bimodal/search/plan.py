@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-_POOL_BYTES = 2**26
-_CELLS_POOL_BYTES = 2**28
-_LEAST_ROWS_PER_CENTER = 24
-_FEW_VALUES = 200_000  # rows x features that are quicker to search than to sample and read again
+from bimodal.coreset.size import is_large_k
+
 _TINY = 20_000  # rows x features x centres at which a leg costs less than starting it
 _EFFORT_FOR_LANES = 0.3  # below this, waking a second thread costs more than it brings
 
@@ -16,87 +14,54 @@ _EFFORT_FOR_LANES = 0.3  # below this, waking a second thread costs more than it
 class Leg(NamedTuple):
     """One lane's work in one round."""
 
-    level: int  # which of the ground's samples it searches, from the coarsest
+    level: int  # which of the prepared coreset's samples it searches, from the coarsest
     n_shakes: int
     n_crosses: int = 0  # recombinations with another lane's centres, before the shakes
     tolerance: float = 1e-4  # the relative gain at which Lloyd stops
     n_lanes: int = 1  # how many of the lanes run it: the best so far
-    by_cells: bool = False  # whether it is the search for many centres
+    large_k: bool = False  # whether it is the search for many centres
     until: float = math.inf  # the `time.time()` by which that search ends, with fewer shakes
 
 
 class Plan(NamedTuple):
     k: int
-    summaries: tuple[int, ...]  # cells in each summary of the pool, from the coarsest
-    rank: int  # features in the projection that lies between them and the pool; 0 for none
+    summaries: tuple[int, ...]  # cells in each summary of the coreset, from the coarsest
+    rank: int  # features in the projection that lies between them and the coreset; 0 for none
     n_probed: int  # rows from which it is found
     rounds: tuple[Leg, ...]
     tolerance: float  # the relative gain that pays for a pass over rows in memory
     worth_a_read: float  # the relative gain that pays for reading the source again
 
     @property
-    def by_cells(self) -> bool:
-        return self.rounds[0].by_cells
+    def large_k(self) -> bool:
+        return self.rounds[0].large_k
 
     @property
     def hasty(self) -> bool:
-        """Whether measuring the pool would take a good share of the fit's time."""
+        """Whether measuring the coreset would take a good share of the fit's time."""
         return self.rounds[0].n_lanes == 1 and self.k > 1
-
-
-def suits_cells(k: int) -> bool:
-    """Whether to move many centres at once, each row seeing only its centre's neighbours."""
-    return k > 80
-
-
-def pool_capacity(n_features: int, itemsize: int) -> int:
-    """The most rows that fit in the pool's memory."""
-    return _POOL_BYTES // (n_features * itemsize + 16)
-
-
-def choose_pool_size(
-    k: int, n_features: int, itemsize: int, effort: float, n_rows: int | None = None
-) -> int:
-    if suits_cells(k):
-        most = _CELLS_POOL_BYTES / (n_features * itemsize)
-        wanted = min(max(256 * k, 100_000) * effort**0.25, most)
-        return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
-    wanted = (40_000 + 2000 * k) * effort**0.5
-    if n_rows and n_rows * (n_features + 4) <= _FEW_VALUES:
-        wanted = max(wanted, n_rows)
-    most = pool_capacity(n_features, itemsize) * min(10 * effort, 1)  # wide rows are slow to search
-    return max(int(min(wanted, most)), _LEAST_ROWS_PER_CENTER * k, 2048)
-
-
-def choose_slack(k: int) -> float:
-    """How many times its size a pool may grow before it is drawn from again.
-
-    A draw that keeps over half of the rows costs more time than it saves. The pool for many centres
-    is too large to spare the memory.
-    """
-    return 1.1 if suits_cells(k) else 2
 
 
 def worth_a_read(effort: float) -> float:
     return 2e-3 / effort
 
 
-def _plan_cells(k: int, n_features: int, effort: float) -> Plan:
+def _plan_large_k(k: int, n_features: int, effort: float) -> Plan:
     # Narrow rows, and fewer centres, make a shake cheaper and leave more to gain from another.
     at_default = min(max(80 * (k * n_features) ** -0.25, 4), 20)
-    leg = Leg(0, int(at_default * effort**0.7 + 0.4), tolerance=5e-4 / effort**0.7, by_cells=True)
+    leg = Leg(0, int(at_default * effort**0.7 + 0.4), tolerance=5e-4 / effort**0.7, large_k=True)
     # A pass costs as much as many steps of the search, in memory too.
     return Plan(k, (), 0, 0, (leg,), worth_a_read(effort), worth_a_read(effort))
 
 
 def make_plan(n_rows: int, n_features: int, k: int, effort: float, n_read: int = 0) -> Plan:
-    """The search for a pool of this shape, drawn from `n_read` rows."""
-    if suits_cells(k):
-        return _plan_cells(k, n_features, effort)
+    """The search for a coreset of this shape, drawn from `n_read` rows."""
+    if is_large_k(k):
+        return _plan_large_k(k, n_features, effort)
     rank = 8 * ((k + 22) // 8)  # k centres span fewer than k features; the rest is room to move
     coarse = max(int((200 + 40 * k) * effort**0.2), 8 * k)
     sizes = (coarse, 4 * coarse) if effort >= _EFFORT_FOR_LANES else (coarse,)
-    # Costs in sweeps of one centre over the pool; a fixed half millisecond comes on top.
+    # Costs in sweeps of one centre over the coreset; a fixed half millisecond comes on top.
     search = (k + 3) * (10 + 5 * _count_shakes(k, n_features, effort)) if k > 1 else 0
     fixed = 1.2e7 / (n_rows * (n_features + 4))
     n_probed = max(int(1500 * effort**0.3), 8 * rank)

@@ -1,4 +1,4 @@
-"""Lloyd in float64 on the pool's own rows: the step from a search's centres to a model's."""
+"""Lloyd in float64 on the coreset's own rows: the step from a search's centres to a model's."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from bimodal.assignment.tally import (
     apply_settled,
     merge_tallies,
     next_update,
-    tally_pieces,
+    tally_blocks,
 )
-from bimodal.coreset.coreset import Census, Pool
-from bimodal.coreset.importance import Part, join
+from bimodal.coreset.coreset import Census, Coreset
+from bimodal.coreset.importance import WeightedRows, join
 from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Counts, Doubles
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.rows.layout import row_ranges
 from bimodal.rows.space import Space
 from bimodal.search.leg import Incumbent
@@ -40,25 +40,29 @@ class Measured(NamedTuple):
 
 
 def polish(
-    pool: Pool, space: Space, centers: Doubles, tolerance: float | None, until: float = math.inf
+    coreset: Coreset,
+    space: Space,
+    centers: Doubles,
+    tolerance: float | None,
+    until: float = math.inf,
 ) -> Measured:
     """Iterate while that gains over `tolerance`, and leave no centre idle that could have a row.
 
-    The tally is exact if the pool is complete. Otherwise it estimates the source's, counts too.
+    The tally is exact if the coreset is complete. Otherwise it estimates the source's, counts too.
     Without a tolerance, centres that have rows stay where they are. They also stay if another
     iteration would end after `until`, a `time.time()`.
     """
     if space.spherical:
         centers = on_sphere(centers)
-    worth = 0.0 if pool.census.n_kept * centers.size < _CHEAP else tolerance or 0.0
+    worth = 0.0 if coreset.census.n_kept * centers.size < _CHEAP else tolerance or 0.0
     for left in reversed(range(_MAX_ITERATIONS)):
         began = time.time()
-        tally = _tally(pool.parts, Finder(centers), space)
+        tally = _tally(coreset.parts, Finder(centers), space)
         update = next_update(centers, tally, space.spherical)
         if tolerance is None:
             update = Update(centers, np.zeros(len(centers)), settled=False)
         if left and not tally.weights.all():
-            revived = revive(pool, space, update.centers, tally.weights == 0)
+            revived = revive(coreset, space, update.centers, tally.weights == 0)
             if not np.array_equal(revived, centers):
                 centers = revived
                 continue
@@ -69,15 +73,15 @@ def polish(
         if not left or late or update.gains.sum() <= worth * tally.inertia:
             break
         centers = update.centers
-    if not pool.census.complete:
-        tally = tally._replace(counts=_estimate_counts(pool, centers, space, tally))
+    if not coreset.census.complete:
+        tally = tally._replace(counts=_estimate_counts(coreset, centers, space, tally))
     return Measured(
-        centers, tally._replace(n_skipped=tally.n_skipped + pool.census.n_skipped), space
+        centers, tally._replace(n_skipped=tally.n_skipped + coreset.census.n_skipped), space
     )
 
 
 def presume(found: Incumbent, census: Census, space: Space) -> Measured | None:
-    """A lane's own estimates, to save measuring the pool ahead of an exact pass.
+    """A lane's own estimates, to save measuring the coreset ahead of an exact pass.
 
     None if the clusters are so tight that the rounding in a lane's centres would show.
     """
@@ -114,22 +118,22 @@ def on_sphere(centers: Doubles) -> Doubles:
     return anywhere
 
 
-def _tally(parts: list[Part], finder: Finder, space: Space) -> Tally:
+def _tally(parts: list[WeightedRows], finder: Finder, space: Space) -> Tally:
     k, width = finder.centers.shape
-    pieces = [Piece(part.rows, part.masses) for part in parts]
-    if len(pieces) == 1 and not on_gpu(pieces[0].rows):
-        rows, masses = pieces[0]
+    blocks = [Block(part.rows, part.masses) for part in parts]
+    if len(blocks) == 1 and not on_gpu(blocks[0].rows):
+        rows, masses = blocks[0]
         spans = row_ranges(len(rows), 10 + (k + 20) * width / 50)
-        pieces = [Piece(rows[span], None if masses is None else masses[span]) for span in spans]
+        blocks = [Block(rows[span], None if masses is None else masses[span]) for span in spans]
     # Each tally is as large as the centres, so it should stand for many more rows than that.
-    count = min(len(pieces), max(2, sum(len(part.rows) for part in parts) // (32 * k) & -2))
-    tallies = thread_map(lambda i: tally_pieces(pieces[i::count], 0, finder, space), range(count))
+    count = min(len(blocks), max(2, sum(len(part.rows) for part in parts) // (32 * k) & -2))
+    tallies = thread_map(lambda i: tally_blocks(blocks[i::count], 0, finder, space), range(count))
     return merge_tallies(tallies)
 
 
-def revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
+def revive(coreset: Coreset, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
     """Put idle centres on the worst-fitted rows. Once all rows are centres, double the first."""
-    part = join(pool.parts).on_host()
+    part = join(coreset.parts).on_host()
     rows, masses, centers = space.enter(part.rows), part.masses, centers.copy()
     labels = Finder(centers[~idle]).label(rows).labels
     gaps = np.nan_to_num(((rows - centers[~idle][labels]) ** 2).sum(axis=1))
@@ -144,12 +148,12 @@ def revive(pool: Pool, space: Space, centers: Doubles, idle: np.ndarray) -> Doub
     return centers
 
 
-def _estimate_counts(pool: Pool, centers: Doubles, space: Space, tally: Tally) -> Counts:
+def _estimate_counts(coreset: Coreset, centers: Doubles, space: Space, tally: Tally) -> Counts:
     shares = tally.weights
-    if any(part.weights is not None for part in pool.parts):
-        unweighted = [Part(part.rows, None, part.repeats) for part in pool.parts]
+    if any(part.weights is not None for part in coreset.parts):
+        unweighted = [WeightedRows(part.rows, None, part.repeats) for part in coreset.parts]
         shares = _tally(unweighted, Finder(centers), space).weights
-    return whole_counts(shares, pool.census.n_usable)
+    return whole_counts(shares, coreset.census.n_usable)
 
 
 def whole_counts(shares: Doubles, n_rows: int) -> Counts:

@@ -1,4 +1,4 @@
-"""The ground that lanes search: the pool centred, scaled and packed, with its summaries."""
+"""The coreset as lanes search it: centred, scaled and packed, with its summaries."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bimodal.assignment.micro_clusters import Level, summarize
-from bimodal.coreset.coreset import Pool
-from bimodal.coreset.importance import Part
+from bimodal.coreset.coreset import Coreset
+from bimodal.coreset.importance import WeightedRows
 from bimodal.kernels.arrays import Descent, Doubles, Floats, Sample, Stream
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.search.shakes import Shaking
@@ -25,17 +25,17 @@ from bimodal.search.small_k.search import search_sample
 _FLOAT32_RESOLVES = 1e-9
 
 
-class Ground(NamedTuple):
+class PreparedCoreset(NamedTuple):
     """A row of the space stands at (row - origin) * scale, with its weight divided by `mass`."""
 
-    levels: list[Level]  # summaries from the coarsest, then the whole pool
+    levels: list[Level]  # summaries from the coarsest, then the whole coreset
     space: Space
     origin: Doubles
     scale: float
     mass: float
 
     def enter(self, centers: Doubles, level: Level) -> Floats:
-        """From the space's units. Centres far outside the pool are drawn in, to stay finite."""
+        """From the space's units. Centres far outside the coreset are drawn in, to stay finite."""
         moved = ((centers - self.origin) * self.scale).clip(-(2.0**40), 2.0**40)
         moved = moved if level.basis is None else moved @ level.basis
         return moved.astype(level.sample.rows.dtype)
@@ -47,21 +47,21 @@ class Ground(NamedTuple):
         return wide
 
     def report(self, inertia: float, level: Level) -> float:
-        """A level's inertia as the pool's, in the units that users see."""
+        """A level's inertia as the coreset's, in the units that users see."""
         return self.space.report((inertia + level.residual) * self.mass / self.scale / self.scale)
 
 
-def prepare_ground(pool: Pool, space: Space, plan: Plan, seed: int) -> Ground:
-    """The pool must hold some weight."""
-    stream = make_stream(seed, "ground")
-    if not plan.by_cells:  # so few centres keep no GPU busy
-        pool = pool._replace(parts=[part.on_host() for part in pool.parts])
-    ground = _build(pool, space, plan, np.float32, stream)
-    if plan.by_cells:
-        blurred = needs_float64(ground.levels[0].sample.rows, plan.k, _FLOAT32_RESOLVES)
+def prepare_coreset(coreset: Coreset, space: Space, plan: Plan, seed: int) -> PreparedCoreset:
+    """The coreset must hold some weight."""
+    stream = make_stream(seed, "prepare")
+    if not plan.large_k:  # so few centres keep no GPU busy
+        coreset = coreset._replace(parts=[part.on_host() for part in coreset.parts])
+    prepared = _build(coreset, space, plan, np.float32, stream)
+    if plan.large_k:
+        blurred = needs_float64(prepared.levels[0].sample.rows, plan.k, _FLOAT32_RESOLVES)
     else:
-        blurred = _looks_blurred(ground.levels, plan.k, stream)
-    return _build(pool, space, plan, np.float64, stream) if blurred else ground
+        blurred = _looks_blurred(prepared.levels, plan.k, stream)
+    return _build(coreset, space, plan, np.float64, stream) if blurred else prepared
 
 
 def _looks_blurred(levels: list[Level], k: int, stream: Stream) -> bool:
@@ -78,13 +78,15 @@ def _looks_blurred(levels: list[Level], k: int, stream: Stream) -> bool:
     )
 
 
-def plain_ground(pool: Pool, space: Space, k: int, seed: int) -> Ground:
-    """A ground whose one level is the pool itself."""
-    plan = make_plan(pool.census.n_kept, pool.parts[0].rows.shape[1], 1, 1.0)
-    return prepare_ground(pool, space, plan._replace(k=k, summaries=(), rank=0), seed)
+def prepare_plain(coreset: Coreset, space: Space, k: int, seed: int) -> PreparedCoreset:
+    """A prepared coreset whose one level is the coreset itself."""
+    plan = make_plan(coreset.census.n_kept, coreset.parts[0].rows.shape[1], 1, 1.0)
+    return prepare_coreset(coreset, space, plan._replace(k=k, summaries=(), rank=0), seed)
 
 
-def _weighty_rows(parts: list[Part], dtype: DTypeLike) -> tuple[list[Floats], Floats, float]:
+def _weighty_rows(
+    parts: list[WeightedRows], dtype: DTypeLike
+) -> tuple[list[Floats], Floats, float]:
     """The rows that have weight, their weights brought near 1, and what those were divided by."""
     blocks, masses = [], []
     for part in parts:
@@ -101,8 +103,10 @@ def _weighty_rows(parts: list[Part], dtype: DTypeLike) -> tuple[list[Floats], Fl
     return blocks, np.maximum(weights / mass, 1e-30).astype(dtype, copy=False), mass
 
 
-def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream) -> Ground:
-    blocks, weights, mass = _weighty_rows(pool.parts, dtype)
+def _build(
+    coreset: Coreset, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream
+) -> PreparedCoreset:
+    blocks, weights, mass = _weighty_rows(coreset.parts, dtype)
     if space.spherical:  # centres are kept on the unit sphere, so it must not move
         origin, scale = np.zeros(blocks[0].shape[1]), 1.0
         rows = np.empty((len(weights), len(origin)), dtype, like=weights)
@@ -117,12 +121,12 @@ def _build(pool: Pool, space: Space, plan: Plan, dtype: DTypeLike, stream: Strea
         origin = middle(np.array([middle(block) for block in blocks]))
         rows, scale = centered(blocks, origin, dtype, space.scale)
         origin = space.enter(origin[None])[0].astype(np.float64)
-    if plan.by_cells:  # which packs rows as it goes
+    if plan.large_k:  # which packs rows as it goes
         bare = Sample(rows, rows[:0], weights, weights[:0])
-        return Ground([Level(bare, 0.0)], space, origin, scale, mass)
+        return PreparedCoreset([Level(bare, 0.0)], space, origin, scale, mass)
     levels = [Level(make_sample(rows, weights), 0.0)]
     if plan.rank:
         levels.insert(0, project(levels[0], plan.rank, plan.n_probed, stream))
     for size in reversed(plan.summaries):
         levels.insert(0, summarize(levels[0], size, stream))
-    return Ground(levels, space, origin, scale, mass)
+    return PreparedCoreset(levels, space, origin, scale, mass)

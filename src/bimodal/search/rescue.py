@@ -1,4 +1,4 @@
-"""The safety net: searching again when the exact pass finds rows that the pool missed."""
+"""The safety net: searching again when the exact pass finds rows that the coreset missed."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from bimodal.assignment.micro_clusters import spread_evenly
 from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import Update, Worst
-from bimodal.coreset.coreset import Pool
-from bimodal.coreset.importance import Part, join
+from bimodal.coreset.coreset import Coreset
+from bimodal.coreset.importance import WeightedRows, join
 from bimodal.device import beside, to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats
 from bimodal.rows.layout import middle
@@ -79,15 +79,15 @@ def employ_idle(measured: Measured, update: Update) -> Doubles | None:
     return centers
 
 
-def add_worst(pool: Pool, worst: Worst) -> Pool:
-    """The pool with these rows at their true weights, in place of any copies that it drew."""
-    whole = join(pool.parts)
+def add_worst(coreset: Coreset, worst: Worst) -> Coreset:
+    """The coreset with these rows at their true weights, in place of any copies that it drew."""
+    whole = join(coreset.parts)
     rows = beside(worst.rows, whole.rows).astype(whole.rows.dtype)
     other = beside(~np.isin(_row_hashes(whole.rows), _row_hashes(rows)), rows)
-    rest = Part(whole.rows[other], *(None if c is None else c[other] for c in whole[1:]))
+    rest = WeightedRows(whole.rows[other], *(None if c is None else c[other] for c in whole[1:]))
     weights = None if whole.weights is None else beside(worst.weights, rows)
-    joined = join([rest, Part(rows, weights)])
-    return pool._replace(parts=[joined], census=pool.census._replace(n_kept=len(joined.rows)))
+    joined = join([rest, WeightedRows(rows, weights)])
+    return coreset._replace(parts=[joined], census=coreset.census._replace(n_kept=len(joined.rows)))
 
 
 def _row_hashes(rows: Floats) -> NDArray[np.uint64]:

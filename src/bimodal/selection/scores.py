@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
-from bimodal.coreset.coreset import Pool
+from bimodal.coreset.coreset import Coreset
 from bimodal.coreset.importance import join, thin
 from bimodal.kernels.arrays import Counts, Doubles, Labels
 from bimodal.kernels.random import make_stream
@@ -50,10 +50,10 @@ def _variances(measured: Measured) -> tuple[float, float, Doubles]:
 
 
 def sampled_silhouettes(
-    pool: Pool, space: Space, solutions: Sequence[Doubles], seed: int
+    coreset: Coreset, space: Space, solutions: Sequence[Doubles], seed: int
 ) -> list[float]:
     """Each solution's mean silhouette on one weighted sample, in which rare clusters have rows."""
-    part = join(pool.parts)
+    part = join(coreset.parts)
     size = min(max(_LEAST_ROWS, _ROWS_PER_CENTER * max(map(len, solutions))), _MOST_ROWS)
     if len(part.rows) > size:
         part = thin(part, size, space, make_stream(seed, "silhouette"))

@@ -178,16 +178,16 @@ def _check_ks(ks: Iterable[int]) -> list[int]:
 
 
 def _silhouettes(run: Run, outcomes: dict[int, Outcome]) -> list[float]:
-    assert run.pool is not None
+    assert run.coreset is not None
     measured, seed = [outcome.measured for outcome in outcomes.values()], run.settings.seed
-    call = (run.pool(), measured[0].space, [each.centers for each in measured], seed)
+    call = (run.coreset(), measured[0].space, [each.centers for each in measured], seed)
     (silhouettes,) = run.executor.map("silhouette", sampled_silhouettes, [call], small=True)
     return list(silhouettes)
 
 
 def _rescue(sweeping: Sweeping, run: Run, patience: float | None) -> dict[str, Any]:
     """What an interrupted sweep has reached. Silhouettes would need the workers."""
-    outcomes = sweeping.at_hand() if patience is None else sweeping.from_pool(patience)
+    outcomes = sweeping.at_hand() if patience is None else sweeping.from_coreset(patience)
     if not outcomes:
         return {"sweep": None, "model": None}
     found = _conclude(run, outcomes, [math.nan] * len(outcomes), "interrupt")

@@ -1,4 +1,4 @@
-"""Blocks of any dtype, order and number of dimensions, cut into pieces that kernels accept.
+"""Blocks of any dtype, order and number of dimensions, cut into blocks that kernels accept.
 
 A block is a sequence of parts, each of shape ``(*row_shape, width)``. Side by side they make its
 rows, which are numbered in C order. Every conversion of values happens in `as_rows`.
@@ -17,18 +17,18 @@ from numpy.typing import NDArray
 
 from bimodal.device import beside, on_gpu, to_host
 from bimodal.kernels.rows.columns import join_columns
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 
-PIECE_BYTES = 4 * 2**20
-_MIN_PIECE_ROWS = 1024
+BLOCK_BYTES = 4 * 2**20
+_MIN_BLOCK_ROWS = 1024
 _TILE_VALUES = 2**17
 _FEW = 8  # features
-_GPU_PIECE_BYTES = 2**30
+_GPU_BLOCK_BYTES = 2**30
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Stream(ABC):
-    """A block that converts or reads its own rows, piece by piece: a table or part of a file."""
+    """A block that converts or reads its own rows, block by block: a table or part of a file."""
 
     n_rows: int | None
     n_features: int
@@ -36,14 +36,14 @@ class Stream(ABC):
     ndim = 2
 
     @abstractmethod
-    def pieces(self) -> Iterator[Piece]: ...
+    def blocks(self) -> Iterator[Block]: ...
 
     @property
     def shape(self) -> tuple[int, int]:
         """Costs a read if the length is not known."""
         if self.n_rows is not None:
             return self.n_rows, self.n_features
-        return sum(len(piece.rows) for piece in self.pieces()), self.n_features
+        return sum(len(block.rows) for block in self.blocks()), self.n_features
 
 
 def working_dtype(dtype: np.dtype[Any], what: str = "X") -> np.dtype[Any]:
@@ -78,8 +78,8 @@ def device_dtype(parts: Sequence[Any]) -> np.dtype[Any]:
     return FLOAT16 if all(part.dtype == FLOAT16 for part in parts) else common_dtype(parts)
 
 
-def piece_rows(n_features: int, dtype: np.dtype[Any]) -> int:
-    return max(_MIN_PIECE_ROWS, PIECE_BYTES // (n_features * dtype.itemsize))
+def block_rows(n_features: int, dtype: np.dtype[Any]) -> int:
+    return max(_MIN_BLOCK_ROWS, BLOCK_BYTES // (n_features * dtype.itemsize))
 
 
 def slabs(shape: Sequence[int], max_rows: int) -> list[tuple[slice, ...]]:
@@ -124,7 +124,7 @@ def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if len(parts) == n_features > _FEW and all(_is_plain(part, dtype) for part in parts):
         # Joining columns and transposing is thrice as fast as scattering each. Small tiles stay
         # in cache, and their memory is reused without page faults.
-        for slab in slabs(first.shape[:-1], max(_MIN_PIECE_ROWS, _TILE_VALUES // n_features)):
+        for slab in slabs(first.shape[:-1], max(_MIN_BLOCK_ROWS, _TILE_VALUES // n_features)):
             joined = np.concatenate([part[slab] for part in parts], axis=None)
             rows[slab] = np.moveaxis(joined.reshape(n_features, *rows[slab].shape[:-1]), 0, -1)
         return rows.reshape(-1, n_features)
@@ -174,52 +174,52 @@ def as_weights(weights: Any) -> NDArray[np.float64]:
     return as_rows([weights[..., None]], FLOAT64).reshape(-1)
 
 
-def cut(parts: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[Piece]:
-    """The pieces of one block. At most one piece's worth is copied at a time."""
+def cut(parts: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[Block]:
+    """The blocks of one block. At most one block's worth is copied at a time."""
     if isinstance(parts[0], Stream):
         start = 0
-        for piece in parts[0].pieces():
-            stop = start + len(piece.rows)
+        for block in parts[0].blocks():
+            stop = start + len(block.rows)
             if weights is not None:
-                piece = Piece(piece.rows, to_host(as_weights(weights[start:stop])))
-            yield piece
+                block = Block(block.rows, to_host(as_weights(weights[start:stop])))
+            yield block
             start = stop
         return
     n_features = sum(part.shape[-1] for part in parts)
-    n_rows = piece_rows(n_features, dtype)
+    n_rows = block_rows(n_features, dtype)
     if on_gpu(parts[0]):
         dtype = device_dtype(parts) if dtype == FLOAT32 == common_dtype(parts) else dtype
         row_bytes = max(n_features * dtype.itemsize, 64)  # each row's results need room too
-        n_rows = max(_GPU_PIECE_BYTES // row_bytes, 1)
+        n_rows = max(_GPU_BLOCK_BYTES // row_bytes, 1)
     for slab in slabs(parts[0].shape[:-1], n_rows):
         rows = as_rows([part[slab] for part in parts], dtype)
-        yield Piece(rows, None if weights is None else beside(as_weights(weights[slab]), rows))
+        yield Block(rows, None if weights is None else beside(as_weights(weights[slab]), rows))
 
 
-def coalesce(pieces: Iterable[Piece]) -> Iterator[Piece]:
-    """Join runs of tiny pieces, each of which would cost more in calls than in arithmetic."""
-    held: list[Piece] = []
+def coalesce(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Join runs of tiny blocks, each of which would cost more in calls than in arithmetic."""
+    held: list[Block] = []
     n_bytes = 0
-    for piece in pieces:
-        if held and piece.rows.nbytes >= PIECE_BYTES // 4:
+    for block in blocks:
+        if held and block.rows.nbytes >= BLOCK_BYTES // 4:
             yield _joined(held)
             held, n_bytes = [], 0
-        held.append(piece)
-        n_bytes += piece.rows.nbytes
-        del piece  # or it would keep its block alive while the next is read
-        if n_bytes >= PIECE_BYTES // 4:
+        held.append(block)
+        n_bytes += block.rows.nbytes
+        del block  # or it would keep its block alive while the next is read
+        if n_bytes >= BLOCK_BYTES // 4:
             yield _joined(held)
             held, n_bytes = [], 0
     if held:
         yield _joined(held)
 
 
-def _joined(pieces: Sequence[Piece]) -> Piece:
-    if len(pieces) == 1:
-        return pieces[0]
-    weights = [piece.weights for piece in pieces if piece.weights is not None]
-    rows = np.concatenate([piece.rows for piece in pieces])
-    return Piece(rows, np.concatenate(weights) if weights else None)
+def _joined(blocks: Sequence[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    weights = [block.weights for block in blocks if block.weights is not None]
+    rows = np.concatenate([block.rows for block in blocks])
+    return Block(rows, np.concatenate(weights) if weights else None)
 
 
 def check_matrix(shape: Sequence[Any], what: str = "X") -> None:

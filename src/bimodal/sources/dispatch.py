@@ -47,7 +47,7 @@ def open_source(
 def map_rows(
     X: Any, fn: RowFunction, outputs: Sequence[Output], *, device: str | None = None, **options: Any
 ) -> tuple[Any, ...]:
-    """Apply `fn` to every piece of `X`, giving each output in the container that suits `X`.
+    """Apply `fn` to every block of `X`, giving each output in the container that suits `X`.
 
     Input in memory is read at once; lazy input is read when the results are computed.
 

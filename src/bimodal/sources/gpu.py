@@ -1,4 +1,4 @@
-"""Any source, in the few and large batches and pieces that keep a GPU busy."""
+"""Any source, in the few and large batches and blocks that keep a GPU busy."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bimodal.device import on_gpu, require_gpu
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.sources.arrays.in_memory import MemoryReader
 from bimodal.sources.conversion import device_dtype
 from bimodal.sources.reader import OnGpu, Output, Reader, RowFunction
@@ -19,7 +19,7 @@ from bimodal.threads import thread_count, thread_map
 _RESIDENT_BYTES, _IN_MEMORY_BYTES, _LAZY_BYTES = 2**34, 2**32, 2**30
 _HELD_BYTES = 2**28  # for blocks that must all be computed before their batch starts
 _UNKNOWN_BYTES = 2**25
-_PIECES_AHEAD = 8  # that each thread reads
+_BLOCKS_AHEAD = 8  # that each thread reads
 
 
 def place(reader: Reader, device: str | None, in_part: bool = False) -> Reader:
@@ -73,7 +73,7 @@ class _GpuReader:
 class _Member(NamedTuple):
     """A batch of the source within a joined one."""
 
-    read: Callable[..., Iterator[Piece]]
+    read: Callable[..., Iterator[Block]]
     inputs: list[int]  # the places of its own among the joined batch's
     where: str
 
@@ -122,33 +122,33 @@ def _runs(source: Source) -> Iterator[list[Batch]]:
 class _Upload:
     members: Sequence[_Member]
 
-    def __call__(self, *inputs: Any) -> Iterator[Piece]:
+    def __call__(self, *inputs: Any) -> Iterator[Block]:
         require_gpu()  # a worker may lack what its client has
         from bimodal.gpu.upload import upload
 
-        return itertools.starmap(Piece, upload(self._pieces(inputs)))
+        return itertools.starmap(Block, upload(self._blocks(inputs)))
 
-    def _pieces(self, inputs: Sequence[Any]) -> Iterator[Piece]:
+    def _blocks(self, inputs: Sequence[Any]) -> Iterator[Block]:
         """In order, while threads decode the starts of the next members."""
 
-        def read(member: _Member) -> Iterator[Piece | Exception]:
+        def read(member: _Member) -> Iterator[Block | Exception]:
             try:
                 yield from member.read(*(inputs[place] for place in member.inputs))
             except Exception as error:  # raised in its turn, when the rows before it are counted
                 error.add_note(f"The error is in {member.where}.")
                 yield error
 
-        def begin(member: _Member) -> Iterator[Piece | Exception]:
+        def begin(member: _Member) -> Iterator[Block | Exception]:
             rest = read(member)
-            return itertools.chain(list(itertools.islice(rest, _PIECES_AHEAD)), rest)
+            return itertools.chain(list(itertools.islice(rest, _BLOCKS_AHEAD)), rest)
 
         n_seen = 0
         for first in range(0, len(self.members), step := thread_count()):
             begun = thread_map(begin, self.members[first : first + step])
             while begun:
                 start = n_seen
-                for piece in begun.pop(0):
-                    if isinstance(piece, Exception):
-                        raise piece.moved(start) if isinstance(piece, BadRow) else piece
-                    n_seen += len(piece.rows)
-                    yield piece
+                for block in begun.pop(0):
+                    if isinstance(block, Exception):
+                        raise block.moved(start) if isinstance(block, BadRow) else block
+                    n_seen += len(block.rows)
+                    yield block

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bimodal.device import beside
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.sources.reader import Output, Reader, RowFunction
 from bimodal.sources.source import Source
 
@@ -88,17 +88,17 @@ class _Mask:
 
 @dataclasses.dataclass(frozen=True)
 class _MaskedRead:
-    read: Callable[..., Iterator[Piece]]
+    read: Callable[..., Iterator[Block]]
     mask: _Mask
     weight_mask: _Mask | None
 
-    def __call__(self, *inputs: Any) -> Iterator[Piece]:
+    def __call__(self, *inputs: Any) -> Iterator[Block]:
         return map(self._masked, self.read(*inputs))
 
-    def _masked(self, piece: Piece) -> Piece:
-        if self.weight_mask is None or piece.weights is None:
-            return Piece(self.mask(piece.rows), piece.weights)
-        return Piece(self.mask(piece.rows), self.weight_mask(piece.weights))
+    def _masked(self, block: Block) -> Block:
+        if self.weight_mask is None or block.weights is None:
+            return Block(self.mask(block.rows), block.weights)
+        return Block(self.mask(block.rows), self.weight_mask(block.weights))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from bimodal.device import beside, on_gpu
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.sources.conversion import slabs
 from bimodal.sources.features import Features
 from bimodal.sources.source import Source
@@ -107,16 +107,16 @@ def empty_results(n_rows: int, outputs: Sequence[Output], rows: Any = None) -> l
 
 
 def fill_results(
-    results: Sequence[NDArray[Any]], fn: RowFunction, pieces: Iterable[Piece], start: int = 0
+    results: Sequence[NDArray[Any]], fn: RowFunction, blocks: Iterable[Block], start: int = 0
 ) -> None:
-    """Write `fn` of each piece into `results`, from row `start` on."""
+    """Write `fn` of each block into `results`, from row `start` on."""
     row_bytes = sum(result.itemsize * math.prod(result.shape[1:]) for result in results)
     step = max(_MIN_CALL_ROWS, _CALL_BYTES // row_bytes)
     if isinstance(fn, OnGpu):
         from bimodal.gpu.upload import upload
 
-        pieces, step = itertools.starmap(Piece, upload(pieces)), _GPU_CALLS * step
-    for rows in (piece.rows[slab] for piece in pieces for slab in slabs([len(piece.rows)], step)):
+        blocks, step = itertools.starmap(Block, upload(blocks)), _GPU_CALLS * step
+    for rows in (block.rows[slab] for block in blocks for slab in slabs([len(block.rows)], step)):
         try:
             values = fn(rows)
         except BadRow as error:
@@ -127,18 +127,18 @@ def fill_results(
 
 
 def gather_results(
-    fn: RowFunction, outputs: Sequence[Output], pieces: Iterable[Piece]
+    fn: RowFunction, outputs: Sequence[Output], blocks: Iterable[Block]
 ) -> list[NDArray[Any]]:
-    """`fn` of all the pieces, where their number of rows is not known beforehand."""
+    """`fn` of all the blocks, where their number of rows is not known beforehand."""
     found = [empty_results(0, outputs)]
     start = 0
-    for piece in pieces:
-        found.append(empty_results(len(piece.rows), outputs))
+    for block in blocks:
+        found.append(empty_results(len(block.rows), outputs))
         try:
-            fill_results(found[-1], fn, [piece])
+            fill_results(found[-1], fn, [block])
         except BadRow as error:
             raise error.moved(start) from None
-        start += len(piece.rows)
+        start += len(block.rows)
     return [np.concatenate(values) for values in zip(*found, strict=True)]
 
 

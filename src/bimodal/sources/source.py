@@ -1,4 +1,4 @@
-"""The one shape that every kind of input takes: batches that yield pieces of whole rows."""
+"""The one shape that every kind of input takes: batches that yield blocks of whole rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.sources.features import Features
 
 
@@ -15,17 +15,17 @@ from bimodal.sources.features import Features
 class Batch:
     """One task's share of a source.
 
-    ``read(*arrays, *values_of_keys)`` yields its pieces in row order. It is picklable, and
+    ``read(*arrays, *values_of_keys)`` yields its blocks in row order. It is picklable, and
     holds no rows itself.
     """
 
-    read: Callable[..., Iterator[Piece]]
+    read: Callable[..., Iterator[Block]]
     where: str  # its position, for error messages: "block 3 (rows 3,000 to 3,999)"
     n_rows: int | None  # None until it is read
     n_bytes: int | None  # the most memory that reading it holds at once, where known
     arrays: tuple[Any, ...] = ()  # the caller's own rows, sent to a cluster once a fit
     keys: tuple[Hashable, ...] = ()  # computed from `Source.graph`
-    on_gpu: bool = False  # whether its pieces are CuPy arrays
+    on_gpu: bool = False  # whether its blocks are CuPy arrays
     n_spare: int = 0  # bytes beyond `n_bytes` for copies, if it makes its own blocks
 
 
@@ -35,7 +35,7 @@ class Source:
 
     batches: Sequence[Batch]
     n_features: int
-    itemsize: int  # 4 or 8: the precision in which its pieces arrive
+    itemsize: int  # 4 or 8: the precision in which its blocks arrive
     in_memory: bool  # whether another pass is free of reading and computing
     graph: Mapping[Hashable, Any] = field(default_factory=dict)
     shared: Sequence[Hashable] = ()  # keys of `graph` to compute once, for all passes

@@ -17,16 +17,16 @@ from source_helpers import (
     B,
     W,
     assert_planted,
+    blocks,
     first_and_all,
     fit,
-    pieces,
     rows_of,
     weights_of,
 )
 
 from bimodal.rows.block import BadRow
 from bimodal.sources import Features, Output, map_rows, open_source
-from bimodal.sources.conversion import PIECE_BYTES, as_rows, slabs
+from bimodal.sources.conversion import BLOCK_BYTES, as_rows, slabs
 from bimodal.sources.graphs import chunking
 
 D = da.from_array(B, chunks=(1000, 2))
@@ -129,12 +129,12 @@ def test_a_huge_block_is_never_copied_whole(lazy):
     X = np.zeros((1_000_000, 16), "f4")
     source = open_source(da.from_array(X, chunks=-1, name=False) if lazy else X)
     tracemalloc.start()
-    sizes = [piece.rows.nbytes for piece in pieces(source)]
+    sizes = [block.rows.nbytes for block in blocks(source)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sum(sizes) == X.nbytes
-    assert max(sizes) <= PIECE_BYTES
-    assert peak < PIECE_BYTES
+    assert max(sizes) <= BLOCK_BYTES
+    assert peak < BLOCK_BYTES
 
 
 def counting(reads, chunks):
@@ -146,13 +146,13 @@ def counting(reads, chunks):
 
 
 def read_here(source):
-    """Like `pieces`, but without pickling, which would copy the counter."""
+    """Like `blocks`, but without pickling, which would copy the counter."""
     keys = list({key for batch in source.batches for key in batch.keys})
     values = dict(zip(keys, dask.get(dict(source.graph), keys), strict=True))
     return [p for b in source.batches for p in b.read(*(values[key] for key in b.keys))]
 
 
-def test_thousands_of_tiny_chunks_make_few_tasks_and_pieces():
+def test_thousands_of_tiny_chunks_make_few_tasks_and_blocks():
     reads = Counter()
     source = open_source(counting(reads, ((2,) * 3000, (2,))))
     assert not reads

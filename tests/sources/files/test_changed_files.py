@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from source_helpers import B, fit, pieces
+from source_helpers import B, blocks, fit
 
 from bimodal.sources import open_source
 from bimodal.sources.files.versions import Version
@@ -29,7 +29,7 @@ def save(path, rows):
 def test_a_file_written_again_after_planning(tmp_path, suffix, other):
     path = save(tmp_path / f"a.{suffix}", B)
     os.utime(path, (0, 0))
-    labels, reading = fit(B).predict(path), pieces(open_source(path))
+    labels, reading = fit(B).predict(path), blocks(open_source(path))
     save(path, other)
     for finish in (labels.compute, lambda: list(reading)):
         with pytest.raises(OSError, match=f"a.{suffix} has changed"):
@@ -40,7 +40,7 @@ def test_a_file_written_again_after_planning(tmp_path, suffix, other):
 def test_a_file_written_again_during_a_read(tmp_path, suffix):
     rows = np.tile(B.round(), (100, 1))
     path = save(tmp_path / f"a.{suffix}", rows)
-    next(reading := pieces(open_source(path)))
+    next(reading := blocks(open_source(path)))
     started = open_source(path).batches[0].read()
     next(started)
     save(path, B)

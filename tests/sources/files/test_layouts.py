@@ -87,7 +87,7 @@ def test_a_long_row_group_is_never_held_whole(tmp_path):
 def test_npy_against_numpy(tmp_path, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(npy, "_GAP_BYTES", int(rng.choice([0, 2**14])))
-    monkeypatch.setattr(npy, "PIECE_BYTES", int(rng.choice([500, 2**22])))
+    monkeypatch.setattr(npy, "BLOCK_BYTES", int(rng.choice([500, 2**22])))
     monkeypatch.setattr(containers, "_SMALL_MAP_BYTES", 0)
     n_features, paths = rng.choice([1, 2, 33]), [tmp_path / f"{i}.npy" for i in range(3)]
     for path, n_rows in zip(paths, [200, *rng.choice([0, 1, 50], 2)], strict=True):

@@ -16,7 +16,7 @@ import bimodal
 from bimodal.sources import open_source
 
 N_BLOCKS = 48
-# The pool holds them all, so a fit reads them once.
+# The coreset holds them all, so a fit reads them once.
 ROWS = np.random.default_rng(0).random((N_BLOCKS * 20, 2)) * [1, 9]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from source_helpers import B, W, first_and_all, fit, pieces, rows_of
+from source_helpers import B, W, blocks, first_and_all, fit, rows_of
 
 from bimodal.sources import open_source
 from bimodal.sources.files.file import File
@@ -40,7 +40,7 @@ def assert_refused_after(change, X, message):
     source, results = open_source(X), first_and_all(X)
     change()
     with pytest.raises(OSError, match=message):
-        list(pieces(source))
+        list(blocks(source))
     for result in results:
         with pytest.raises(OSError, match=message):
             result.compute()
@@ -84,7 +84,7 @@ def test_weights_are_guarded(tmp_path, opener):
     source = open_source(da.from_array(B, (1000, 2)), sample_weight=weights)
     shutil.rmtree(path)
     with pytest.raises(OSError, match="is gone"):
-        list(pieces(source))
+        list(blocks(source))
 
 
 def test_a_store_out_of_a_workers_reach_is_refused(tmp_path, monkeypatch, process_client):
@@ -107,11 +107,11 @@ def test_a_task_checks_only_the_stores_that_it_reads(tmp_path, monkeypatch):
     lazy = first_and_all(X.rechunk({0: 80}))[0]
     checks, check = [], File.check_unchanged
     monkeypatch.setattr(File, "check_unchanged", lambda file: checks.append(file) or check(file))
-    list(pieces(source))
+    list(blocks(source))
     assert len(checks) == len(source.batches) == 64
     shutil.rmtree(tmp_path / "5")
     np.testing.assert_array_equal(lazy[:400], np.tile(B[:80, 0], 5))
-    for read in (lazy.compute, lambda: list(pieces(source))):
+    for read in (lazy.compute, lambda: list(blocks(source))):
         with pytest.raises(OSError, match="'5' is gone"):
             read()
 
@@ -159,7 +159,7 @@ def test_a_remote_netcdf_file_that_is_removed_is_refused(tmp_path):
 def test_values_assigned_between_two_reads_are_refused(tmp_path, opener, zarr_format):
     path = write(tmp_path / "a.zarr", zarr_format=zarr_format)
     source = open_source(OPENERS[opener](path))
-    list(pieces(source))
+    list(blocks(source))
     zarr.open(f"{path}/v")[4500] = 99
     with pytest.raises(OSError, match="has changed"):
-        list(pieces(source))
+        list(blocks(source))

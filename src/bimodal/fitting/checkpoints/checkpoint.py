@@ -49,7 +49,7 @@ class Checkpoint:
         return decode(*self._entries[name], stored_records()) if name in self._entries else None
 
     def put(self, name: str, make_value: Callable[[], Any]) -> None:
-        """Save soon. The value is fetched only then, since that may mean gathering a pool."""
+        """Save soon. The value is fetched only then, since that may mean gathering a coreset."""
         self._pending[name] = make_value
         if time.monotonic() >= self._due:
             self.save()

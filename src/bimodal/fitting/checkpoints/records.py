@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 
-from bimodal.coreset.coreset import Census, Pool, Sampling
-from bimodal.coreset.importance import Part
+from bimodal.coreset.coreset import Census, Coreset, Sampling
+from bimodal.coreset.importance import WeightedRows
 from bimodal.coreset.reservoir import Reservoir
-from bimodal.fitting.checkpoints.checksums import Stamped
+from bimodal.fitting.checkpoints.checksums import Checksummed
 from bimodal.rows.space import Metric, Moments
 from bimodal.search.leg import Incumbent
 from bimodal.search.published.bimodalclust import Record
@@ -24,9 +24,9 @@ def stored_records() -> Records:
     from bimodal.fitting.lanes import Lane  # that module imports this one, through `Run`
 
     table = {
-        "checksummed": (Stamped, "value checksum"),
-        "coreset": (Pool, "blocks:parts census moments reservoirs weighted_batches:holders"),
-        "weighted_rows": (Part, "rows weights repeats"),
+        "checksummed": (Checksummed, "value checksum"),
+        "coreset": (Coreset, "blocks:parts census moments reservoirs weighted_batches:holders"),
+        "weighted_rows": (WeightedRows, "rows weights repeats"),
         "census": (Census, "n_usable n_skipped n_partial weight n_kept n_draws"),
         "moments": (Moments, "weight mean deviation"),
         "reservoir": (Reservoir, "rows weights keys floor by_weight"),

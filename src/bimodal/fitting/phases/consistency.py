@@ -16,7 +16,7 @@ import numpy as np
 from bimodal.coreset.coreset import Census
 from bimodal.device import to_host
 from bimodal.kernels.arrays import Doubles, Floats
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.search.polish import Measured
 from bimodal.sources.source import Source
 
@@ -44,15 +44,15 @@ class Profiled(NamedTuple):
 
 
 def visit_profiled(
-    visit: Callable[..., Any], in_memory: bool, first: bool, pieces: Iterator[Piece], *args: Any
+    visit: Callable[..., Any], in_memory: bool, first: bool, blocks: Iterator[Block], *args: Any
 ) -> Profiled:
     profile, step = Profile(), _STEP_IN_MEMORY if in_memory else 1
 
-    def profiled() -> Iterator[Piece]:
+    def profiled() -> Iterator[Block]:
         nonlocal profile
-        for piece in pieces:
-            yield piece  # first, so that `visit` refuses bad rows and weights
-            profile = _add(profile, _profile(piece, step, first))
+        for block in blocks:
+            yield block  # first, so that `visit` refuses bad rows and weights
+            profile = _add(profile, _profile(block, step, first))
 
     return Profiled(visit(profiled(), *args), profile)
 
@@ -64,15 +64,15 @@ def merge_profiled(merge: Callable[..., Any], results: Sequence[Profiled], *args
 
 
 @np.errstate(all="ignore")
-def _profile(piece: Piece, step: int, first: bool) -> Profile:
-    rows, n_missing = piece.rows[::step], 0
+def _profile(block: Block, step: int, first: bool) -> Profile:
+    rows, n_missing = block.rows[::step], 0
     if not np.isfinite(sums := _column_sums(rows)).all():
         usable = np.isfinite(rows)
         rows, n_missing = np.where(usable, rows, 0), rows.size - int(np.count_nonzero(usable))
         sums = _column_sums(rows)
-    weight = 0.0 if piece.weights is None else float(np.nansum(piece.weights[::step]))
+    weight = 0.0 if block.weights is None else float(np.nansum(block.weights[::step]))
     sizes = _column_sums(np.abs(rows)) if first else 0.0
-    return Profile(len(piece.rows), n_missing, weight, sums, sizes)
+    return Profile(len(block.rows), n_missing, weight, sums, sizes)
 
 
 def _column_sums(rows: Floats) -> Doubles:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from bimodal import clock
-from bimodal.coreset.coreset import Pool
+from bimodal.coreset.coreset import Coreset
 from bimodal.events import Event
 from bimodal.execution.threads import ThreadExecutor
-from bimodal.fitting.phases.first_read import Pooled
+from bimodal.fitting.phases.first_read import CoresetHandle
 from bimodal.fitting.run import Run
 from bimodal.kernels.arrays import Doubles
 from bimodal.sources.source import Source
@@ -29,15 +29,15 @@ class _Recorded(Run):
         return False
 
 
-def delegate(step: Callable[..., T], run: Run, pooled: Pooled, *args: Any) -> T:
-    """``step(run, pooled, *args)`` on the threads of the worker that holds the pool.
+def delegate(step: Callable[..., T], run: Run, held: CoresetHandle, *args: Any) -> T:
+    """``step(run, held, *args)`` on the threads of the worker that holds the coreset.
 
     The step may not read the source. Its events are announced once it is over.
     """
     source = Source((), run.source.n_features, run.source.itemsize, run.source.in_memory)
-    call = (step, source, run.settings, run.seconds, run.scale, pooled._replace(handle=None))
+    call = (step, source, run.settings, run.seconds, run.scale, held._replace(handle=None))
     result: T
-    ((result, news),) = run.executor.map("search", _step, [(*call, pooled.handle, *args)], True)
+    ((result, news),) = run.executor.map("search", _step, [(*call, held.handle, *args)], True)
     for event, centers in news:
         run.centers = centers  # what a callback that stops the fit here would get on threads
         run.emit(event)
@@ -50,11 +50,11 @@ def _step(
     settings: Any,
     seconds: float,
     scale: float,
-    pooled: Pooled,
-    pool: Pool,
+    held: CoresetHandle,
+    coreset: Coreset,
     *args: Any,
 ) -> tuple[T, _News]:
     with ThreadExecutor() as executor:
         run = _Recorded(executor, source, settings, began=clock.now() - seconds)
         run.news, run.scale = [], scale
-        return step(run, pooled._replace(handle=pool), *args), run.news
+        return step(run, held._replace(handle=coreset), *args), run.news

@@ -1,4 +1,4 @@
-"""Measuring centres on the pool or on every row, and deciding whether to read again."""
+"""Measuring centres on the coreset or on every row, and deciding whether to read again."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import Tally, apply_settled, merge_tallies, next_update, tally_pieces
+from bimodal.assignment.tally import Tally, apply_settled, merge_tallies, next_update, tally_blocks
 from bimodal.events import PassFinished
 from bimodal.execution.tree import choose_fan_in
 from bimodal.fitting import budget
-from bimodal.fitting.phases.first_read import Pooled, extrapolate
+from bimodal.fitting.phases.first_read import CoresetHandle, extrapolate
 from bimodal.fitting.run import Outcome, Run
 from bimodal.kernels.arrays import Doubles
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.rows.space import Space
 from bimodal.search.plan import Plan
 from bimodal.search.polish import Measured, polish, shorten
@@ -30,27 +30,27 @@ class Candidate(NamedTuple):
 
 
 def passes_left(run: Run) -> int:
-    """How many passes may follow the reading of the pool."""
+    """How many passes may follow the reading of the coreset."""
     most = _MAX_PASSES_IN_MEMORY if run.source.in_memory else _MAX_READS
     max_passes = run.settings.max_passes
-    return max(0, int(most if max_passes is None else min(most, max_passes)) - run.n_pool_reads)
+    return max(0, int(most if max_passes is None else min(most, max_passes)) - run.n_coreset_reads)
 
 
-def needs_pass(run: Run, pooled: Pooled) -> bool:
-    """Whether the pool gives only estimates, and the limits allow a pass that does better."""
-    return pooled.whole and not pooled.census.complete and passes_left(run) > 0
+def needs_pass(run: Run, held: CoresetHandle) -> bool:
+    """Whether the coreset gives only estimates, and the limits allow a pass that does better."""
+    return held.whole and not held.census.complete and passes_left(run) > 0
 
 
-def estimated(run: Run, pooled: Pooled, measured: Measured) -> Outcome:
-    """What a measurement on the pool says of the source."""
-    if pooled.whole:
-        return Outcome(measured, pooled.census.complete)
+def estimated(run: Run, held: CoresetHandle, measured: Measured) -> Outcome:
+    """What a measurement on the coreset says of the source."""
+    if held.whole:
+        return Outcome(measured, held.census.complete)
     return Outcome(extrapolate(run, measured), False)
 
 
-def polish_centers(run: Run, pooled: Pooled, *args: Any) -> Measured:
-    """`polish` as a task, with these arguments after the pool and its space."""
-    call = (pooled.handle, pooled.space, *args)
+def polish_centers(run: Run, held: CoresetHandle, *args: Any) -> Measured:
+    """`polish` as a task, with these arguments after the coreset and its space."""
+    call = (held.handle, held.space, *args)
     measured: Measured = run.executor.map("polish", polish, [call], small=True)[0]
     return measured
 
@@ -80,17 +80,17 @@ def announce(run: Run, measured: Measured) -> None:
 
 
 def _tally_each(
-    pieces: Iterable[Piece], index: int, finders: Sequence[tuple[Finder, float]], space: Space
+    blocks: Iterable[Block], index: int, finders: Sequence[tuple[Finder, float]], space: Space
 ) -> list[Tally]:
     if len(finders) == 1:
-        return [tally_pieces(pieces, index, finders[0][0], space, finders[0][1])]
-    totals, n_seen = [tally_pieces([], index, finder, space) for finder, _ in finders], 0
-    for piece in pieces:
+        return [tally_blocks(blocks, index, finders[0][0], space, finders[0][1])]
+    totals, n_seen = [tally_blocks([], index, finder, space) for finder, _ in finders], 0
+    for block in blocks:
         try:
-            new = [tally_pieces([piece], index, finder, space, far) for finder, far in finders]
+            new = [tally_blocks([block], index, finder, space, far) for finder, far in finders]
         except BadRow as error:
             raise error.moved(n_seen) from None
-        totals, n_seen = _merge_each([totals, new]), n_seen + len(piece.rows)
+        totals, n_seen = _merge_each([totals, new]), n_seen + len(block.rows)
     return totals
 
 
@@ -106,7 +106,7 @@ def refine(
 ) -> Generator[Candidate, Measured, Measured]:
     """Yield centres to be measured for as long as another pass pays, and return the best.
 
-    ``search_again(start, tally, attempt)`` is called when a pass finds rows that the pool missed.
+    ``search_again(start, tally, attempt)`` is called when a pass finds rows the coreset missed.
     """
     worth = plan.tolerance if run.source.in_memory else plan.worth_a_read
     far = 20 * estimate.tally.inertia / max(int(estimate.tally.counts.sum()), 1)

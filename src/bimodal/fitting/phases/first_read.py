@@ -1,4 +1,4 @@
-"""The first read: which batches it takes, and the pool that it keeps."""
+"""The first read: which batches it takes, and the coreset that it keeps."""
 
 from __future__ import annotations
 
@@ -11,35 +11,36 @@ import numpy as np
 from bimodal.coreset.coreset import (
     LEAST_RATE,
     Census,
-    Pool,
+    Coreset,
     Sampling,
-    merge_pools,
-    pool_space,
+    coreset_space,
+    merge_coresets,
     sample_batch,
     sampling_noise,
     with_rows_of,
 )
 from bimodal.coreset.reservoir_sampling import Drawing, draw_batch, merge_drawn
+from bimodal.coreset.size import choose_coreset_size
 from bimodal.execution.executor import Handle
 from bimodal.execution.tree import choose_fan_in
 from bimodal.fitting import budget
 from bimodal.fitting.phases.footprint import check_coreset_fits
 from bimodal.fitting.run import Run
 from bimodal.rows.space import Metric, Space
-from bimodal.search.plan import choose_pool_size, worth_a_read
+from bimodal.search.plan import worth_a_read
 from bimodal.search.polish import Measured, whole_counts
 from bimodal.sources.source import Source
 
 _MANY_ROWS = 10_000
 
 
-class Pooled(NamedTuple):
+class CoresetHandle(NamedTuple):
     handle: Handle
     whole: bool  # whether the read saw every row
     census: Census
     space: Space
     noise: float  # see `sampling_noise`
-    holders: tuple[int, ...] | None  # as in `Pool`
+    holders: tuple[int, ...] | None  # as in `Coreset`
 
 
 def choose_batches(run: Run) -> list[int]:
@@ -53,37 +54,37 @@ def choose_batches(run: Run) -> list[int]:
     return sorted(order) if run.deadline is None else order
 
 
-def read_pool(run: Run, size: int | None = None) -> Pooled:
+def read_coreset(run: Run, size: int | None = None) -> CoresetHandle:
     """Keep `size` rows by importance.
 
-    Reads the source once, or as much as the limits allow. A batch's share of the pool follows from
+    Reads the source once, or as much as the limits allow. A batch's share of the rows follows from
     its length, so where a few turn out to hold nearly all the weight, those are read again.
     """
     settings, source, order = run.settings, run.source, choose_batches(run)
     shape, n_rows = (source.n_features, source.itemsize), _count_rows(source, order)
     if not size:
-        size = choose_pool_size(settings.k, *shape, settings.effort, n_rows)
+        size = choose_coreset_size(settings.k, *shape, settings.effort, n_rows)
         check_coreset_fits(run.executor, source, order, size, settings.k)
     sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed, settings.k)
     deadline = budget.end_of_reading(run)
-    pooled = _read(run, sample_batch, merge_pools, sampling, order, deadline=deadline)
-    if not (pooled.whole and _is_starved(run, pooled.noise, size)):
-        return pooled
-    sampling, seconds = sampling._replace(weight=pooled.census.weight), run.read_seconds
-    call = ("sample", sample_batch, merge_pools, (sampling,), pooled.holders)
-    again = run.read("read", *call, fan_in=_pools_per_merge(source, size), deadline=deadline)
-    run.read_seconds, run.n_pool_reads = seconds, 2
+    held = _read(run, sample_batch, merge_coresets, sampling, order, deadline=deadline)
+    if not (held.whole and _is_starved(run, held.noise, size)):
+        return held
+    sampling, seconds = sampling._replace(weight=held.census.weight), run.read_seconds
+    call = ("sample", sample_batch, merge_coresets, (sampling,), held.holders)
+    again = run.read("read", *call, fan_in=_coresets_per_merge(source, size), deadline=deadline)
+    run.read_seconds, run.n_coreset_reads = seconds, 2
     if not again.complete:
-        return pooled
-    pool = run.executor.submit("refill", with_rows_of, pooled.handle, again.handle, small=True)
-    run.pool = lambda: pool
-    return _describe(run, pool, True)
+        return held
+    coreset = run.executor.submit("refill", with_rows_of, held.handle, again.handle, small=True)
+    run.coreset = lambda: coreset
+    return _describe(run, coreset, True)
 
 
 def _is_starved(run: Run, noise: float, size: int) -> bool:
-    """Whether a fuller pool is worth a read, and the limits leave room for one and a pass."""
+    """Whether a fuller coreset is worth a read, and the limits leave room for one and a pass."""
     settings = run.settings
-    # A full pool is as good as size / 4 even rows at worst, and n rows leave centres 2 k / n high.
+    # At worst a full coreset equals size / 4 even rows, and n rows leave the inertia 2 k / n high.
     starved = noise * size > 5 and 2 * settings.k * noise > worth_a_read(settings.effort)
     allowed = (settings.max_passes or 3) >= 3
     return starved and allowed and budget.has_time_for(run, 3 * run.read_seconds)
@@ -91,12 +92,12 @@ def _is_starved(run: Run, noise: float, size: int) -> bool:
 
 def _read(
     run: Run,
-    visit: Callable[..., Pool],
-    merge: Callable[..., Pool],
+    visit: Callable[..., Coreset],
+    merge: Callable[..., Coreset],
     sampling: Sampling,
     order: list[int],
     **options: Any,
-) -> Pooled:
+) -> CoresetHandle:
     source, settings, size, n_rows = run.source, run.settings, sampling.size, sampling.n_rows
     if not order:
         check_census(Census(), settings.k)
@@ -104,8 +105,8 @@ def _read(
     if source.n_rows is not None and _MANY_ROWS < source.n_rows < settings.k:
         check_census(Census(source.n_rows), settings.k)
     keeps_all = n_rows is not None and n_rows <= size
-    if n_rows is None or n_rows * LEAST_RATE > size:  # the batches keep many pools' worth in all
-        options.setdefault("fan_in", _pools_per_merge(source, size))
+    if n_rows is None or n_rows * LEAST_RATE > size:  # the batches keep many coresets' worth in all
+        options.setdefault("fan_in", _coresets_per_merge(source, size))
     read = run.read(
         "read",
         "sample",
@@ -113,29 +114,29 @@ def _read(
         merge,
         (sampling,),
         order,
-        makes_pool=True,
+        makes_coreset=True,
         keeps_all=keeps_all,
         small=source.in_memory and keeps_all,
         **options,
     )
-    pooled = _describe(run, read.handle, read.complete and len(order) == len(source.batches))
+    held = _describe(run, read.handle, read.complete and len(order) == len(source.batches))
     if run.first_read is not None:  # a later read, which the caller drops if it is not whole
-        return pooled
-    limit = None if pooled.whole else "max_passes" if read.complete else "time_limit"
-    check_census(pooled.census, settings.k, limit)
-    run.n_partial, run.first_read = pooled.census.n_partial, (pooled.census, pooled.space)
-    run.scale = _scale(run, pooled.census.n_usable + pooled.census.n_skipped)
-    return pooled
+        return held
+    limit = None if held.whole else "max_passes" if read.complete else "time_limit"
+    check_census(held.census, settings.k, limit)
+    run.n_partial, run.first_read = held.census.n_partial, (held.census, held.space)
+    run.scale = _scale(run, held.census.n_usable + held.census.n_skipped)
+    return held
 
 
-def _describe(run: Run, pool: Handle, whole: bool) -> Pooled:
-    (facts,) = run.executor.map("census", describe, [(pool, run.settings.metric)], True)
-    return Pooled(pool, whole, *facts)
+def _describe(run: Run, coreset: Handle, whole: bool) -> CoresetHandle:
+    (facts,) = run.executor.map("census", describe, [(coreset, run.settings.metric)], True)
+    return CoresetHandle(coreset, whole, *facts)
 
 
 def read_reservoirs(
     run: Run, sizes: tuple[int, ...], by_weight: bool = False, number: int = 0
-) -> Pooled:
+) -> CoresetHandle:
     """Read the source once, and fill reservoirs. A fit's later reads have a `number` from 1."""
     known = run.source.n_rows is not None
     longest = max((batch.n_rows or 0 for batch in run.source.batches), default=0)
@@ -152,7 +153,7 @@ def read_reservoirs(
     )
 
 
-def _pools_per_merge(source: Source, size: int) -> int:
+def _coresets_per_merge(source: Source, size: int) -> int:
     return choose_fan_in(size * (source.n_features + 2) * source.itemsize)
 
 
@@ -161,9 +162,11 @@ def _count_rows(source: Source, order: Sequence[int]) -> int | None:
     return None if None in lengths else int(sum(lengths))
 
 
-def describe(pool: Pool, metric: Metric) -> tuple[Census, Space, float, tuple[int, ...] | None]:
-    space = pool_space(pool, metric) if pool.parts else Space()
-    return pool.census, space, sampling_noise(pool), pool.holders
+def describe(
+    coreset: Coreset, metric: Metric
+) -> tuple[Census, Space, float, tuple[int, ...] | None]:
+    space = coreset_space(coreset, metric) if coreset.parts else Space()
+    return coreset.census, space, sampling_noise(coreset), coreset.holders
 
 
 def check_census(census: Census, k: int, limit: str | None = None) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from bimodal.coreset.coreset import LEAST_RATE
 from bimodal.execution.executor import Executor
 from bimodal.execution.reading import Reading
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.sources.source import Source
 
 _KILLED_AT = 0.95  # of a worker's memory limit
@@ -58,8 +58,8 @@ def check_coreset_fits(
         )
 
 
-def _count_rows(pieces: Iterator[Piece], index: int) -> int:
-    return sum(len(piece.rows) for piece in pieces)
+def _count_rows(blocks: Iterator[Block], index: int) -> int:
+    return sum(len(block.rows) for block in blocks)
 
 
 def _add(counts: list[int], node: int) -> int:

@@ -12,15 +12,15 @@ from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.assignment.nearest import squared_distance
 from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.simd.vector import (
-    LANES,
+    SLOTS,
     add_product,
-    first_lane,
-    lanes_not_less,
+    first_slot,
     load,
     load_four,
     multiply,
     root,
     score_four,
+    slots_not_less,
     splat,
     splat_four,
     store,
@@ -36,8 +36,8 @@ class Targets(NamedTuple):
 
     origin: Floats
     scale: float
-    panels: Floats  # (ceil(k / LANES), d, LANES)
-    norms: Floats  # squared, one for each lane of each panel
+    panels: Floats  # (ceil(k / SLOTS), d, SLOTS)
+    norms: Floats  # squared, one for each slot of each panel
 
 
 @portable("pairs")
@@ -50,10 +50,10 @@ def own_distances(rows: Floats, labels: Labels, centers: Doubles, out: Doubles) 
 
 
 @subroutine
-def _redo(rows: Floats, row: int, centers: Doubles, first: int, lanes: int, out: Floats) -> None:
-    while lanes:
-        center = first + first_lane(lanes)
-        lanes &= lanes - 1
+def _redo(rows: Floats, row: int, centers: Doubles, first: int, slots: int, out: Floats) -> None:
+    while slots:
+        center = first + first_slot(slots)
+        slots &= slots - 1
         out[row, center] = math.sqrt(squared_distance(rows, row, centers, center))
 
 
@@ -62,10 +62,10 @@ def _score(panels: Floats, panel: int, tile: Floats, count: int, halves: Any, ou
     """Write the tile's scores against one panel, as `score_four` defines them."""
     for row in range(0, count, 4):
         a, b, c, d = score_four(panels, panel, tile, halves, row)
-        store(out, row * LANES, a)
-        store(out, (row + 1) * LANES, b)
-        store(out, (row + 2) * LANES, c)
-        store(out, (row + 3) * LANES, d)
+        store(out, row * SLOTS, a)
+        store(out, (row + 1) * SLOTS, b)
+        store(out, (row + 2) * SLOTS, c)
+        store(out, (row + 3) * SLOTS, d)
 
 
 @inlined
@@ -75,10 +75,10 @@ def _add_products(sums: Any, centers: Any, tile: Floats, row: int, feature: int)
 
 
 @inlined
-def _store_scores(sums: Any, halves: Floats, row: int, lane: int, out: Floats) -> None:
+def _store_scores(sums: Any, halves: Floats, row: int, slot: int, out: Floats) -> None:
     half = splat_four(np.float64(halves[row]))
-    store(out, row * LANES + lane, subtract(half, sums[0]))
-    store(out, row * LANES + lane + 4, subtract(half, sums[1]))
+    store(out, row * SLOTS + slot, subtract(half, sums[0]))
+    store(out, row * SLOTS + slot + 4, subtract(half, sums[1]))
 
 
 @subroutine
@@ -88,10 +88,10 @@ def _score_doubles(
     """`_score` by dot products in float64, where registers hold six rows by half a panel."""
     width = tile.shape[1]
     for row in range(0, count, 6):
-        for lane in range(0, LANES, 8):
+        for slot in range(0, SLOTS, 8):
             a = b = c = d = e = f = splat_four(0.0), splat_four(0.0)
             for feature in range(width):
-                at = (panel * width + feature) * LANES + lane
+                at = (panel * width + feature) * SLOTS + slot
                 centers = load_four(panels, at), load_four(panels, at + 4)
                 a = _add_products(a, centers, tile, row, feature)
                 b = _add_products(b, centers, tile, row + 1, feature)
@@ -99,12 +99,12 @@ def _score_doubles(
                 d = _add_products(d, centers, tile, row + 3, feature)
                 e = _add_products(e, centers, tile, row + 4, feature)
                 f = _add_products(f, centers, tile, row + 5, feature)
-            _store_scores(a, halves, row, lane, out)
-            _store_scores(b, halves, row + 1, lane, out)
-            _store_scores(c, halves, row + 2, lane, out)
-            _store_scores(d, halves, row + 3, lane, out)
-            _store_scores(e, halves, row + 4, lane, out)
-            _store_scores(f, halves, row + 5, lane, out)
+            _store_scores(a, halves, row, slot, out)
+            _store_scores(b, halves, row + 1, slot, out)
+            _store_scores(c, halves, row + 2, slot, out)
+            _store_scores(d, halves, row + 3, slot, out)
+            _store_scores(e, halves, row + 4, slot, out)
+            _store_scores(f, halves, row + 5, slot, out)
 
 
 @kernel
@@ -119,7 +119,7 @@ def all_distances(
 ) -> None:
     """Write each row's distance to each centre, and redo in float64 those that rounding spoiled.
 
-    `tile` (TILE, d), `halves` (TILE,) and `scores` (TILE, LANES) are scratch. `out` has LANES spare
+    `tile` (TILE, d), `halves` (TILE,) and `scores` (TILE, SLOTS) are scratch. `out` has SLOTS spare
     rows for whole vectors to spill into: panels go last to first, so a spill is written over.
     """
     (n_rows, width), k = rows.shape, centers.shape[0]
@@ -145,13 +145,13 @@ def all_distances(
                 _score(panels, panel, tile, count, halves, scores)
             else:
                 _score(panels, panel, tile, count, None, scores)
-            first = panel * LANES
-            norms, real = load(targets.norms, first), (1 << min(k - first, LANES)) - 1
+            first = panel * SLOTS
+            norms, real = load(targets.norms, first), (1 << min(k - first, SLOTS)) - 1
             for row in range(count):
-                squares, least = load(scores, row * LANES), halves[row] * share + 1e-30
+                squares, least = load(scores, row * SLOTS), halves[row] * share + 1e-30
                 if dot:
                     squares = add_product(norms, two, squares)
                 store(out, (start + row) * k + first, multiply(root(squares), unit))
-                unsure = lanes_not_less(splat(out, least), squares) | lanes_not_less(squares, most)
+                unsure = slots_not_less(splat(out, least), squares) | slots_not_less(squares, most)
                 if unsure & real and least == least:  # a missing row is NaN already
                     _redo(rows, start + row, centers, first, unsure & real, out)

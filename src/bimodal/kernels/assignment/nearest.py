@@ -12,13 +12,13 @@ from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels, signed
 from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.simd.panels import DOT_WIDTH, half_norms, nearest_two, pack, squared_norms
 from bimodal.kernels.simd.vector import (
-    LANES,
+    SLOTS,
     add_product,
-    first_lane,
-    lanes_not_less,
+    first_slot,
     load_four,
     multiply,
     root,
+    slots_not_less,
     splat,
     splat_four,
     store,
@@ -109,10 +109,10 @@ def label_rows(
     unit = splat(margins, 1 / np.float64(scale))
     # Rounding moves a row or a centre by a share of its norm, and a sum by a share of its terms.
     share = (n_features + 16) * _ROUNDING
-    for start in range(0, n_rows, panels.shape[0] * LANES):
-        tile = rows[start : start + panels.shape[0] * LANES]
+    for start in range(0, n_rows, panels.shape[0] * SLOTS):
+        tile = rows[start : start + panels.shape[0] * SLOTS]
         pack(tile, origin, scale, panels)
-        for panel in range((tile.shape[0] + LANES - 1) // LANES):
+        for panel in range((tile.shape[0] + SLOTS - 1) // SLOTS):
             norms = squared_norms(panels, panel)
             slack = add_product(splat(panels, 1e-17), splat(panels, 6 * _ROUNDING), root(norms))
             best = second = label = margin = zero
@@ -126,7 +126,7 @@ def label_rows(
                 low = subtract(multiply(second, splat(panels, 1 - 4 * share)), error)
                 high = add_product(error, best, splat(panels, 1 + 4 * share))
                 margin = subtract(subtract(root(low), root(high)), slack)
-                unsure = lanes_not_less(zero, margin)
+                unsure = slots_not_less(zero, margin)
                 # Cancellation must not swamp the distances either.
                 if total(multiply(norms, splat(panels, 1e-4))) > total(best):
                     unsure = -1
@@ -134,22 +134,22 @@ def label_rows(
                 best, second, label = nearest_two(panels, panel, narrow, None)
                 low = multiply(root(second), splat(panels, 1 - share))
                 margin = subtract(subtract(low, root(best)), slack)
-                unsure = lanes_not_less(zero, margin)
+                unsure = slots_not_less(zero, margin)
             if centers.shape[0] > 1:
-                unsure |= lanes_not_less(second, infinity)
-            first = start + panel * LANES
+                unsure |= slots_not_less(second, infinity)
+            first = start + panel * SLOTS
             store(labels, first, label)
             store(distances, first, multiply(multiply(widen(best), unit), unit))
             store(margins, first, multiply(widen(margin), unit))
             # Far from the origin, a label can be sure while rounding swallows the distance.
-            blurred = lanes_not_less(multiply(slack, splat(panels, 16)), root(best)) & ~unsure
+            blurred = slots_not_less(multiply(slack, splat(panels, 16)), root(best)) & ~unsure
             while blurred:
-                row = first + first_lane(blurred)
+                row = first + first_slot(blurred)
                 blurred &= blurred - 1
                 if row < n_rows:
                     distances[row] = squared_distance(rows, row, centers, signed(labels[row]))
             while unsure:
-                row = first + first_lane(unsure)
+                row = first + first_slot(unsure)
                 unsure &= unsure - 1
                 if row < n_rows:
                     labels[row], distances[row], margins[row] = settle(rows, row, centers)

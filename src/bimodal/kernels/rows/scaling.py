@@ -9,7 +9,7 @@ import numpy as np
 from bimodal.device import portable
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats
 from bimodal.kernels.jit import kernel
-from bimodal.kernels.simd.vector import LANES, add_product, load, multiply, splat, total
+from bimodal.kernels.simd.vector import SLOTS, add_product, load, multiply, splat, total
 
 _OVERFLOWS = float(np.finfo(np.float64).max) / LARGEST
 
@@ -18,10 +18,10 @@ _OVERFLOWS = float(np.finfo(np.float64).max) / LARGEST
 @kernel
 def all_finite(rows: Floats) -> bool:
     """Whether every value is a number, and none is above `LARGEST`."""
-    whole = rows.size & -LANES
+    whole = rows.size & -SLOTS
     zero = running = splat(rows, 0)
     factor = _OVERFLOWS if rows.itemsize == 8 else 1.0
-    for first in range(0, whole, LANES):
+    for first in range(0, whole, SLOTS):
         running = add_product(running, multiply(load(rows, first), splat(rows, factor)), zero)
     for place in range(whole, rows.size):
         if not abs(rows.flat[place]) <= LARGEST:

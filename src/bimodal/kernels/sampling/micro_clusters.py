@@ -18,7 +18,7 @@ from bimodal.kernels.jit import kernel
 from bimodal.kernels.search.lloyd import move_centers, reassign
 from bimodal.kernels.search.seeding import add_centers, copy_row
 from bimodal.kernels.simd.panels import pack_sample
-from bimodal.kernels.simd.vector import LANES
+from bimodal.kernels.simd.vector import SLOTS
 
 
 @kernel
@@ -76,8 +76,8 @@ def split_groups(
         count, seeds = starts[group + 1] - start, cells[first : firsts[group + 1]]
         if count == 0:
             continue
-        n_panels = (count + LANES - 1) // LANES
-        for place in range(n_panels * LANES):
+        n_panels = (count + SLOTS - 1) // SLOTS
+        for place in range(n_panels * SLOTS):
             room.weights[place], partition.labels[place] = 0, -1
         for place in range(count):
             row = order[np.uint64(start + place)]

@@ -12,17 +12,17 @@ from bimodal.kernels.assignment.nearest import squared_distance
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.search.lloyd import PATIENCE, add_row
 from bimodal.kernels.simd.vector import (
-    LANES,
+    SLOTS,
     add_product,
     divide,
-    first_lane,
-    lane_of,
-    lanes_not_less,
+    first_slot,
     load,
     load_labels,
     multiply,
     score_four,
     score_one,
+    slot_of,
+    slots_not_less,
     splat,
     subtract,
     where_less,
@@ -46,7 +46,7 @@ def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
     k, width = centers.shape
     gain, one, infinity = 0.0, splat(panels, 1), splat(panels, np.inf)
     for panel in range(panels.shape[0]):
-        first = panel * LANES
+        first = panel * SLOTS
         weights, labels = load(sample.weights, first), load_labels(partition.labels, first, panels)
         best, target, own, own_mass = infinity, one, one, one
         scores = one, one, one, one
@@ -69,15 +69,15 @@ def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
                 where_less(cost, best, cost, best),
                 where_less(cost, best, number, target),
             )
-        movers = ~lanes_not_less(multiply(best, subtract(own_mass, weights)), own) & (2**LANES - 1)
+        movers = ~slots_not_less(multiply(best, subtract(own_mass, weights)), own) & (2**SLOTS - 1)
         while movers:
-            lane = first_lane(movers)
+            slot = first_slot(movers)
             movers &= movers - 1
-            row = first + lane
+            row = first + slot
             if row >= rows.shape[0]:
                 break
             # Earlier moves have shifted the means, so work this one out afresh.
-            old, new = signed(partition.labels[row]), signed(lane_of(target, lane))
+            old, new = signed(partition.labels[row]), signed(slot_of(target, slot))
             weight, before, after = (
                 np.float64(sample.weights[row]),
                 sums[old, width],

@@ -1,4 +1,4 @@
-"""Rows divided among many centres. A cell is one centre's rows, and work goes cell by cell."""
+"""The moves of the large-k search. Each works through the rows cluster by cluster."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from bimodal.kernels.assignment.nearest import squared_distance
 from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.simd.panels import pack, squared_norms
 from bimodal.kernels.simd.vector import (
-    LANES,
+    SLOTS,
     add_product,
     divide,
-    first_lane,
-    lanes_not_less,
+    first_slot,
     larger,
     load,
     multiply,
     prefetch,
     score_four,
+    slots_not_less,
     smaller,
     splat,
     store,
@@ -29,13 +29,13 @@ from bimodal.kernels.simd.vector import (
     where_less,
 )
 
-# Rows move at once, so a light cell must not look so cheap that all its neighbours' rows join it.
+# Rows move at once, so a light cluster must not look so cheap that all rows nearby join it.
 MOST_GIVE = 0.5
 EVEN_SHARE = 0.2  # of the chance to be a seed goes by weight alone, lest one far row take it all
 
 
 class Grouping(NamedTuple):
-    """Cell c holds the rows order[starts[c]:starts[c + 1]], in rising order."""
+    """Cluster c holds the rows order[starts[c]:starts[c + 1]], in rising order."""
 
     labels: Labels
     order: Labels
@@ -43,12 +43,12 @@ class Grouping(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Working space for one cell. There is room for the candidates and three more."""
+    """Working space for one cluster. There is room for the candidates and three more."""
 
-    tile: Floats  # (LANES, d)
-    panel: Floats  # (1, d, LANES)
-    table: Floats  # (room, d): the candidates, less the cell's own centre
-    lines: Floats  # (3, room + LANES): their half squared norms, their give, a value for each lane
+    tile: Floats  # (SLOTS, d)
+    panel: Floats  # (1, d, SLOTS)
+    table: Floats  # (room, d): the candidates, less the cluster's own centre
+    lines: Floats  # (3, room + SLOTS): their half squared norms, their give, a value for each slot
     picks: Labels  # (room,)
 
 
@@ -63,14 +63,14 @@ def _fetch_ahead(rows: Floats, members: Labels, place: int) -> None:
 
 @subroutine
 def _list_candidates(
-    centers: Floats, cell: int, wanted: Labels, give: Doubles, scratch: Scratch
+    centers: Floats, cluster: int, wanted: Labels, give: Doubles, scratch: Scratch
 ) -> int:
     count = 0
     for pick in wanted:
         if pick >= 0:
             line, running = np.uint32(pick), centers.dtype.type(0)
             for feature in range(centers.shape[1]):
-                gap = centers[line, feature] - centers[cell, feature]
+                gap = centers[line, feature] - centers[cluster, feature]
                 scratch.table[np.uint64(count), feature] = gap
                 running += gap * gap
             scratch.lines[0, count], scratch.lines[1, count] = running / 2, give[line]
@@ -82,45 +82,45 @@ def _list_candidates(
 
 
 @kernel
-def choose_cells(
+def choose_clusters(
     rows: Floats,
     weights: Floats,
     grouping: Grouping,
-    cells: Counts,
+    clusters: Counts,
     centers: Floats,
     candidates: Labels,
     give: Doubles,
     scratch: Scratch,
     labels: Labels,
 ) -> None:
-    """Let each row of `cells` choose between its own centre and that centre's candidates.
+    """Let each row of `clusters` choose between its own centre and that centre's candidates.
 
     `candidates` is (k, m), with -1 for none. A row of weight w at squared distance D costs
-    D / (1 + w give) to join a cell and D / (1 - w give) to stay. With `give` at one over the cell's
+    D / (1 + w give) to join a cluster and D / (1 - w give) to stay. With `give` at one over its
     weight these are Hartigan's exact changes in inertia, and at zero Lloyd's distances.
 
-    Everything is shifted to the cell's own centre, so dot products do not cancel.
+    Everything is shifted to the cluster's own centre, so dot products do not cancel.
     """
     tile, panel, table, lines, picks = scratch
-    halves, lanes = lines[0], lines[2]
+    halves, slots = lines[0], lines[2]
     zero, one, half = splat(rows, 0), splat(rows, 1), splat(rows, 0.5)
     most = splat(rows, MOST_GIVE)
-    for cell in cells:
-        count = _list_candidates(centers, cell, candidates[cell], give, scratch)
-        for first in range(grouping.starts[cell], grouping.starts[cell + 1], LANES):
-            size = min(LANES, grouping.starts[cell + 1] - first)
-            for lane in range(size):
-                row = np.uint32(grouping.order[np.uint64(first + lane)])
-                lanes[lane] = weights[row]
+    for cluster in clusters:
+        count = _list_candidates(centers, cluster, candidates[cluster], give, scratch)
+        for first in range(grouping.starts[cluster], grouping.starts[cluster + 1], SLOTS):
+            size = min(SLOTS, grouping.starts[cluster + 1] - first)
+            for slot in range(size):
+                row = np.uint32(grouping.order[np.uint64(first + slot)])
+                slots[slot] = weights[row]
                 for feature in range(rows.shape[1]):
-                    tile[lane, feature] = rows[row, feature]
-            pack(tile, centers[cell], rows.dtype.type(1), panel)
-            own, weight = multiply(squared_norms(panel, 0), half), load(lanes, 0)
-            share = multiply(weight, splat(rows, give[cell]))
+                    tile[slot, feature] = rows[row, feature]
+            pack(tile, centers[cluster], rows.dtype.type(1), panel)
+            own, weight = multiply(squared_norms(panel, 0), half), load(slots, 0)
+            share = multiply(weight, splat(rows, give[cluster]))
             cost = divide(own, subtract(one, smaller(share, most)))
             choice = splat(rows, -1)
             for four in range(0, count, 4):
-                for ahead in range(four * LANES // count, min((four + 4) * LANES // count, LANES)):
+                for ahead in range(four * SLOTS // count, min((four + 4) * SLOTS // count, SLOTS)):
                     _fetch_ahead(rows, grouping.order, first + size + ahead)
                 scores = score_four(panel, 0, table, halves, four)
                 for step in range(4):
@@ -132,12 +132,12 @@ def choose_cells(
                     )
                     choice = where_less(other, cost, splat(rows, four + step), choice)
                     cost = smaller(other, cost)
-            store(lanes, 0, choice)
-            moved = lanes_not_less(choice, zero) & ((1 << size) - 1)
+            store(slots, 0, choice)
+            moved = slots_not_less(choice, zero) & ((1 << size) - 1)
             while moved:
-                lane = first_lane(moved)
+                slot = first_slot(moved)
                 moved &= moved - 1
-                labels[np.uint32(grouping.order[first + lane])] = picks[np.uint32(lanes[lane])]
+                labels[np.uint32(grouping.order[first + slot])] = picks[np.uint32(slots[slot])]
 
 
 @kernel
@@ -170,7 +170,7 @@ def draw_seeds(
     rows: Floats,
     weights: Floats,
     grouping: Grouping,
-    cells: Counts,
+    clusters: Counts,
     means: Floats,
     masses: Doubles,
     inertias: Doubles,
@@ -178,18 +178,18 @@ def draw_seeds(
     marks: Doubles,
     seeds: Counts,
 ) -> None:
-    """Draw rows of each cell, mostly by weight times squared distance from its mean.
+    """Draw rows of each cluster, mostly by weight times squared distance from its mean.
 
-    `marks[firsts[i]:firsts[i + 1]]` are rising points in [0, 1) of the distribution of `cells[i]`.
+    `marks[firsts[i]:firsts[i + 1]]` are rising points in [0, 1) of `clusters[i]`'s distribution.
     """
-    for place in range(cells.shape[0]):
-        cell, mark, running = cells[place], firsts[place], 0.0
-        far, even = (1 - EVEN_SHARE) / inertias[cell], EVEN_SHARE / masses[cell]
-        last = grouping.starts[cell + 1] - 1
-        for member in range(grouping.starts[cell], last + 1):
+    for place in range(clusters.shape[0]):
+        cluster, mark, running = clusters[place], firsts[place], 0.0
+        far, even = (1 - EVEN_SHARE) / inertias[cluster], EVEN_SHARE / masses[cluster]
+        last = grouping.starts[cluster + 1] - 1
+        for member in range(grouping.starts[cluster], last + 1):
             row = grouping.order[member]
             _fetch_ahead(rows, grouping.order, member + 4)
-            running += weights[row] * (even + far * squared_distance(rows, row, means, cell))
+            running += weights[row] * (even + far * squared_distance(rows, row, means, cluster))
             while mark < firsts[place + 1] and (marks[mark] < running or member == last):
                 seeds[mark] = row
                 mark += 1
@@ -226,57 +226,59 @@ def _gather(
 
 
 @kernel
-def update_cells(
+def update_clusters(
     rows: Floats,
     weights: Floats,
     before: Grouping,
     after: Grouping,
-    cells: Counts,
+    clusters: Counts,
     means: Floats,
     masses: Doubles,
     inertias: Doubles,
     scratch: Doubles,
 ) -> None:
-    """Bring the cells' means, weights and inertias from one grouping to the next, in place.
+    """Bring the clusters' means, weights and inertias from one grouping to the next, in place.
 
-    Only the rows that moved are read, unless they were so much of the cell that taking them out
+    Only the rows that moved are read, unless they were so much of the cluster that taking them out
     would cancel.
     """
     n_features, origin, sums = rows.shape[1], scratch[0], scratch[1]
-    for cell in cells:
-        members = after.order[after.starts[cell] : after.starts[cell + 1]]
-        former = before.order[before.starts[cell] : before.starts[cell + 1]]
+    for cluster in clusters:
+        members = after.order[after.starts[cluster] : after.starts[cluster + 1]]
+        former = before.order[before.starts[cluster] : before.starts[cluster + 1]]
         if members.shape[0] == 0:
-            masses[cell] = inertias[cell] = 0.0
+            masses[cluster] = inertias[cluster] = 0.0
             continue
         stayed = 0
         for row in former:
-            stayed += after.labels[np.uint32(row)] == cell
+            stayed += after.labels[np.uint32(row)] == cluster
         mass = inertia = 0.0
         afresh = 2 * stayed <= former.shape[0]
         if not afresh:
             for feature in range(n_features):
-                origin[feature], sums[feature] = means[cell, feature], 0.0
-            mass, inertia = _gather(rows, weights, former, after.labels, cell, -1.0, origin, sums)
-            afresh = mass < -0.75 * masses[cell] or inertia < -0.75 * inertias[cell]
-            mass, inertia = mass + masses[cell], inertia + inertias[cell]
+                origin[feature], sums[feature] = means[cluster, feature], 0.0
+            mass, inertia = _gather(
+                rows, weights, former, after.labels, cluster, -1.0, origin, sums
+            )
+            afresh = mass < -0.75 * masses[cluster] or inertia < -0.75 * inertias[cluster]
+            mass, inertia = mass + masses[cluster], inertia + inertias[cluster]
         if afresh:
             mass = inertia = 0.0
             for feature in range(n_features):
                 origin[feature], sums[feature] = rows[members[0], feature], 0.0
-        skip = -2 if afresh else cell
+        skip = -2 if afresh else cluster
         more = _gather(rows, weights, members, before.labels, skip, 1.0, origin, sums)
         mass, inertia = mass + more[0], inertia + more[1]
         for feature in range(n_features):
             step = sums[feature] / mass
-            means[cell, feature] = origin[feature] + step
+            means[cluster, feature] = origin[feature] + step
             inertia -= step * sums[feature]
-        masses[cell], inertias[cell] = mass, max(inertia, 0.0)
+        masses[cluster], inertias[cluster] = mass, max(inertia, 0.0)
 
 
 @kernel
 def mark_changes(before: Labels, after: Labels, changed: NDArray[np.bool_]) -> None:
-    """Flag the cells that lose or gain a row. A label of -1 flags the last entry."""
+    """Flag the clusters that lose or gain a row. A label of -1 flags the last entry."""
     for row in range(before.shape[0]):
         if before[row] != after[row]:
             changed[before[row]] = changed[after[row]] = True

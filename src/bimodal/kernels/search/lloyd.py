@@ -10,14 +10,14 @@ from bimodal.kernels.arrays import Descent, Doubles, Floats, Partition, Sample, 
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.simd.panels import DOT_WIDTH, half_norms, nearest_two
 from bimodal.kernels.simd.vector import (
-    LANES,
+    SLOTS,
     add_product,
-    first_lane,
-    lane_of,
-    lanes_changed,
+    first_slot,
     load,
     load_four,
     multiply,
+    slot_of,
+    slots_changed,
     splat,
     splat_four,
     store,
@@ -59,7 +59,7 @@ def reassign(sample: Sample, centers: Floats, partition: Partition) -> float:
     zero = splat(panels, 0)
     inertia, running = 0.0, zero
     for panel in range(panels.shape[0]):
-        first = panel * LANES
+        first = panel * SLOTS
         weights, best, label, sound = load(sample.weights, first), zero, zero, False
         if dot:
             norms = load(sample.norms, first)
@@ -73,11 +73,11 @@ def reassign(sample: Sample, centers: Floats, partition: Partition) -> float:
         if panel & 15 == 15:  # float32 sums must stay short
             inertia, running = inertia + total(running), zero
         store(partition.distances, first, best)
-        moved = lanes_changed(labels, first, label)
+        moved = slots_changed(labels, first, label)
         while moved:
-            lane = first_lane(moved)
+            slot = first_slot(moved)
             moved &= moved - 1
-            row, center = first + lane, signed(lane_of(label, lane))
+            row, center = first + slot, signed(slot_of(label, slot))
             if row < sample.rows.shape[0]:
                 before = signed(labels[np.uint64(row)])
                 if before >= 0:

@@ -8,12 +8,12 @@ from bimodal.kernels.arrays import Floats, Sample, Stream, signed
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.random import uniform
 from bimodal.kernels.simd.vector import (
-    LANES,
+    SLOTS,
     add_product,
-    lane_of,
     load,
     score_one,
     score_three,
+    slot_of,
     splat,
     store,
     total,
@@ -43,19 +43,19 @@ def add_centers(
     draws; with fewer, the first. Returns the inertia.
     """
     panels, weights = sample.panels, sample.weights
-    n_lanes, greedy = panels.shape[0] * LANES, candidates.shape[0] >= 3
-    mass = splat(panels, 0)  # by lane, so that a draw scans one lane's rows only
-    for first in range(0, n_lanes, LANES):
+    n_slots, greedy = panels.shape[0] * SLOTS, candidates.shape[0] >= 3
+    mass = splat(panels, 0)  # by slot, so that a draw scans one slot's rows only
+    for first in range(0, n_slots, SLOTS):
         if n_placed == 0:
             store(distances, first, splat(panels, 1))
         mass = add_product(mass, load(distances, first), load(weights, first))
     for center in range(n_placed, centers.shape[0]):
         for candidate in range(3 if greedy and center > 0 else 1):
-            left, lane, row = uniform(stream) * total(mass), signed(0), signed(0)
-            while lane < LANES - 1 and left >= lane_of(mass, lane):
-                left -= lane_of(mass, lane)
-                lane += 1
-            for other in range(lane, n_lanes, LANES):
+            left, slot, row = uniform(stream) * total(mass), signed(0), signed(0)
+            while slot < SLOTS - 1 and left >= slot_of(mass, slot):
+                left -= slot_of(mass, slot)
+                slot += 1
+            for other in range(slot, n_slots, SLOTS):
                 share = distances[np.uint64(other)] * weights[np.uint64(other)]
                 if share > 0:
                     row, left = other, left - share
@@ -66,7 +66,7 @@ def add_centers(
         if greedy and center > 0:
             to_a = to_b = to_c = splat(panels, 0)
             for panel in range(panels.shape[0]):
-                old, weight = load(distances, panel * LANES), load(weights, panel * LANES)
+                old, weight = load(distances, panel * SLOTS), load(weights, panel * SLOTS)
                 a, b, c = score_three(panels, panel, candidates, None, 0)
                 to_a = add_product(to_a, where_less(a, old, a, old), weight)
                 to_b = add_product(to_b, where_less(b, old, b, old), weight)
@@ -79,8 +79,8 @@ def add_centers(
         for panel in range(panels.shape[0]):
             new = score_one(panels, panel, centers, None, center)[0]
             if center > 0:
-                old = load(distances, panel * LANES)
+                old = load(distances, panel * SLOTS)
                 new = where_less(new, old, new, old)
-            store(distances, panel * LANES, new)
-            mass = add_product(mass, new, load(weights, panel * LANES))
+            store(distances, panel * SLOTS, new)
+            mass = add_product(mass, new, load(weights, panel * SLOTS))
     return float(total(mass))

@@ -9,10 +9,10 @@ from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from bimodal.kernels.simd.vector import LANES, Code, Vector, instruction
+from bimodal.kernels.simd.vector import SLOTS, Code, Vector, instruction
 
 _BYTE, _SHORT, _WORD = ir.IntType(8), ir.IntType(16), ir.IntType(32)
-_PAIRS = Vector(types.int16, 2 * LANES)  # two running sums for each lane
+_PAIRS = Vector(types.int16, 2 * SLOTS)  # two running sums for each slot
 
 
 def has_byte_products() -> bool:
@@ -41,14 +41,14 @@ def splat_pairs(code: Code, word: Any) -> Any:
 
 @instruction(lambda *_: _PAIRS)
 def add_byte_products(code: Code, pairs: Any, unsigned: Any, word: Any) -> Any:
-    """Multiply each lane's four unsigned bytes by a word's signed ones. The sums wrap around."""
+    """Multiply each slot's four unsigned bytes by a word's signed ones. The sums wrap around."""
     products = _avx2(code, "pmadd.ub.sw", unsigned, code.splat(word), _BYTE, _SHORT)
     return code.builder.add(pairs, products)
 
 
 @instruction(lambda total, pairs: total)
 def add_pairs(code: Code, total: Any, pairs: Any) -> Any:
-    sums = _avx2(code, "pmadd.wd", pairs, code.splat(_SHORT(1), 2 * LANES), _SHORT, _WORD)
+    sums = _avx2(code, "pmadd.wd", pairs, code.splat(_SHORT(1), 2 * SLOTS), _SHORT, _WORD)
     return code.builder.add(total, sums)
 
 

@@ -9,16 +9,16 @@ import numpy as np
 from bimodal.kernels.arrays import Floats, Sample
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.simd.vector import (
-    LANES,
+    SLOTS,
     add_product,
     consider,
-    lane_of,
     load,
     load_column,
     multiply,
     score_four,
     score_one,
     score_two,
+    slot_of,
     splat,
     store,
     subtract,
@@ -30,35 +30,35 @@ DOT_WIDTH = 5  # from this many features, dot products beat differences
 
 @subroutine
 def pack(rows: Floats, origin: Floats, scale: Any, panels: Floats) -> None:
-    """Write (rows - origin) * scale as panels[panel, feature, lane], padded with zeros.
+    """Write (rows - origin) * scale as panels[panel, feature, slot], padded with zeros.
 
     `origin` and `scale` have the rows' type, so float64 rows are centred before they are rounded.
     """
     n_rows, n_features = rows.shape
-    for panel in range((n_rows + LANES - 1) // LANES):
-        first = panel * LANES
-        if n_features >= 8 and first + LANES <= n_rows:
+    for panel in range((n_rows + SLOTS - 1) // SLOTS):
+        first = panel * SLOTS
+        if n_features >= 8 and first + SLOTS <= n_rows:
             for feature in range(0, n_features, 8):
                 if feature > n_features - 8:
                     feature = n_features - 8  # the last tile overlaps the one before it
-                for lane in range(0, LANES, 8):
-                    at = (panel * n_features + feature) * LANES + lane
-                    transpose(rows, (first + lane, feature), origin, scale, panels, at)
-        elif first + LANES <= n_rows:
+                for slot in range(0, SLOTS, 8):
+                    at = (panel * n_features + feature) * SLOTS + slot
+                    transpose(rows, (first + slot, feature), origin, scale, panels, at)
+        elif first + SLOTS <= n_rows:
             for feature in range(n_features):
                 values = multiply(
                     subtract(load_column(rows, first, feature), splat(rows, origin[feature])),
                     splat(rows, scale),
                 )
-                store(panels, (panel * n_features + feature) * LANES, values)
+                store(panels, (panel * n_features + feature) * SLOTS, values)
         else:
             for feature in range(n_features):
                 shift = origin[feature]
-                for lane in range(LANES):
+                for slot in range(SLOTS):
                     value = shift
-                    if first + lane < n_rows:
-                        value = rows[np.uint64(first + lane), feature]
-                    panels[panel, feature, lane] = (value - shift) * scale
+                    if first + slot < n_rows:
+                        value = rows[np.uint64(first + slot), feature]
+                    panels[panel, feature, slot] = (value - shift) * scale
 
 
 @inlined
@@ -94,7 +94,7 @@ def half_norms(centers: Floats, halves: Floats) -> None:
 def squared_norms(panels: Floats, panel: int) -> Any:
     running = splat(panels, 0)
     for feature in range(panels.shape[1]):
-        values = load(panels, (panel * panels.shape[1] + feature) * LANES)
+        values = load(panels, (panel * panels.shape[1] + feature) * SLOTS)
         running = add_product(running, values, values)
     return running
 
@@ -102,6 +102,6 @@ def squared_norms(panels: Floats, panel: int) -> Any:
 @subroutine
 def pack_sample(sample: Sample, zeros: Floats) -> None:
     """Fill in a sample's panels and norms from its rows. `zeros` is a row of them."""
-    pack(sample.rows, zeros, lane_of(splat(zeros, 1), 0), sample.panels)
+    pack(sample.rows, zeros, slot_of(splat(zeros, 1), 0), sample.panels)
     for panel in range(sample.panels.shape[0]):
-        store(sample.norms, panel * LANES, squared_norms(sample.panels, panel))
+        store(sample.norms, panel * SLOTS, squared_norms(sample.panels, panel))

@@ -1,6 +1,6 @@
 """Explicit vector instructions: LLVM does not vectorise a running arg-min by itself.
 
-A vector holds `LANES` float32 or float64 values, and LLVM lowers it to what the processor has.
+A vector holds `SLOTS` float32 or float64 values, and LLVM lowers it to what the processor has.
 Offsets count elements from the start of a C-ordered array. Nothing here checks bounds.
 """
 
@@ -15,12 +15,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-LANES = 16
+SLOTS = 16
 _INT = ir.IntType(32)
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any, width: int = LANES) -> None:
+    def __init__(self, dtype: Any, width: int = SLOTS) -> None:
         self.dtype, self.width = dtype, width
         super().__init__(name=f"{dtype}x{width}")
 
@@ -44,13 +44,13 @@ class Code:
     def array(self, position: int, value: Any) -> Any:
         return self.context.make_array(self.types[position])(self.context, self.builder, value)
 
-    def read(self, data: Any, offset: Any, width: int = LANES) -> Any:
+    def read(self, data: Any, offset: Any, width: int = SLOTS) -> Any:
         return self.builder.load(self._address(data, offset, width), align=1)
 
     def write(self, data: Any, offset: Any, vector: Any) -> None:
         self.builder.store(vector, self._address(data, offset, vector.type.count), align=1)
 
-    def splat(self, scalar: Any, width: int = LANES) -> Any:
+    def splat(self, scalar: Any, width: int = SLOTS) -> Any:
         empty = ir.Constant(ir.VectorType(scalar.type, width), None)
         first = self.builder.insert_element(empty, scalar, _INT(0))
         return self.shuffle(first, first, [0] * width)
@@ -130,8 +130,8 @@ def load_column(code: Code, rows: Any, first: Any, feature: Any) -> Any:
     width = builder.extract_value(table.shape, 1)
     address = builder.gep(table.data, [builder.add(builder.mul(first, width), feature)])
     column = ir.Constant(code.result, None)
-    for lane in range(LANES):
-        column = builder.insert_element(column, builder.load(address), _INT(lane))
+    for slot in range(SLOTS):
+        column = builder.insert_element(column, builder.load(address), _INT(slot))
         address = builder.gep(address, [width])
     return column
 
@@ -161,7 +161,7 @@ def prefetch(code: Code, array: Any, offset: Any) -> None:
 
 @instruction(lambda array, value: Vector(array.dtype))
 def splat(code: Code, array: Any, value: Any) -> Any:
-    """One value in every lane, in the array's type."""
+    """One value in every slot, in the array's type."""
     return code.splat(code.context.cast(code.builder, value, code.types[1], code.types[0].dtype))
 
 
@@ -244,31 +244,31 @@ def total(code: Code, vector: Any) -> Any:
 
 
 def _bits(code: Code, flags: Any) -> Any:
-    return code.builder.zext(code.builder.bitcast(flags, ir.IntType(LANES)), code.result)
+    return code.builder.zext(code.builder.bitcast(flags, ir.IntType(SLOTS)), code.result)
 
 
 @instruction(lambda *_: types.int64)
-def lanes_not_less(code: Code, left: Any, right: Any) -> Any:
-    """One bit for each lane where `left < right` fails, as it does for NaN."""
+def slots_not_less(code: Code, left: Any, right: Any) -> Any:
+    """One bit for each slot where `left < right` fails, as it does for NaN."""
     return _bits(code, code.builder.fcmp_unordered(">=", left, right))
 
 
 @instruction(lambda *_: types.int64)
-def lanes_changed(code: Code, labels: Any, offset: Any, vector: Any) -> Any:
-    """One bit for each lane that differs from the stored integer labels."""
+def slots_changed(code: Code, labels: Any, offset: Any, vector: Any) -> Any:
+    """One bit for each slot that differs from the stored integer labels."""
     old = code.read(code.array(0, labels).data, offset)
     new = code.convert(vector, old.type.element)
     return _bits(code, code.builder.icmp_signed("!=", old, new))
 
 
 @instruction(_like_first)
-def first_lane(code: Code, bits: Any) -> Any:
+def first_slot(code: Code, bits: Any) -> Any:
     return code.builder.cttz(bits, ir.IntType(1)(1))
 
 
-@instruction(lambda vector, lane: vector.dtype)
-def lane_of(code: Code, vector: Any, lane: Any) -> Any:
-    return code.builder.extract_element(vector, lane)
+@instruction(lambda vector, slot: vector.dtype)
+def slot_of(code: Code, vector: Any, slot: Any) -> Any:
+    return code.builder.extract_element(vector, slot)
 
 
 def _scores(count: int) -> Callable[..., Any]:
@@ -282,13 +282,13 @@ def _scores(count: int) -> Callable[..., Any]:
         builder, table = code.builder, code.array(2, centers)
         width = builder.extract_value(table.shape, 1)
         index, dot = width.type, code.types[3] != types.none
-        offset = builder.mul(panel, builder.mul(width, index(LANES)))
+        offset = builder.mul(panel, builder.mul(width, index(SLOTS)))
         rows = builder.gep(code.array(0, panels).data, [offset])
         numbers = [builder.add(first, index(i)) for i in range(count)]
         lines = [builder.gep(table.data, [builder.mul(number, width)]) for number in numbers]
 
         def add_feature(feature: Any, sums: list[Any]) -> list[Any]:
-            values, added = code.read(rows, builder.mul(feature, index(LANES))), []
+            values, added = code.read(rows, builder.mul(feature, index(SLOTS))), []
             for line, running in zip(lines, sums, strict=True):
                 center = code.splat(builder.load(builder.gep(line, [feature])))
                 if dot:
@@ -352,4 +352,4 @@ def transpose(
         couples = zip(pairs[::2], pairs[1::2], strict=True)
         lines = [code.shuffle(lines[a], lines[b], pick) for a, b in couples for pick in picks]
     for place, line in zip((0, 4, 1, 5, 2, 6, 3, 7), lines, strict=True):
-        code.write(target, builder.add(at, at.type(place * LANES)), line)
+        code.write(target, builder.add(at, at.type(place * SLOTS)), line)

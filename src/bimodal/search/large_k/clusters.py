@@ -1,4 +1,4 @@
-"""Rows divided among many centres, and the moves that change thousands of cells at once."""
+"""Rows divided among many centres, and the moves that change thousands of clusters at once."""
 
 from __future__ import annotations
 
@@ -16,30 +16,32 @@ from bimodal.rows.layout import read_only
 from bimodal.search.large_k import moves
 from bimodal.search.large_k.moves import Partition
 
-# A seed stands this far from its cell's mean towards a row. On wide rows a seed at the row itself
+# A seed stands this far from its cluster's mean towards a row. On wide rows a seed at the row
 # would be far from every other row.
 _SEED_REACH = 0.5
-_N_PARTNERS = 6  # neighbours that a cell may merge with
-_DEAR = 2  # times the cost of the last merge that is needed, if no pairs shared a cell
-_FAR = 16  # times its cell's mean squared distance: a row so far out is cut off by itself
-_LIGHT = 8  # a cell so many times lighter than another hardly moves it by joining it
-_TIGHT = 30  # squared norms over squared radii, from which rounded rows blur neighbouring cells
+_N_PARTNERS = 6  # neighbours that a cluster may merge with
+_DEAR = 2  # times the cost of the last merge that is needed, if no pairs shared a cluster
+_FAR = 16  # times its cluster's mean squared distance: a row so far out is cut off by itself
+_LIGHT = 8  # a cluster so many times lighter than another hardly moves it by joining it
+_TIGHT = 30  # squared norms over squared radii, from which rounded rows blur neighbouring clusters
 
 
 @dataclass(frozen=True)
-class Cells:
-    """Every move returns new cells and leaves these as they were."""
+class Clusters:
+    """Every move returns new clusters and leaves these as they were."""
 
     partition: Partition
     spherical: bool
     centers: Floats  # the means, or their directions
     stiffness: Doubles  # a row of weight w pulls its centre by about w / stiffness of the way
     inertias: Doubles  # about the centres
-    stale: NDArray[np.bool_]  # cells that changed since their neighbours last looked at them
+    stale: NDArray[np.bool_]  # clusters that changed since their neighbours last looked at them
 
     @classmethod
-    def of(cls, rows: Floats, weights: Floats, labels: Labels, room: int, spherical: bool) -> Cells:
-        """Cells with these labels, and free ones up to `room` in all."""
+    def of(
+        cls, rows: Floats, weights: Floats, labels: Labels, room: int, spherical: bool
+    ) -> Clusters:
+        """Clusters with these labels, and free ones up to `room` in all."""
         nothing = np.zeros(room)
         unassigned = Grouping(np.full_like(labels, -1), labels, np.zeros(room + 1, np.int64))
         means = np.zeros_like(rows, shape=(room, rows.shape[1]))
@@ -64,11 +66,11 @@ class Cells:
 
     @property
     def tight(self) -> bool:
-        """Whether the cells are small beside their distance from the origin."""
+        """Whether the clusters are small beside their distance from the origin."""
         masses = np.asarray(self.partition.masses, like=self.centers)
         return float(((self.centers**2).sum(axis=1) * masses).sum()) > _TIGHT * self.inertia
 
-    def relabel(self, labels: Labels, seen: bool = False) -> Cells:
+    def relabel(self, labels: Labels, seen: bool = False) -> Clusters:
         """`seen` says that these labels answer all earlier changes."""
         partition, changed = moves.regroup(self.partition, labels)
         centers, stiffness, inertias = partition.means, partition.masses, partition.inertias
@@ -77,10 +79,10 @@ class Cells:
             inertias = inertias + partition.masses * (1 - lengths) ** 2
             stiffness = stiffness * 2 * lengths / (1 + lengths)
         stale = changed if seen else changed | self.stale
-        return Cells(partition, self.spherical, centers, stiffness, inertias, stale)
+        return Clusters(partition, self.spherical, centers, stiffness, inertias, stale)
 
     def neighbors(self, m: int) -> tuple[Labels, Doubles]:
-        """Each cell's m nearest others, with -1 for none, and their squared distances."""
+        """Each cluster's m nearest others, with -1 for none, and their squared distances."""
         numbers = np.flatnonzero(self.live).astype(np.int32)
         found, gaps = moves.neighbors(self.centers[numbers], m + 1)
         nearest, distances = (
@@ -91,26 +93,28 @@ class Cells:
         distances[numbers] = gaps[:, 1:]
         return nearest, distances
 
-    def step(self, candidates: Labels, boldness: float = 1.0) -> Cells:
-        """Let rows move to their cell's candidates, wherever a cell or a candidate has changed."""
+    def step(self, candidates: Labels, boldness: float = 1.0) -> Clusters:
+        """Let rows move to their cluster's candidates, wherever one of those has changed."""
         candidates, due = candidates.copy(), np.zeros(len(candidates), bool)
         find_due(candidates, self.live, self.stale, due)
-        cells, give = np.flatnonzero(due), self._give(boldness)
-        if not len(cells):
+        clusters, give = np.flatnonzero(due), self._give(boldness)
+        if not len(clusters):
             return replace(self, stale=np.zeros_like(self.stale))
-        labels = moves.choose(self.partition, cells, self.centers, candidates, give)
+        labels = moves.choose(self.partition, clusters, self.centers, candidates, give)
         return self.relabel(labels, seen=True)
 
-    def sweep(self, boldness: float = 1.0) -> Cells:
-        """Let rows move to any cell."""
-        return self.relabel(moves.sweep(self.partition, self.centers, self._give(boldness), 1)[0])
+    def reassign(self, boldness: float = 1.0) -> Clusters:
+        """Let rows move to any cluster."""
+        return self.relabel(
+            moves.reassign(self.partition, self.centers, self._give(boldness), 1)[0]
+        )
 
-    def sweep_gain(self, stride: int) -> float:
-        """What a sweep would gain, going by every `stride`th row."""
-        return stride * moves.sweep(self.partition, self.centers, self._give(1.0), stride)[1]
+    def reassign_gain(self, stride: int) -> float:
+        """What a full assignment would gain, going by every `stride`th row."""
+        return stride * moves.reassign(self.partition, self.centers, self._give(1.0), stride)[1]
 
-    def split(self, extra: Counts, n_steps: int, random: np.random.Generator) -> Cells:
-        """Divide each cell into `extra` more, with steps that keep rows among its parts."""
+    def split(self, extra: Counts, n_steps: int, random: np.random.Generator) -> Clusters:
+        """Divide each cluster into `extra` more, with steps that keep rows among its parts."""
         means = self.partition.means
         parents = np.flatnonzero(extra)
         counts = extra[parents] + 1
@@ -139,8 +143,8 @@ class Cells:
         siblings[children] = np.where(turns < size[:, None], others, -1)
         return self._divide(parents, centers, siblings, n_steps)
 
-    def cut_off(self, parents: Counts, seeds: Counts) -> Cells:
-        """Give each parent's row `seeds` a cell of its own, with the rows that are nearer to it."""
+    def cut_off(self, parents: Counts, seeds: Counts) -> Clusters:
+        """Give each parent's row in `seeds` a new cluster, with the rows that are nearer to it."""
         children = np.flatnonzero(~self.live)[: len(parents)]
         centers = self.partition.means.copy()
         centers[children] = self.partition.rows[seeds]
@@ -148,17 +152,17 @@ class Cells:
         siblings[parents, 0], siblings[children, 0] = children, parents
         return self._divide(parents, centers, siblings, 1)
 
-    def _divide(self, parents: Counts, centers: Floats, siblings: Labels, n_steps: int) -> Cells:
-        cells = self.relabel(
+    def _divide(self, parents: Counts, centers: Floats, siblings: Labels, n_steps: int) -> Clusters:
+        clusters = self.relabel(
             moves.choose(self.partition, parents, centers, siblings, self._give(0.0))
         )
-        stale = cells.stale
+        stale = clusters.stale
         for _ in range(n_steps):
-            cells = cells.step(siblings)
-        return replace(cells, stale=stale)
+            clusters = clusters.step(siblings)
+        return replace(clusters, stale=stale)
 
     def worst_rows(self) -> tuple[Counts, Doubles]:
-        """For each cell, the row that would gain most from a cell of its own, and that gain."""
+        """For each cluster, the row that would gain most from standing alone, and that gain."""
         rows, weights, (labels, order, starts), means, masses, _ = self.partition
         distances = np.empty(len(rows), like=rows)
         own_distances(rows, labels, read_only(means.astype(np.float64)), distances)
@@ -181,30 +185,30 @@ class Cells:
         order = costs.argsort()
         return np.stack([ones, others], axis=1)[order], costs[order]
 
-    def merge(self, n_pairs: int) -> Cells:
+    def merge(self, n_pairs: int) -> Clusters:
         """Merge up to `n_pairs` pairs of neighbours, the cheapest first.
 
-        No cell merges twice, except that a heavy one may take in many light ones.
+        No cluster merges twice, except that a heavy one may take in many light ones.
         """
         pairs, costs = self.pairs()
-        # Where the cheap pairs share their cells, the rest wait for the next call. Making up the
+        # Where the cheap pairs share their clusters, the rest wait for the next call. Making up the
         # number with any others would join groups that lie far apart.
         n_cheap = costs.searchsorted(_DEAR * costs[: 2 * n_pairs][-1], "right")
         pairs = pairs[:n_cheap]
         return self.join(*pairs[_choose_merges(pairs, self.stiffness)[:n_pairs]].T)
 
-    def join(self, kept: Counts, gone: Counts) -> Cells:
-        """Move the rows of each cell in `gone` to its cell in `kept`."""
+    def join(self, kept: Counts, gone: Counts) -> Clusters:
+        """Move the rows of each cluster in `gone` to its cluster in `kept`."""
         numbers = np.arange(len(self.stiffness), dtype=np.int32)
         numbers[gone] = kept
-        while ((ends := numbers[numbers]) != numbers).any():  # a heavy cell may itself be gone
+        while ((ends := numbers[numbers]) != numbers).any():  # a heavy cluster may itself be gone
             numbers = ends
         return self.relabel(np.asarray(numbers, like=self.centers)[self.partition.grouping.labels])
 
-    def release_strays(self) -> Cells:
-        """Send home the rows of any cell whose centre does not seem to be the nearest to any.
+    def release_strays(self) -> Clusters:
+        """Send home the rows of any cluster whose centre does not seem to be the nearest to any.
 
-        Rows see only their cell's neighbours, so strays from far clusters can hold up a centre.
+        Rows see only their cluster's neighbours, so strays from far clusters can hold up a centre.
         """
         rows, _, (labels, order, starts), *_ = self.partition
         doubted = numbers = np.flatnonzero(self.live)
@@ -234,7 +238,7 @@ def ranges(starts: Counts, sizes: Counts) -> Counts:
 
 
 def _choose_merges(pairs: Counts, stiffness: Doubles) -> Counts:
-    """`match`, in which a light cell does not take its partner. Puts such partners first."""
+    """`match`, in which a light cluster does not take its partner. Puts such partners first."""
     turned = _LIGHT * stiffness[pairs[:, 0]] < stiffness[pairs[:, 1]]
     pairs[turned] = pairs[turned, ::-1]
     light, ends = _LIGHT * stiffness[pairs[:, 1]] < stiffness[pairs[:, 0]], pairs.copy()
@@ -242,8 +246,8 @@ def _choose_merges(pairs: Counts, stiffness: Doubles) -> Counts:
     return match(ends, 2 * len(stiffness))
 
 
-def match(pairs: Counts, n_cells: int) -> Counts:
-    """The places of the pairs that one takes in order, skipping any with a cell already taken."""
+def match(pairs: Counts, n_clusters: int) -> Counts:
+    """The places of the pairs taken in order, skipping any with a cluster already taken."""
     chosen = np.zeros(len(pairs), bool)
-    match_pairs(pairs, np.zeros(n_cells, bool), chosen)
+    match_pairs(pairs, np.zeros(n_clusters, bool), chosen)
     return np.flatnonzero(chosen)

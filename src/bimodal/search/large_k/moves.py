@@ -1,7 +1,7 @@
-"""All that the search by cells asks of a processor. A GPU supplies the same functions.
+"""All that the large-k search asks of a processor. A GPU supplies the same functions.
 
 Arrays with an entry for each row, and tables of centres, live where the rows do. Arrays with a
-number or a short list for each cell are NumPy's. No result depends on the number of threads.
+number or a short list for each cluster are NumPy's. No result depends on the number of threads.
 """
 
 from __future__ import annotations
@@ -24,13 +24,13 @@ from bimodal.kernels.search.large_k import (
     MOST_GIVE,
     Grouping,
     Scratch,
-    choose_cells,
+    choose_clusters,
     draw_seeds,
     mark_changes,
-    update_cells,
+    update_clusters,
     weigh_moves,
 )
-from bimodal.kernels.simd.vector import LANES
+from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.layout import aligned, read_only
 from bimodal.threads import thread_count, thread_map
 
@@ -42,7 +42,7 @@ _BLOCK = 2048  # rows
 
 
 class Partition(NamedTuple):
-    """Weighted rows divided into cells. A cell of no weight is free, and its mean means nothing."""
+    """Weighted rows in clusters. A cluster of no weight is free, and its mean means nothing."""
 
     rows: Floats
     weights: Floats
@@ -53,8 +53,8 @@ class Partition(NamedTuple):
 
 
 @portable("large_k")
-def sweep_cost(centers: Floats, k: int) -> float:
-    """How many candidates in `choose` take as long as all k in `sweep`."""
+def reassign_cost(centers: Floats, k: int) -> float:
+    """How many candidates in `choose` take as long as all k in `reassign`."""
     return k / 3 if suits_bytes(k, centers.shape[1]) else k
 
 
@@ -79,42 +79,42 @@ def directions(means: Floats) -> tuple[Floats, Doubles]:
 
 @portable("large_k")
 def regroup(old: Partition, labels: Labels) -> tuple[Partition, NDArray[np.bool_]]:
-    """The partition with these labels, and which cells changed. Old labels may be -1."""
+    """The partition with these labels, and which clusters changed. Old labels may be -1."""
     changed = np.zeros(len(old.masses) + 1, bool)
     mark_changes(old.grouping.labels, labels, changed)
     tables = (old.means.copy(), old.masses.copy(), old.inertias.copy())
     new = Partition(old.rows, old.weights, group(labels, len(old.masses)), *tables)
-    cells = np.flatnonzero(changed[:-1])
+    clusters = np.flatnonzero(changed[:-1])
 
     def update(part: slice) -> None:
         scratch = aligned((2, old.rows.shape[1]), np.float64)
-        update_cells(*old[:3], new.grouping, cells[part], *tables, scratch)
+        update_clusters(*old[:3], new.grouping, clusters[part], *tables, scratch)
 
-    _share(update, new, cells, 8)
+    _share(update, new, clusters, 8)
     return new, changed[:-1]
 
 
 @portable("large_k")
 def choose(
-    old: Partition, cells: Counts, centers: Floats, candidates: Labels, give: Doubles
+    old: Partition, clusters: Counts, centers: Floats, candidates: Labels, give: Doubles
 ) -> Labels:
-    """All labels once the rows of `cells` have chosen, as `choose_cells` describes."""
+    """All labels once the rows of `clusters` have chosen, as `choose_clusters` describes."""
     labels, room = old.grouping.labels.copy(), candidates.shape[1] + 3
     width, dtype = old.rows.shape[1], old.rows.dtype
 
     def choose(part: slice) -> None:
-        shapes = (LANES, width), (1, width, LANES), (room, width), (3, room + LANES)
+        shapes = (SLOTS, width), (1, width, SLOTS), (room, width), (3, room + SLOTS)
         tile, panel, table, lines = (aligned(shape, dtype) for shape in shapes)
         scratch = Scratch(tile, panel, table, lines, np.empty(room, np.int32))
-        choose_cells(*old[:3], cells[part], centers, candidates, give, scratch, labels)
+        choose_clusters(*old[:3], clusters[part], centers, candidates, give, scratch, labels)
 
-    _share(choose, old, cells, room + 24)
+    _share(choose, old, clusters, room + 24)
     return labels
 
 
 @portable("large_k")
-def sweep(old: Partition, centers: Floats, give: Doubles, stride: int) -> tuple[Labels, float]:
-    """The labels once every `stride`th row has chosen among all cells, and what that gains."""
+def reassign(old: Partition, centers: Floats, give: Doubles, stride: int) -> tuple[Labels, float]:
+    """The labels once every `stride`th row has chosen among all clusters, and what that gains."""
     live, labels = old.masses > 0, old.grouping.labels.copy()
     table = finder = None
     if suits_bytes(*centers.shape):
@@ -122,7 +122,7 @@ def sweep(old: Partition, centers: Floats, give: Doubles, stride: int) -> tuple[
     else:
         finder, numbers = Finder(centers[live].astype(np.float64)), np.flatnonzero(live)
 
-    def sweep(block: slice) -> float:
+    def reassign(block: slice) -> float:
         rows, weights, own = (
             read_only(np.ascontiguousarray(column[::stride][block]))
             for column in (old.rows, old.weights, labels)
@@ -137,18 +137,18 @@ def sweep(old: Partition, centers: Floats, give: Doubles, stride: int) -> tuple[
         labels[::stride][block] = others
         return gain
 
-    return labels, sum(thread_map(sweep, _blocks(len(labels[::stride]), _BLOCK)))
+    return labels, sum(thread_map(reassign, _blocks(len(labels[::stride]), _BLOCK)))
 
 
 @portable("large_k")
-def draw(old: Partition, cells: Counts, firsts: Counts, marks: Doubles) -> Floats:
-    """Rows drawn from the cells, as `draw_seeds` describes."""
+def draw(old: Partition, clusters: Counts, firsts: Counts, marks: Doubles) -> Floats:
+    """Rows drawn from the clusters, as `draw_seeds` describes."""
     seeds = np.empty(len(marks), np.int64)
 
     def draw(part: slice) -> None:
-        draw_seeds(*old[:3], cells[part], *old[3:], firsts[part.start :], marks, seeds)
+        draw_seeds(*old[:3], clusters[part], *old[3:], firsts[part.start :], marks, seeds)
 
-    _share(draw, old, cells, 16)
+    _share(draw, old, clusters, 16)
     return old.rows[seeds]
 
 
@@ -167,7 +167,7 @@ def neighbors(centers: Floats, m: int) -> tuple[Labels, Floats]:
         scratch, order = bundle_scratch(bundles, m, centers.dtype), bundles.numbers[block]
         list_nearest(rows, order, origin, bundles, _NEIGHBOR_BUDGET, scratch, nearest, distances)
 
-    thread_map(search, _blocks(k, LANES * max(8, k // 512, 256 // width)))
+    thread_map(search, _blocks(k, SLOTS * max(8, k // 512, 256 // width)))
     return nearest, distances
 
 
@@ -175,13 +175,13 @@ def _blocks(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def _share(work: Callable[[slice], None], old: Partition, cells: Counts, cost: int) -> None:
-    """Run `work` on stretches of `cells` with about as many rows, at `cost` for each feature."""
-    ends = np.diff(old.grouping.starts)[cells].cumsum()
-    total = int(ends[-1]) if len(cells) else 0
+def _share(work: Callable[[slice], None], old: Partition, clusters: Counts, cost: int) -> None:
+    """Run `work` on stretches of `clusters` with about as many rows, at `cost` for each feature."""
+    ends = np.diff(old.grouping.starts)[clusters].cumsum()
+    total = int(ends[-1]) if len(clusters) else 0
     n_tasks = min(total * (old.rows.shape[1] + 8) * cost // _LEAST_TASK, 4 * thread_count())
     if n_tasks < 2:
-        return work(slice(0, len(cells)))
+        return work(slice(0, len(clusters)))
     cuts = ends.searchsorted(np.arange(1, n_tasks) * total / n_tasks).tolist()
-    thread_map(work, itertools.starmap(slice, itertools.pairwise([0, *cuts, len(cells)])))
+    thread_map(work, itertools.starmap(slice, itertools.pairwise([0, *cuts, len(clusters)])))
     return None

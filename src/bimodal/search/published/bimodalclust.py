@@ -14,7 +14,7 @@ from bimodal.kernels.sampling.reservoir import draw_uniformly
 from bimodal.kernels.search.shakes import Shaking
 from bimodal.rows.layout import empty_sample, read_only
 from bimodal.search.plan import Leg
-from bimodal.search.preparation import Ground
+from bimodal.search.preparation import PreparedCoreset
 from bimodal.search.small_k.search import search_sample
 from bimodal.threads import check_wanted
 
@@ -44,26 +44,26 @@ class Record(NamedTuple):
 
 
 class Sampler:
-    """Draws uniform samples of a pool, each into the same memory."""
+    """Draws uniform samples of a coreset, each into the same memory."""
 
-    def __init__(self, pool: Sample, size: int, stream: Stream) -> None:
-        self._pool, self._stream, self._sample = pool, stream, pool
-        if size < len(pool.rows):
-            self._sample = empty_sample(np.empty((size, pool.rows.shape[1]), pool.rows.dtype))
-            self._order = np.arange(len(pool.rows), dtype=np.int32)
-            self._zeros = np.zeros_like(pool.rows[0])
+    def __init__(self, coreset: Sample, size: int, stream: Stream) -> None:
+        self._coreset, self._stream, self._sample = coreset, stream, coreset
+        if size < len(coreset.rows):
+            self._sample = empty_sample(np.empty((size, coreset.rows.shape[1]), coreset.rows.dtype))
+            self._order = np.arange(len(coreset.rows), dtype=np.int32)
+            self._zeros = np.zeros_like(coreset.rows[0])
 
     def draw(self) -> Sample:
-        pool, sample = self._pool, self._sample
-        if sample is not pool:
-            rows, weights = read_only(pool.rows), read_only(pool.weights)
+        coreset, sample = self._coreset, self._sample
+        if sample is not coreset:
+            rows, weights = read_only(coreset.rows), read_only(coreset.weights)
             draw_uniformly(rows, weights, self._order, self._stream, sample.rows, sample.weights)
             fill_sample(sample, self._zeros)
         return sample
 
 
 def take_steps(
-    ground: Ground,
+    prepared: PreparedCoreset,
     weight: float,
     steps: Steps,
     leg: Leg,
@@ -72,12 +72,12 @@ def take_steps(
     seed: tuple[int, ...],
 ) -> Record:
     """Take `leg.n_shakes` steps from `own`. `weight` is that of all the source's rows."""
-    level, k, stream = ground.levels[-1], steps.k, make_stream(*seed, "steps")
+    level, k, stream = prepared.levels[-1], steps.k, make_stream(*seed, "steps")
     sampler = Sampler(level.sample, steps.sample_size, stream)
     rng = np.random.default_rng(make_stream(*seed, "shakes"))
-    descent = Descent(steps.max_iterations, leg.tolerance, 0.0, ground.space.spherical)
+    descent = Descent(steps.max_iterations, leg.tolerance, 0.0, prepared.space.spherical)
     record = own or Record(np.empty((0, level.sample.rows.shape[1])))
-    centers = ground.enter(record.centers, level)
+    centers = prepared.enter(record.centers, level)
     sound = centers[np.array(record.shares) > 0] if record.shares else centers
     lowest, p, best, accepted = record.lowest, record.p, None, [0] * steps.p_max
     for _ in range(leg.n_shakes):
@@ -91,7 +91,9 @@ def take_steps(
         # The search fills up what is missing by greedy k-means++.
         found = search_sample(sample, start, k, Shaking(0), descent, stream, None, steps.inner)
         # Per unit of weight, or a sample of light rows would set a record that none could beat.
-        inertia = found.inertia / float(found.weights.sum()) / ground.scale / ground.scale * weight
+        inertia = (
+            found.inertia / float(found.weights.sum()) / prepared.scale / prepared.scale * weight
+        )
         improved = inertia < lowest or not len(sound)
         if improved:
             if steps.p_max and len(sound):
@@ -101,6 +103,6 @@ def take_steps(
     if best is not None:
         shares = tuple((best.weights / best.weights.sum()).tolist())
         record = Record(
-            ground.leave(best.centers, level), ground.space.report(lowest), 0, (), shares
+            prepared.leave(best.centers, level), prepared.space.report(lowest), 0, (), shares
         )
     return record._replace(n_steps=leg.n_shakes, accepted=tuple(accepted), lowest=lowest, p=p)

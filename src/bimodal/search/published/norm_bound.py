@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from bimodal.assignment.nearest import Finder, Nearest
-from bimodal.coreset.coreset import Pool
+from bimodal.coreset.coreset import Coreset
 from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.kernels.assignment.nearest import INFINITE
@@ -47,11 +47,11 @@ class NormFinder(Finder):
         return _seconds(self, rows) < _seconds(Finder(self.centers), rows)
 
 
-def bound_pays(pool: Pool, centers: Doubles, space: Space) -> bool:
-    """Try both ways on a few of the pool's rows, if a pass is long enough for it to matter."""
-    if pool.census.n_usable < 16 * _N_TIMED:
+def bound_pays(coreset: Coreset, centers: Doubles, space: Space) -> bool:
+    """Try both ways on a few of the coreset's rows, if a pass is long enough for it to matter."""
+    if coreset.census.n_usable < 16 * _N_TIMED:
         return False
-    rows = pool.parts[0].rows
+    rows = coreset.parts[0].rows
     probe = rows[np.random.default_rng(0).integers(len(rows), size=_N_TIMED)]
     return NormFinder(centers).pays(space.enter(probe))
 

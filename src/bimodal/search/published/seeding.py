@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import tally_pieces
-from bimodal.coreset.coreset import Pool
-from bimodal.coreset.importance import Part
+from bimodal.assignment.tally import tally_blocks
+from bimodal.coreset.coreset import Coreset
+from bimodal.coreset.importance import WeightedRows
 from bimodal.coreset.reservoir import keep_largest
-from bimodal.coreset.reservoir_sampling import pool_of
+from bimodal.coreset.reservoir_sampling import coreset_of
 from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.search.shakes import Shaking
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.rows.space import Space
-from bimodal.search.preparation import plain_ground
+from bimodal.search.preparation import prepare_plain
 from bimodal.search.small_k.search import search_sample
 
 _SAMPLE_FACTOR = 10  # times the least size that the paper allows
@@ -38,40 +38,40 @@ def count_preclusters(n_rows: int, k: int, alpha: float) -> int:
     return max(k, int(min(alpha * k, n_rows**0.625)))
 
 
-def seed_greedily(pool: Pool, space: Space, k: int, seed: int) -> Doubles:
-    """Greedy k-means++ on the pool."""
-    ground, stream = plain_ground(pool, space, k, seed), make_stream(seed, "seeding")
-    found = search_sample(ground.levels[-1].sample, None, k, Shaking(0), Descent(0), stream)
-    return ground.leave(found.centers, ground.levels[-1])
+def seed_greedily(coreset: Coreset, space: Space, k: int, seed: int) -> Doubles:
+    """Greedy k-means++ on the coreset."""
+    prepared, stream = prepare_plain(coreset, space, k, seed), make_stream(seed, "seeding")
+    found = search_sample(prepared.levels[-1].sample, None, k, Shaking(0), Descent(0), stream)
+    return prepared.leave(found.centers, prepared.levels[-1])
 
 
 def seed_from_sample(
-    pool: Pool, number: int, size: int, count: int, k: int, space: Space, seed: int
+    coreset: Coreset, number: int, size: int, count: int, k: int, space: Space, seed: int
 ) -> tuple[float, Doubles]:
-    """Choose k of `count` pre-clusters in one of the pool's reservoirs, cut to `size` rows.
+    """Choose k of `count` pre-clusters in one of the coreset's reservoirs, cut to `size` rows.
 
     Returns the seeding's inertia on all the reservoirs, and its centres.
     """
-    weight = pool.census.weight
-    samples = [r if len(r.keys) <= size else keep_largest([r], size) for r in pool.reservoirs]
+    weight = coreset.census.weight
+    samples = [r if len(r.keys) <= size else keep_largest([r], size) for r in coreset.reservoirs]
     sample = samples[number]
     count = max(k, min(count, len(sample.rows)))
 
-    ground = plain_ground(pool_of([sample], pool), space, count, seed)
-    level = ground.levels[-1]
+    prepared = prepare_plain(coreset_of([sample], coreset), space, count, seed)
+    level = prepared.levels[-1]
     # Equal rows would start pre-clusters that stay empty.
     first = _distinct(space.enter(sample.rows[np.argsort(-sample.keys)[: 16 * count]]))
-    start = ground.enter(first[:count].astype(np.float64), level)
+    start = prepared.enter(first[:count].astype(np.float64), level)
     descent, stream = Descent(spherical=space.spherical), make_stream(seed, "precluster", number)
     found = search_sample(level.sample, start, count, Shaking(0), descent, stream)
-    centers = ground.leave(found.centers, level)
+    centers = prepared.leave(found.centers, level)
 
     chosen = choose_centers(describe(sample.as_part(weight), centers, space), k)
-    union = [Piece(other.rows, other.as_part(weight).masses) for other in samples]
-    return tally_pieces(union, 0, Finder(chosen), space).inertia, chosen
+    union = [Block(other.rows, other.as_part(weight).masses) for other in samples]
+    return tally_blocks(union, 0, Finder(chosen), space).inertia, chosen
 
 
-def describe(part: Part, centers: Doubles, space: Space) -> Preclusters:
+def describe(part: WeightedRows, centers: Doubles, space: Space) -> Preclusters:
     labels, squares, _ = Finder(centers).label(space.enter(part.rows))
     masses, usable = part.masses, labels >= 0
     masses = np.ones(len(labels)) if masses is None else masses / masses.max()

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import Tally, merge_tallies, tally_pieces
-from bimodal.coreset.coreset import Pool
+from bimodal.assignment.tally import Tally, merge_tallies, tally_blocks
+from bimodal.coreset.coreset import Coreset
 from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.assignment.norm_bound import find_ends
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.rows.layout import read_only, row_ranges
 from bimodal.rows.space import Space
 from bimodal.threads import thread_map
@@ -46,11 +46,11 @@ class Trimmed(NamedTuple):
 
 
 def tally_trimmed(
-    pieces: Iterable[Piece], index: int, finder: Finder, space: Space, trim: bool
+    blocks: Iterable[Block], index: int, finder: Finder, space: Space, trim: bool
 ) -> Trimmed:
-    """Read the pieces once."""
+    """Read the blocks once."""
     if not trim:
-        return Trimmed(tally_pieces(pieces, index, finder, space), None)
+        return Trimmed(tally_blocks(blocks, index, finder, space), None)
     k, width = finder.centers.shape
     distances = np.tile([np.inf, -np.inf], (k, 1))
     ends = Ends(distances, np.zeros((k, 2, width)), np.zeros((k, 2)), np.zeros(k, np.int64))
@@ -64,24 +64,24 @@ def tally_trimmed(
         ends.offsets[place] = to_host(rows[picks[place]]) - finder.centers[place[0]]
         ends.weights[place] = weights[picks[place]] if len(weights) else 1.0
 
-    return Trimmed(tally_pieces(pieces, index, finder, space, watch=watch), ends)
+    return Trimmed(tally_blocks(blocks, index, finder, space, watch=watch), ends)
 
 
-def tally_pool(pool: Pool, finder: Finder, space: Space, trim: bool) -> Trimmed:
-    """The same for the pool's rows, each with the weight of those it stands for."""
-    pieces = [
-        Piece(part.rows[span], None if (masses := part.masses) is None else masses[span])
-        for part in pool.parts
+def tally_coreset(coreset: Coreset, finder: Finder, space: Space, trim: bool) -> Trimmed:
+    """The same for the coreset's rows, each with the weight of those it stands for."""
+    blocks = [
+        Block(part.rows[span], None if (masses := part.masses) is None else masses[span])
+        for part in coreset.parts
         for span in row_ranges(len(part.rows), 10 + finder.centers.size / 30)
     ]
     tally, ends = merge_trimmed(
-        thread_map(lambda piece: tally_trimmed([piece], 0, finder, space, trim), pieces)
+        thread_map(lambda block: tally_trimmed([block], 0, finder, space, trim), blocks)
     )
-    return Trimmed(tally._replace(n_skipped=tally.n_skipped + pool.census.n_skipped), ends)
+    return Trimmed(tally._replace(n_skipped=tally.n_skipped + coreset.census.n_skipped), ends)
 
 
 def merge_trimmed(results: Sequence[Trimmed], *_: object) -> Trimmed:
-    """Ties go as they do inside a piece: the nearest is the first, and the farthest the last."""
+    """Ties go as they do inside a block: the nearest is the first, and the farthest the last."""
     merged = results[0].ends
     for _tally, ends in results[1:]:
         if merged is not None and ends is not None:

@@ -12,34 +12,34 @@ from bimodal.kernels.arrays import Floats, Partition, Sample
 from bimodal.kernels.jit import as_kernel, interpreted
 from bimodal.kernels.search.lloyd import descend, reassign
 from bimodal.kernels.search.shakes import improve
-from bimodal.kernels.simd.vector import LANES
+from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.layout import stretch_of
 from bimodal.threads import thread_map
 
-# Rows x centres x features. A smaller piece is done before another thread could be woken for it.
-_LEAST_WORK, _MOST_PIECES = 4e6, 16
+# Rows x centres x features. A smaller block is done before another thread could be woken for it.
+_LEAST_WORK, _MOST_BLOCKS = 4e6, 16
 
 
-def improve_in_pieces(sample: Sample, k: int) -> Callable[..., float]:
+def improve_on_threads(sample: Sample, k: int) -> Callable[..., float]:
     """`improve` for this sample. Python runs its loops, since a kernel cannot wake threads."""
     (n_rows, width), n_panels = sample.rows.shape, len(sample.panels)
-    most = int(min(n_rows * k * (width + 4) / _LEAST_WORK, _MOST_PIECES, n_panels))
+    most = int(min(n_rows * k * (width + 4) / _LEAST_WORK, _MOST_BLOCKS, n_panels))
     if most < 2:
         return improve
     count = 1 << most.bit_length() - 1  # divides evenly among most numbers of threads
-    edges = [LANES * (n_panels * piece // count) for piece in range(count + 1)]
+    edges = [SLOTS * (n_panels * block // count) for block in range(count + 1)]
     divided = partial(_reassign, [slice(*ends) for ends in itertools.pairwise(edges)])
     return interpreted(improve, reassign=divided, descend=interpreted(descend, reassign=divided))
 
 
 def _reassign(spans: list[slice], sample: Sample, centers: Floats, partition: Partition) -> float:
-    """Sums are added in the pieces' order, so the number of threads changes nothing."""
+    """Sums are added in the blocks' order, so the number of threads changes nothing."""
     labels, distances, sums, means, halves = partition
     changes = np.zeros((len(spans), *sums.shape))
 
-    def assign(piece: int) -> float:
-        span = spans[piece]
-        own = Partition(labels[span], distances[span], changes[piece], means, halves.copy())
+    def assign(block: int) -> float:
+        span = spans[block]
+        own = Partition(labels[span], distances[span], changes[block], means, halves.copy())
         return as_kernel(reassign)(stretch_of(sample, span), centers, own)
 
     inertia = sum(thread_map(assign, range(len(spans))))

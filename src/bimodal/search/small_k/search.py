@@ -9,7 +9,7 @@ import numpy as np
 from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats, Sample, Stream
 from bimodal.kernels.search.shakes import Scratch, Shaking, improve
 from bimodal.rows.layout import make_partition
-from bimodal.search.small_k.inner import improve_in_pieces
+from bimodal.search.small_k.inner import improve_on_threads
 
 
 class Found(NamedTuple):
@@ -48,6 +48,6 @@ def search_sample(
         scratch.centers[:n_given] = start
     centers, accepted = np.empty((k, width), dtype), np.zeros(shaking.p_max + 1, np.int64)
     partner = centers[:0] if partner is None else partner
-    search = improve_in_pieces(sample, k) if inner else improve
+    search = improve_on_threads(sample, k) if inner else improve
     inertia = search(sample, centers, n_given, partner, shaking, descent, scratch, stream, accepted)
     return Found(centers, inertia, accepted, scratch.kept.sums[:k, width])

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.sources import weights as weighting
 from bimodal.sources.arrays.sliceable import StoredArray
 from bimodal.sources.conversion import as_block, common_dtype, cut, slabs
@@ -33,7 +33,7 @@ def batch_rows(n_rows: int, n_features: int, itemsize: int, n_centers: int) -> i
     return max(-(-n_rows // max(n_batches, n_bytes // _MAX_BATCH_BYTES)), 1)
 
 
-def _read(dtype: np.dtype[Any], weighted: bool, *arrays: Any) -> Iterator[Piece]:
+def _read(dtype: np.dtype[Any], weighted: bool, *arrays: Any) -> Iterator[Block]:
     arrays = tuple([as_block(part) if type(part) is StoredArray else part for part in arrays])
     return cut(arrays[:-1], arrays[-1], dtype) if weighted else cut(arrays, None, dtype)
 

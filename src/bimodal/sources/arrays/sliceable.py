@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bimodal.sources.arrays.reopening import reopener, take
-from bimodal.sources.conversion import PIECE_BYTES, as_block
+from bimodal.sources.conversion import BLOCK_BYTES, as_block
 from bimodal.sources.kinds import is_instance
 
 _IN_MEMORY = ("__array_interface__", "__cuda_array_interface__", "__dlpack__")
@@ -49,7 +49,7 @@ def open_array(values: Any, decode: _Decode | None = None) -> Any:
         return as_block(values)
     shape = tuple(map(int, values.shape))
     origin = _Origin(values, decode or as_block)
-    if math.prod(shape) * 8 <= PIECE_BYTES:
+    if math.prod(shape) * 8 <= BLOCK_BYTES:
         return origin.read(tuple(slice(0, length) for length in shape))
     # Unpacking makes the values' dtype differ from the declared one.
     dtype = origin.read((slice(0, 1),)).dtype

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.lib.array_utils import byte_bounds
 
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.sources.conversion import (
-    PIECE_BYTES,
+    BLOCK_BYTES,
     Stream,
+    block_rows,
     check_matrix,
     common_dtype,
     cut,
-    piece_rows,
     slabs,
 )
 from bimodal.sources.features import Features
@@ -66,14 +66,14 @@ class _Stored:
         (n_rows, n_features), (down, across) = self.shape, self.strides
         row_bytes = (n_features - 1) * abs(across) + self.dtype.itemsize
         gap = abs(down) - row_bytes
-        if n_rows == 1 or gap <= 0 or (gap <= _GAP_BYTES and n_rows * abs(down) <= PIECE_BYTES):
+        if n_rows == 1 or gap <= 0 or (gap <= _GAP_BYTES and n_rows * abs(down) <= BLOCK_BYTES):
             return self._read_span(stream)
         values = np.empty(self.shape, self.dtype)
         if gap > _GAP_BYTES and across == self.dtype.itemsize:
             for i, row in enumerate(values.view(np.uint8)):
                 self._fill(stream, self.offset + i * down, row)
             return values
-        for (span,) in slabs([n_rows], 1 if gap > _GAP_BYTES else PIECE_BYTES // abs(down) + 1):
+        for (span,) in slabs([n_rows], 1 if gap > _GAP_BYTES else BLOCK_BYTES // abs(down) + 1):
             values[span] = self.rows(span)._read_span(stream)
         return values
 
@@ -96,10 +96,10 @@ class _NpyStream(Stream):
         self.stored, self.file, self.dtype = stored, stored.file, dtype
         self.n_rows, self.n_features = stored.shape
 
-    def pieces(self) -> Iterator[Piece]:
+    def blocks(self) -> Iterator[Block]:
         stored, n_rows = self.stored, self.stored.shape[0]
         # Each column costs a read, so these are best taken whole.
-        step = n_rows if stored.by_column else piece_rows(self.n_features, self.dtype)
+        step = n_rows if stored.by_column else block_rows(self.n_features, self.dtype)
         with stored.file.open(read_ahead=False) as stream:
             for (span,) in slabs([n_rows], step):
                 yield from cut([stored.rows(span).read(stream)], None, self.dtype)
@@ -116,12 +116,12 @@ class _RowFiles(Stream):
     def files(self) -> list[File]:
         return [row.file for row in self.rows]
 
-    def pieces(self) -> Iterator[Piece]:
+    def blocks(self) -> Iterator[Block]:
         values = np.empty(self.shape, self.dtype)
         for i, row in enumerate(self.rows):
             with row.file.open() as stream:
                 values[i] = row.read(stream)[0]
-        yield Piece(values)
+        yield Block(values)
 
 
 class NpyReader:
@@ -183,7 +183,7 @@ def _open_rows(vectors: Sequence[_Stored], options: Options) -> Reader:
 
 
 def _in_runs(rows: Sequence[_Stored], dtype: np.dtype[Any]) -> Reader:
-    step = min(max(len(rows) // _ROW_TASKS, _MIN_ROW_FILES), piece_rows(rows[0].shape[1], dtype))
+    step = min(max(len(rows) // _ROW_TASKS, _MIN_ROW_FILES), block_rows(rows[0].shape[1], dtype))
     return NpyReader([_RowFiles(rows[span], dtype) for (span,) in slabs([len(rows)], step)])
 
 

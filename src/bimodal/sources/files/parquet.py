@@ -1,4 +1,4 @@
-"""Parquet files, planned from their footers and read a piece at a time."""
+"""Parquet files, planned from their footers and read a block at a time."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bimodal.rows.block import BadRow, Piece
-from bimodal.sources.conversion import Stream, piece_rows, slabs
+from bimodal.rows.block import BadRow, Block
+from bimodal.sources.conversion import Stream, block_rows, slabs
 from bimodal.sources.features import listed
 from bimodal.sources.files.file import File
 from bimodal.sources.graphs.batches import group_size
@@ -83,16 +83,16 @@ class _RowGroups(Stream):
     def __post_init__(self) -> None:
         self.n_features, self.dtype = self.selection.n_features, self.selection.dtype
 
-    def pieces(self) -> Iterator[Piece]:
+    def blocks(self) -> Iterator[Block]:
         start = self.start
         for batch in self._batches(self.selection.names):
-            yield from TableStream(batch, arrow.convert, self.selection, start).pieces()
+            yield from TableStream(batch, arrow.convert, self.selection, start).blocks()
             start += len(batch)
 
     def _batches(self, columns: Sequence[str]) -> Iterator[Any]:
         if not self.n_rows:
             return
-        size, threads = piece_rows(self.n_features, self.dtype), self.alone and thread_count() > 1
+        size, threads = block_rows(self.n_features, self.dtype), self.alone and thread_count() > 1
         first, left = self.skip, self.n_rows
         with _opened(self.file) as parquet:
             # One call for each row group, or Arrow keeps the buffers of all until the last.
@@ -255,7 +255,7 @@ def _map_with_index(fn: RowFunction, outputs: Sequence[Output], stream: _RowGrou
     from bimodal.sources.tables.dask import results_frame
 
     try:
-        results = gather_results(fn, outputs, stream.pieces())
+        results = gather_results(fn, outputs, stream.blocks())
     except BadRow as error:
         raise error.moved(stream.start) from None
     return results_frame(results, _named(stream.index()))

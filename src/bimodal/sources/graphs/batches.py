@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dask.highlevelgraph import HighLevelGraph
 
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.sources.conversion import coalesce
 from bimodal.sources.graphs.annotations import annotations_of
 from bimodal.sources.graphs.shuffles import align_shuffles
@@ -31,10 +31,10 @@ _MIN_BATCHES = 64  # a small block may still be slow to make, so leave work for 
 _UNKNOWN_GROUP = 16
 
 
-class Block(NamedTuple):
-    """``cut(*values_of_keys, *arrays)`` yields its pieces."""
+class LazyBlock(NamedTuple):
+    """``cut(*values_of_keys, *arrays)`` yields its blocks."""
 
-    cut: Callable[..., Iterator[Piece]]
+    cut: Callable[..., Iterator[Block]]
     keys: tuple[Hashable, ...]
     n_rows: int | None
     n_bytes: int | None
@@ -50,16 +50,16 @@ def group_size(n_blocks: int, block_bytes: int | None) -> int:
 
 @dataclass(frozen=True)
 class _ReadBlocks:
-    blocks: Sequence[Block]  # with their arrays' positions in place of the arrays
+    blocks: Sequence[LazyBlock]  # with their arrays' positions in place of the arrays
     tasks: Sequence[Tasks]  # for each block, those that the batch runs itself
     keys: tuple[Hashable, ...]
 
-    def __call__(self, *values: Any) -> Iterator[Piece]:
+    def __call__(self, *values: Any) -> Iterator[Block]:
         known = dict(zip(self.keys, values[len(values) - len(self.keys) :], strict=True))
-        pieces = self._pieces(values, known)
-        return coalesce(pieces) if len(self.blocks) > 1 else pieces
+        blocks = self._blocks(values, known)
+        return coalesce(blocks) if len(self.blocks) > 1 else blocks
 
-    def _pieces(self, arrays: Sequence[Any], known: Mapping[Hashable, Any]) -> Iterator[Piece]:
+    def _blocks(self, arrays: Sequence[Any], known: Mapping[Hashable, Any]) -> Iterator[Block]:
         for block, tasks in zip(self.blocks, self.tasks, strict=True):
             yield from block.cut(
                 *run_tasks(tasks, block.keys, known),
@@ -68,7 +68,7 @@ class _ReadBlocks:
 
 
 def plan_batches(
-    original: HighLevelGraph, blocks: Sequence[Block], weight_keys: Sequence[Hashable] | None
+    original: HighLevelGraph, blocks: Sequence[LazyBlock], weight_keys: Sequence[Hashable] | None
 ) -> tuple[list[Batch], Tasks, list[Hashable]]:
     """Batches of `blocks`, the tasks that are left to the scheduler, and `Source.shared`.
 
@@ -101,7 +101,7 @@ def plan_batches(
     return batches, graph, kept
 
 
-def _take_own_tasks(graph: Tasks, blocks: Sequence[Block], kept: set[Hashable]) -> list[Tasks]:
+def _take_own_tasks(graph: Tasks, blocks: Sequence[LazyBlock], kept: set[Hashable]) -> list[Tasks]:
     """Remove and return, for each block, the tasks that its batch can run itself.
 
     Such a block never waits in a worker's memory or travels. A task stays in the graph if anything
@@ -115,7 +115,7 @@ def _take_own_tasks(graph: Tasks, blocks: Sequence[Block], kept: set[Hashable]) 
             return True
         return uses[key] >= len(blocks) > 1 and not is_barrier(graph[key])
 
-    def take(block: Block) -> Tasks:
+    def take(block: LazyBlock) -> Tasks:
         tasks, left = private_tasks(graph, block.keys, uses), set()
         n_first = 0
         for key, task in tasks.items():
@@ -142,7 +142,9 @@ def _take_own_tasks(graph: Tasks, blocks: Sequence[Block], kept: set[Hashable]) 
     return own
 
 
-def _batch(blocks: Sequence[Block], own: Sequence[Tasks], first: int, start: int | None) -> Batch:
+def _batch(
+    blocks: Sequence[LazyBlock], own: Sequence[Tasks], first: int, start: int | None
+) -> Batch:
     keys: dict[Hashable, None] = {}
     arrays: list[Any] = []
     bare = []

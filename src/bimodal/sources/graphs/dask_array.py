@@ -21,7 +21,7 @@ from bimodal.device import on_gpu
 from bimodal.sources import weights as weighting
 from bimodal.sources.conversion import Stream, check_matrix, common_dtype
 from bimodal.sources.features import Features
-from bimodal.sources.graphs.batches import Block, plan_batches
+from bimodal.sources.graphs.batches import LazyBlock, plan_batches
 from bimodal.sources.graphs.chunking import (
     COPIES,
     for_results,
@@ -67,7 +67,7 @@ def _same(stream: Stream) -> Stream:
 class DaskReader:
     """Dask arrays of shape ``(*row_shape, width)``, chunked alike along the rows.
 
-    Chunks along the features are joined piece by piece, so no whole block is copied.
+    Chunks along the features are joined block by block, so no whole block is copied.
     """
 
     def __init__(
@@ -135,7 +135,7 @@ class DaskReader:
             # A band is cut out of chunks as large as those given.
             n_read = math.prod(map(max, self.given_chunks)) if in_bands else n_rows or 0
             n_spare = COPIES * n_read * self.row_bytes // len(columns) if whole else 0
-            blocks.append(Block(cut, tuple(keys), n_rows, n_bytes, tuple(arrays), n_spare))
+            blocks.append(LazyBlock(cut, tuple(keys), n_rows, n_bytes, tuple(arrays), n_spare))
         collections = [*self.parts, weights] if lazy_weights else self.parts
         graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in collections))
         weight_keys = [block.keys[-1] for block in blocks] if lazy_weights else []
@@ -211,7 +211,7 @@ class DaskReader:
 
 def _load(stream: Stream) -> Any:
     no_rows = np.empty((0, stream.n_features), stream.dtype)
-    return np.concatenate([no_rows, *(piece.rows for piece in stream.pieces())])
+    return np.concatenate([no_rows, *(block.rows for block in stream.blocks())])
 
 
 def _ones(blocks: Sequence[Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.rows.block import BadRow, Piece
+from bimodal.rows.block import BadRow, Block
 from bimodal.sources.conversion import Stream, as_block, common_dtype, cut
 from bimodal.sources.graphs.worker_memory import limit_gdal_cache
 from bimodal.sources.kinds import refuse_sparse
@@ -62,17 +62,17 @@ class Expected:
             )
         return parts
 
-    def pieces(self, parts: Sequence[Any], weights: Any = None) -> Iterator[Piece]:
+    def blocks(self, parts: Sequence[Any], weights: Any = None) -> Iterator[Block]:
         """Of checked parts. A block that is wider than its declared dtype is not rounded."""
         return cut(parts, weights, max(self.dtype, common_dtype(parts)))
 
-    def cut(self, *parts: Any) -> Iterator[Piece]:
-        return self.pieces(self.check(parts))
+    def cut(self, *parts: Any) -> Iterator[Block]:
+        return self.blocks(self.check(parts))
 
-    def cut_weighted(self, *values: Any) -> Iterator[Piece]:
+    def cut_weighted(self, *values: Any) -> Iterator[Block]:
         parts, weights = self.check(values[:-1]), as_block(values[-1])
         check_shape(weights.shape, parts[0].shape[:-1], f"{self.name} of X")
-        return self.pieces(parts, weights)
+        return self.blocks(parts, weights)
 
 
 @dataclass(frozen=True)
@@ -116,14 +116,14 @@ class Grid:
     ) -> Any:
         block = self.block(index)
         parts = block.check([*itertools.chain(*nested)])
-        pieces = block.pieces(parts)
+        blocks = block.blocks(parts)
         try:
             if isinstance(parts[0], Stream) and parts[0].n_rows is None:
-                results = gather_results(fn, outputs, pieces)
+                results = gather_results(fn, outputs, blocks)
             else:
                 row_shape = parts[0].shape[:-1]
                 results = empty_results(math.prod(row_shape), outputs, parts[0])
-                fill_results(results, fn, pieces)
+                fill_results(results, fn, blocks)
                 results = [result.reshape(*row_shape, *result.shape[1:]) for result in results]
         except BadRow as error:
             raise self._in_array(error, index) from None

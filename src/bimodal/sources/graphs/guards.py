@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.reader import Output, Reader, RowFunction
 from bimodal.sources.source import Source
@@ -180,20 +180,20 @@ def _check_block(block: Any, check: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class _GuardedRead:
-    read: Callable[..., Iterator[Piece]]
+    read: Callable[..., Iterator[Block]]
     guards: Sequence[Guard]
 
-    def __call__(self, *inputs: Any) -> Iterator[Piece]:
+    def __call__(self, *inputs: Any) -> Iterator[Block]:
         check = _Check(self.guards)
         try:
-            pieces = iter(self.read(*inputs))
-            # The caller may stop early, or reject fill values, so the first piece is checked too.
-            yield from map(check, itertools.islice(pieces, 1))
+            blocks = iter(self.read(*inputs))
+            # The caller may stop early, or reject fill values, so the first block is checked too.
+            yield from map(check, itertools.islice(blocks, 1))
             has_more = False
-            for piece in pieces:
+            for block in blocks:
                 has_more = True
-                yield piece
-                del piece  # or it would keep its block alive while the next is read
+                yield block
+                del block  # or it would keep its block alive while the next is read
         except Exception:
             check()  # a change explains any other failure
             raise

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow.dataset as ds
 
-from bimodal.rows.block import Piece
-from bimodal.sources.conversion import Stream, piece_rows
+from bimodal.rows.block import Block
+from bimodal.sources.conversion import Stream, block_rows
 from bimodal.sources.graphs.dask_array import open_streams
 from bimodal.sources.reader import Options
 from bimodal.sources.tables import arrow
@@ -41,11 +41,11 @@ class _Fragment(Stream):
     def __post_init__(self) -> None:
         self.n_features, self.dtype = self.selection.n_features, self.selection.dtype
 
-    def pieces(self) -> Iterator[Piece]:
+    def blocks(self) -> Iterator[Block]:
         self._check_unchanged()
-        start, size, path = self.start, piece_rows(self.n_features, self.dtype), self.fragment.path
+        start, size, path = self.start, block_rows(self.n_features, self.dtype), self.fragment.path
         for batch in _batches(self.fragment, self.schema, self.selection.names, size):
-            yield from TableStream(batch, arrow.convert, self.selection, start, path).pieces()
+            yield from TableStream(batch, arrow.convert, self.selection, start, path).blocks()
             start += len(batch)
         self._check_unchanged()
 

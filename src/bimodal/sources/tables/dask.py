@@ -92,7 +92,7 @@ def _map_partition(
     selection, fn, outputs = job
     number = partition_info["number"]
     try:
-        results = gather_results(fn, outputs, _stream(partition, selection, number).pieces())
+        results = gather_results(fn, outputs, _stream(partition, selection, number).blocks())
     except BadRow as error:
         raise (within(error, f"partition {number}") if number else error) from None
     return results_frame(results, partition.index)

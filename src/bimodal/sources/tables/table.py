@@ -1,4 +1,4 @@
-"""The chosen columns of a table as pieces of rows, whatever library holds the table."""
+"""The chosen columns of a table as blocks of rows, whatever library holds the table."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from bimodal.rows.block import BadRow, Piece
-from bimodal.sources.conversion import Stream, as_rows, as_weights, piece_rows, slabs
+from bimodal.rows.block import BadRow, Block
+from bimodal.sources.conversion import Stream, as_rows, as_weights, block_rows, slabs
 from bimodal.sources.features import Features
 from bimodal.sources.reader import Output, Reader, RowFunction, within
 from bimodal.sources.source import Source
@@ -66,7 +66,7 @@ def sparse_vector(row: int, column: Column) -> BadRow:
 
 
 class TableStream(Stream):
-    """Rows of a table, converted a piece at a time.
+    """Rows of a table, converted a block at a time.
 
     `convert(table, columns)` gives the parts for some columns of a slice of the table.
     """
@@ -94,11 +94,11 @@ class TableStream(Stream):
         start = self.start + slab[0].start
         return type(self)(table, self.convert, self.selection, start, self.where)
 
-    def pieces(self) -> Iterator[Piece]:
-        for slab in slabs([len(self.table)], piece_rows(self.n_features, self.dtype)):
-            yield self[slab]._piece()
+    def blocks(self) -> Iterator[Block]:
+        for slab in slabs([len(self.table)], block_rows(self.n_features, self.dtype)):
+            yield self[slab]._block()
 
-    def _piece(self) -> Piece:
+    def _block(self) -> Block:
         try:
             rows = as_rows(self.convert(self.table, self.selection.columns), self.dtype)
         except BadRow as error:
@@ -106,6 +106,6 @@ class TableStream(Stream):
             moved = error.moved(self.start)
             raise ValueError(str(within(moved, self.where) if self.where else moved)) from None
         if self.selection.weight is None:
-            return Piece(rows)
+            return Block(rows)
         (weights,) = self.convert(self.table, [self.selection.weight])
-        return Piece(rows, as_weights(weights[:, 0]))
+        return Block(rows, as_weights(weights[:, 0]))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from fsspec.utils import infer_compression
 
-from bimodal.rows.block import Piece
+from bimodal.rows.block import Block
 from bimodal.sources.conversion import FLOAT64, Stream, cut
 from bimodal.sources.files.csv.chunks import Span
 from bimodal.sources.files.csv.layout import Layout, find_layouts
@@ -102,7 +102,7 @@ class _Lines(Stream):
         self.parser = Parser(layout, list(filter(None, [*selection.columns, selection.weight])))
         self.chunks = partial(self.parser.rows.chunks, size=_chunk_bytes(layout))
 
-    def pieces(self) -> Iterator[Piece]:
+    def blocks(self) -> Iterator[Block]:
         """Empty rows wait for a row below them: at the end of the input, they are padding."""
         n_waiting = 0
         for values, n_empty in self._parsed():
@@ -127,11 +127,11 @@ class _Lines(Stream):
                 chunk = following
                 yield parsed
 
-    def _cut(self, values: Any) -> Iterator[Piece]:
+    def _cut(self, values: Any) -> Iterator[Block]:
         weights = values[:, -1] if self.weighted else None
         return cut([values[:, : self.n_features]], weights, FLOAT64)
 
-    def _empty_rows(self, n_rows: int) -> Iterator[Piece]:
+    def _empty_rows(self, n_rows: int) -> Iterator[Block]:
         return self._cut(np.broadcast_to(np.nan, (n_rows, self.n_features + self.weighted)))
 
     def _rows_follow(self) -> bool:

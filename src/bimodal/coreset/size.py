@@ -1,0 +1,43 @@
+"""How many rows a coreset keeps. It follows from shapes, k and effort."""
+
+from __future__ import annotations
+
+_CORESET_BYTES = 2**26
+_LARGE_K_BYTES = 2**28
+_LEAST_ROWS_PER_CENTER = 24
+_FEW_VALUES = 200_000  # rows x features that are quicker to search than to sample and read again
+
+
+def is_large_k(k: int) -> bool:
+    """Whether to move many centres at once, each row seeing only its centre's neighbours."""
+    return k > 80
+
+
+def coreset_capacity(n_features: int, itemsize: int) -> int:
+    """The most rows that fit in the coreset's memory."""
+    return _CORESET_BYTES // (n_features * itemsize + 16)
+
+
+def choose_coreset_size(
+    k: int, n_features: int, itemsize: int, effort: float, n_rows: int | None = None
+) -> int:
+    if is_large_k(k):
+        most = _LARGE_K_BYTES / (n_features * itemsize)
+        wanted = min(max(256 * k, 100_000) * effort**0.25, most)
+        return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
+    wanted = (40_000 + 2000 * k) * effort**0.5
+    if n_rows and n_rows * (n_features + 4) <= _FEW_VALUES:
+        wanted = max(wanted, n_rows)
+    most = coreset_capacity(n_features, itemsize) * min(
+        10 * effort, 1
+    )  # wide rows are slow to search
+    return max(int(min(wanted, most)), _LEAST_ROWS_PER_CENTER * k, 2048)
+
+
+def choose_slack(k: int) -> float:
+    """How many times its size a coreset may grow before it is drawn from again.
+
+    A draw that keeps over half of the rows costs more time than it saves. A coreset for large k
+    is too large to spare the memory.
+    """
+    return 1.1 if is_large_k(k) else 2
