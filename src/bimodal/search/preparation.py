@@ -53,7 +53,7 @@ class PreparedCoreset(NamedTuple):
 
 def prepare_coreset(coreset: Coreset, space: Space, plan: Plan, seed: int) -> PreparedCoreset:
     """The coreset must hold some weight."""
-    stream = make_stream(seed, "prepare")
+    stream = make_stream(seed, "ground")  # another name would change every seeded result
     if not plan.large_k:  # so few centres keep no GPU busy
         coreset = coreset._replace(parts=[part.on_host() for part in coreset.parts])
     prepared = _build(coreset, space, plan, np.float32, stream)
