@@ -74,7 +74,9 @@ def test_tight_clusters_beside_a_distant_one_are_resolved():
     assert model.inertia == pytest.approx(2 * planted, rel=1e-6)
 
 
-def test_rows_that_the_coreset_never_saw_get_their_centre_in_a_third_read():
+def test_rows_that_the_coreset_never_saw_get_their_centre_in_a_third_read(monkeypatch):
+    # The rows are hidden by changing them between reads, which a fit would otherwise refuse.
+    monkeypatch.setattr("bimodal.fitting.phases.consistency.check_profile", lambda *_: None)
     rows, reads = blobs(400_000, 2, 1, 0)[0], []
     rows[-10:] += 5000
 
