@@ -14,9 +14,9 @@ from bimodal.kernels.rows.scaling import add_moments, normalize, rescale
 from bimodal.rows.layout import middle, read_only, weights_or_ones
 
 _TINY = 1e-90
-# The deviation, in steps of a value's last bit, that a long sum leaves by rounding. float32 has
-# few bits to spare, so true variation starts sooner there.
-_STEPS_32, _STEPS_64 = 1.5, 64
+# The deviations, as shares of a value, that rounding leaves in a long sum of float32 or float64.
+# float32 has few bits to spare, so true variation starts just above its last one.
+_NOISE_32, _NOISE_64 = 0.8 * 2.0**-23, 64 * 2.0**-52
 # What is left of `a + b - c` is tiny and has few bits, where a measurement in tiny units has many.
 _RESIDUE, _RESIDUE_BITS = 1e-5, 12
 _NEGLIGIBLE = 1e-4  # beside a standardised feature, since the rounding of a huge constant is large
@@ -111,7 +111,7 @@ def _standard_scale(moments: Moments, parts: Sequence[Floats]) -> Doubles:
     deviations, sizes = moments.deviation, np.abs(moments.mean)
     scale = 1 / np.where(deviations > 0, deviations, 1.0)
     largest_residue = _RESIDUE * min(float((sizes + deviations).max()), 1.0)
-    slight = (deviations > 0) & (deviations <= np.maximum(_STEPS_32 * 2.0**-23 * sizes, largest_residue))
+    slight = (deviations > 0) & (deviations <= np.maximum(_NOISE_32 * sizes, largest_residue))
     for feature in np.flatnonzero(slight).tolist():
         values = np.concatenate([to_host(rows[:, feature]) for rows in parts], dtype=np.float64)
         if _is_rounding(values, deviations[feature], largest_residue):
@@ -123,7 +123,7 @@ def _is_rounding(values: Doubles, deviation: float, largest_residue: float) -> b
     """Whether the values differ in their last bits only, or are what a cancellation left of 0."""
     size = float(np.abs(values).max())
     spread = max(deviation, float(np.ptp(values)) / 16)  # a few rows that truly differ count too
-    if spread <= math.ulp(size) * (_STEPS_32 * 2**29 if _have_bits(values, 24) else _STEPS_64):
+    if spread <= size * (_NOISE_32 if _have_bits(values, 24) else _NOISE_64):
         return True
     return deviation <= size <= largest_residue and _have_bits(values, _RESIDUE_BITS)
 
