@@ -7,9 +7,8 @@ from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Se
 from typing import Any
 
 from dask._task_spec import convert_legacy_graph
-from dask.array.core import Array
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from bimodal.sources.graphs.annotations import annotated, annotations_of, attach, is_annotated
 from bimodal.sources.kinds import is_instance
@@ -19,6 +18,8 @@ Tasks = dict[Hashable, Any]
 
 def optimize(graph: HighLevelGraph, keys: list[Any]) -> Tasks:
     """The tasks that `keys` need. Those of a persisted array are left out: see `futures_in`."""
+    from dask.array.core import Array
+
     if not is_annotated(graph):
         return dict(convert_legacy_graph(dict(Array.__dask_optimize__(graph, keys))))
     tasks = dict(convert_legacy_graph(dict(graph.cull(set(keys)))))
@@ -59,17 +60,25 @@ def is_disk_barrier(key: Hashable) -> bool:
 
 
 def upstream(
-    graph: Tasks, keys: Iterable[Hashable], known: Container[Hashable] = ()
+    graph: Mapping[Hashable, Any],
+    keys: Iterable[Hashable],
+    known: Container[Hashable] = (),
+    *,
+    with_data: bool = False,
 ) -> Iterator[Hashable]:
-    """The tasks of `keys`, and all that they need apart from what is `known`."""
-    stack = [key for key in keys if is_task(graph, key)]
+    """The tasks of `keys`, and all that they need apart from what is `known`.
+
+    `with_data` adds the keys of data in the graph. Futures are left out: the cluster has them.
+    """
+    stack = list(dict.fromkeys(keys))
     seen = set(stack)
     while stack:
-        yield (key := stack.pop())
-        for need in graph[key].dependencies:
-            if need not in seen and need not in known and is_task(graph, need):
-                seen.add(need)
-                stack.append(need)
+        node = graph.get(key := stack.pop())
+        if isinstance(node, GraphNode) and (with_data or not isinstance(node, DataNode)):
+            yield key
+            needs = [need for need in node.dependencies if need not in seen and need not in known]
+            seen.update(needs)
+            stack += needs
 
 
 def count_uses(graph: Tasks, blocks: Iterable[Sequence[Hashable]]) -> Counter[Hashable]:
