@@ -8,9 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.sources.arrays.hdf5 import block_decoder
 from bimodal.sources.arrays.in_memory import MemoryReader, StoredReader
-from bimodal.sources.arrays.sliceable import StoredArray, is_stored, open_array
+from bimodal.sources.arrays.packing import marking
+from bimodal.sources.arrays.sliceable import (
+    StoredArray,
+    find_decoder,
+    is_stored,
+    open_array,
+    stored_attributes,
+)
 from bimodal.sources.conversion import check_matrix
 from bimodal.sources.features import Features
 from bimodal.sources.files.csv.options import CSV
@@ -56,17 +62,18 @@ def open_container(X: Any, options: Options) -> Reader:
     if is_stored(X):
         options.allow("an array")
         check_matrix(X.shape)
-    decode = block_decoder(X, options.get("nodata"))
-    return _open_array(open_array(X, decode), options, decoded=decode is not None)
+    attrs = stored_attributes(X)
+    marked = {} if attrs is None else marking(options, [attrs])
+    return _open_array(open_array(X, find_decoder(X, marked)), options, marked)
 
 
 def _is_path(X: Any) -> bool:
     return isinstance(X, str | os.PathLike | CSV)
 
 
-def _open_array(X: Any, options: Options, decoded: bool = False) -> Reader:
+def _open_array(X: Any, options: Options, marked: dict[str, Any] | None = None) -> Reader:
     options.allow("an array")
     check_matrix(X.shape)
-    features = Features(X.shape[1], options=options.remembered("nodata") if decoded else {})
+    features = Features(X.shape[1], options=marked or {})
     reader = StoredReader if isinstance(X, StoredArray) else MemoryReader
     return reader([X], features, options.n_centers)

@@ -6,9 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from bimodal.sources.arrays.packing import netcdf_marker
 from bimodal.sources.containers import open_container
 from bimodal.sources.gpu import place
 from bimodal.sources.graphs.guards import guarded
@@ -69,13 +66,12 @@ def _open(X: Any, options: Options, device: str | None, in_part: bool = False) -
         options.fitted.check(opened.features)
     reader = place(opened, device, in_part)
     # Zarr and xarray input is guarded where it is opened, since paths also lead there.
-    lazy = [X] if _is_dask(X) and not is_instance(X, "xarray", "DataArray", "Dataset") else []
+    if _is_dask(X) and not is_instance(X, "xarray", "DataArray", "Dataset"):
+        reader = guarded(reader, X)
     if _is_dask(weights := options.weights):
-        lazy.append(weights.variable if is_instance(weights, "xarray", "DataArray") else weights)
-    reader = guarded(reader, *lazy) if lazy else reader
+        is_labelled = is_instance(weights, "xarray", "DataArray")
+        reader = guarded(reader, weights.variable if is_labelled else weights)
     marker = options.get("nodata")
-    if is_instance(X, "netCDF4", "Variable"):
-        marker = netcdf_marker(X, marker)
     # A reader that unpacks values applies the marker first, and says so in its features.
     if marker is None or marker is False or "nodata" in opened.features.options:
         return reader
@@ -98,6 +94,4 @@ def _real_weights(weights: Any) -> Any:
         from bimodal.sources.arrays.decoding import decode_weights
 
         return xr.DataArray(decode_weights(weights.variable, weights.name), weights.coords)
-    if is_instance(weights, "netCDF4", "Variable") and (marker := netcdf_marker(weights, None)):
-        return np.ma.masked_equal(weights[:], marker)
     return weights

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from bimodal.device import beside
 from bimodal.rows.block import Block
-from bimodal.sources.reader import Output, Reader, RowFunction
+from bimodal.sources.reader import OnGpu, Output, Reader, RowFunction
 from bimodal.sources.source import Source
 
 _LARGEST_EXACT_INTEGER = 2**53  # in float64
@@ -51,6 +51,8 @@ def as_stored(marker: Any, dtype: np.dtype[Any]) -> Any:
 def stored_dtypes(reader: Any) -> list[np.dtype[Any]]:
     """The type of each feature before features are joined into rows, as far as it is known."""
     reader = getattr(reader, "reader", reader)  # the one inside a wrapper
+    if hasattr(reader, "stored_dtype"):
+        return [reader.stored_dtype]
     if hasattr(reader, "selection"):
         widths = [(column.dtype, column.width or 1) for column in reader.selection.columns]
     else:
@@ -129,4 +131,6 @@ class MaskedReader:
         return dataclasses.replace(source, batches=batches)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        if isinstance(fn, OnGpu):
+            return self.reader.map(OnGpu(_MaskedCall(fn.fn, self.mask)), outputs)
         return self.reader.map(_MaskedCall(fn, self.mask), outputs)

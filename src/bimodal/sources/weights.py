@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.sources.arrays.hdf5 import block_decoder
-from bimodal.sources.arrays.sliceable import open_array
+from bimodal.sources.arrays.sliceable import find_decoder, open_array
 from bimodal.sources.conversion import as_block, working_dtype
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.refusals import refuse_by_name
@@ -53,11 +52,16 @@ def refuse_shuffled(rows: Any, weights: Any) -> None:
     """For rows and weights that are computed apart."""
     for name, values in (("X", rows), ("sample_weight", weights)):
         if is_shuffled(values):
-            raise ValueError(
-                f"{name} comes from a Dask shuffle (such as set_index, sort_values or merge), so "
-                "its order can differ each time, and weights cannot be matched to rows. Make the "
-                "weights a column of X before the shuffle, and pass its name as sample_weight."
-            )
+            raise shuffle_error(name)
+
+
+def shuffle_error(name: str) -> ValueError:
+    return ValueError(
+        f"{name} comes from a Dask shuffle (such as set_index, sort_values or merge), so its order "
+        "can differ each time, and weights cannot be matched to rows. Make the weights a column "
+        "before the shuffle and pass its name as sample_weight, or persist the frame and take "
+        "both from it."
+    )
 
 
 def was_sorted(values: Any) -> bool:
@@ -99,7 +103,7 @@ def as_array(weights: Any) -> Any:
         )
     if not is_instance(weights, "dask.array", "Array"):
         refuse_by_name(weights, "sample_weight")
-        weights = open_array(weights, block_decoder(weights, is_weights=True))
+        weights = open_array(weights, find_decoder(weights, {}, is_weights=True))
     working_dtype(weights.dtype, "sample_weight")
     return weights
 

@@ -163,3 +163,25 @@ def test_values_assigned_between_two_reads_are_refused(tmp_path, opener, zarr_fo
     zarr.open(f"{path}/v")[4500] = 99
     with pytest.raises(OSError, match="has changed"):
         list(blocks(source))
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_new_attributes_and_appended_rows_are_no_change(tmp_path, zarr_format):
+    array = zarr.create_array(tmp_path, data=B[:2500], chunks=(1000, 2), zarr_format=zarr_format)
+    source, lazy = open_source(tmp_path), first_and_all(tmp_path)[0]
+    array.attrs["note"] = "clustered"
+    array.append(B[2500:])
+    np.testing.assert_array_equal(np.concatenate([b.rows for b in blocks(source)]), B[:2500])
+    np.testing.assert_array_equal(lazy, B[:2500, 0])
+    array.attrs["scale_factor"] = 2
+    with pytest.raises(OSError, match="has changed"):
+        lazy.compute()
+
+
+@pytest.mark.parametrize("n_files", [1, 6])
+def test_a_csv_file_that_grows_under_a_dask_frame_is_refused(tmp_path, n_files):
+    for i in range(n_files):
+        np.savetxt(path := tmp_path / f"{i}.csv", B[:100], delimiter=",")
+    X = dd.read_csv(tmp_path / "*.csv", header=None, blocksize=3000)
+    assert len(first_and_all(X)[0].compute()) == 100 * n_files
+    assert_refused_after(lambda: np.savetxt(path, B[:200], delimiter=","), X, "csv has changed")

@@ -36,7 +36,7 @@ def test_rows_and_weights_from_one_shuffled_frame_stay_together(how, any_client)
 def test_weights_in_memory_cannot_follow_a_shuffle_on_disk():
     frame = shuffled("shuffle")
     rows = frame[["a", "b"]].to_dask_array()
-    with pytest.raises(ValueError, match=r"shuffle on disk.*persist"):
+    with pytest.raises(ValueError, match=r"Dask shuffle.*persist"):
         bimodal.fit(rows, 3, sample_weight=frame.w.compute().to_numpy())
     assert bimodal.fit(rows, 3, sample_weight=2).weights.sum() == 1800
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,15 +12,13 @@ from xarray.backends import BackendArray
 from xarray.core import indexing  # as xarray's guide to writing a backend does
 
 from bimodal.sources.arrays import packing, staleness
-from bimodal.sources.arrays.packing import Decoder
+from bimodal.sources.arrays.packing import BAND_PACKING, NO_RANGE, PACKING, Decoder
 from bimodal.sources.graphs.guards import find_origins
+from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.kinds import is_instance
-from bimodal.sources.reader import Options
 from bimodal.threads import dask_get
 
-_SETTLE = "Pass nodata=0 if zeros are missing values, or nodata=False if they are real."
-_STALE_ZERO = "holds zeros, and its attributes mark 0 as missing, but arithmetic keeps attributes"
-_DEFAULT_ZERO = "holds zeros, and its fill value is 0, which is also Zarr's default"
+_ATTRIBUTES = packing.ATTRIBUTES.union(BAND_PACKING)
 
 
 def with_stored_values(raw: Any) -> Any:
@@ -34,7 +31,7 @@ def with_stored_values(raw: Any) -> Any:
 
 def with_shared_attributes(variable: Any, dataset: Any) -> Any:
     """``to_dataset("band")`` moves an array's attributes to the dataset."""
-    shared = {key: value for key, value in dataset.attrs.items() if key in packing.ATTRIBUTES}
+    shared = {key: value for key, value in dataset.attrs.items() if key in _ATTRIBUTES}
     if not shared or variable.attrs or dataset.encoding:
         return variable
     variable = variable.copy(deep=False)
@@ -42,95 +39,85 @@ def with_shared_attributes(variable: Any, dataset: Any) -> Any:
     return variable
 
 
-def marking(options: Options, variables: Iterable[Any]) -> dict[str, Any]:
-    """`nodata` as a model remembers it, with the markers of the fitted data that it overrode.
-
-    Other data may have other markers, and those still hold.
-    """
-    if options.nodata is None:
-        return options.remembered("nodata") | options.remembered("overridden")
-    own = {float(n) for v in variables for n in packing.numbers_in(v.attrs, *packing.MARKERS)}
-    return {"nodata": options.nodata, "overridden": sorted(filter(math.isfinite, own))}
-
-
 def decode(variable: Any, marked: Mapping[str, Any], name: Any = None, coords: Any = None) -> Any:
     """The variable with real values, and NaN where they are missing; itself if it has them.
 
-    `marked` comes from `marking`. `coords` are those of the object that holds the variable.
+    `marked` comes from `packing.marking`. `coords` are those of the object that holds the variable.
     """
-    if variable.dtype.kind not in "biuf":
+    described = variable.encoding.keys() | variable.attrs.keys()
+    is_plain = not marked and "dtype" not in described and _ATTRIBUTES.isdisjoint(described)
+    if is_plain or variable.dtype.kind not in "biuf":
         return variable
-    decoder = _decoder(variable, marked, name, coords or {})
-    return variable if decoder is None else _applied(decoder, variable)
+    decoder, attrs = _decoder(variable, marked, name, coords or {})
+    is_raster = "band" in (coords or ()) or isinstance(name, int)
+    if is_raster and attrs.keys() & BAND_PACKING:
+        return _with_band_packing(_applied(decoder, variable), variable, name, coords or {})
+    return _applied(decoder, variable) if decoder else variable
 
 
 def decode_weights(variable: Any, name: Any) -> Any:
-    """As `decode`, but a marker of 0 needs no settling: such a row has no weight either way."""
-    if variable.dtype.kind not in "iuf" or (decoder := _decoder(variable, {}, name, {})) is None:
+    if variable.dtype.kind not in "iuf":
         return variable
-    if decoder.offset == 0:
-        markers = [marker for marker in decoder.markers if marker != 0]
-        restored = 0 if np.isnan(decoder.doubtful) else None
-        decoder = replace(decoder, markers=markers, refusal=None, restored=restored)
-    return _applied(decoder, variable)
+    decoder = _decoder(variable, {}, name, {})[0].for_weights()
+    if variable.dtype.kind == "f" and variable.dtype.itemsize > 2:
+        decoder = replace(decoder, markers=[*decoder.markers, packing.UNWRITTEN_FLOAT])
+    return _applied(decoder, variable) if decoder else variable
 
 
 def _decoder(
     variable: Any, marked: Mapping[str, Any], name: Any, coords: Mapping[Any, Any]
-) -> Decoder | None:
-    attrs, described = variable.attrs, {**variable.encoding, **variable.attrs}
-    nodata = marked.get("nodata")
-    if nodata is None and "dtype" not in described and packing.ATTRIBUTES.isdisjoint(described):
-        return None
-    stored = staleness.stored_dtype(variable)
-    is_stored = staleness.is_as_stored(variable)
-    is_integer = variable.dtype.kind in "iu"
-    meant = packing.value_dtype(stored, described)
-    # Packing in the encoding was applied on opening, so stored numbers must follow it.
-    applied = {key: described[key] for key in packing.PACKING if key in described.keys() - attrs}
-    pending = {key: attrs[key] for key in packing.PACKING if key in attrs}
-    pending = pending if is_stored or is_integer else {}
-
-    def as_read(value: Any) -> Any:
-        if variable.dtype.kind != "f" or value is None:
-            return value
-        return packing.unpacked([value], applied, variable.dtype)[0]
-
-    markers = packing.numbers_in(attrs, *packing.MARKERS)
+) -> tuple[Decoder, dict[str, Any]]:
+    """Also gives the attributes that still hold."""
+    attrs, encoding, nodata = dict(variable.attrs), variable.encoding, marked.get("nodata")
     what = "X" if name is None else f"The variable {name!r}"
-    fields: dict[str, Any] = {}
-    if nodata is not None:
-        is_zero_sure = is_stored and not _has_default_fill(variable)
-        overridden = [*marked.get("overridden", ()), *([] if is_zero_sure else [0])]
-        markers = [marker for marker in markers if float(marker) not in overridden]
-        markers += [] if nodata is False else [nodata]
-    elif 0 in markers and not is_stored and staleness.may_be_computed(variable, coords):
-        fields["refusal"] = f"{what} {_STALE_ZERO}. {_SETTLE}"
-    if _has_default_fill(variable):
-        was_masked = "_FillValue" in variable.encoding
+    history = staleness.find_history(variable)
+    is_packed = packing.scale_and_offset(attrs) != (1, 0) or attrs.keys() & BAND_PACKING
+    if is_packed and not staleness.packing_holds(variable, history, what):
+        attrs = {key: value for key, value in attrs.items() if key not in PACKING + BAND_PACKING}
+    doubt = packing.DEFAULT_ZERO if _has_default_fill(variable) else None
+    if doubt is None and 0 in packing.numbers_in(attrs, *packing.MARKERS):
+        doubt = packing.STALE_ZERO if staleness.may_be_computed(variable, history, coords) else None
+    stored = packing.stored_dtype(variable.dtype, encoding)
+    decoder = packing.make_decoder(
+        attrs,
+        variable.dtype,
+        marked,
+        is_netcdf=_is_netcdf(variable, stored) and "_FillValue" not in {*attrs, *encoding},
+        zero_doubt=doubt,
+        what=what,
+        encoding=encoding,
+        valid=NO_RANGE if nodata is False else staleness.valid_range(variable, history, name, what),
+    )
+    if doubt == packing.DEFAULT_ZERO and "_FillValue" in encoding:  # xarray made NaN of the zeros
         if nodata is None:
-            fields["refusal"] = f"{what} {_DEFAULT_ZERO}. {_SETTLE}"
-            fields["doubtful"] = np.nan if was_masked else 0
-        elif was_masked and (nodata is False or nodata != 0):
+            decoder = replace(decoder, doubtful=np.nan)
+        elif nodata is False or nodata != 0:
             _refuse_lost_zeros(variable, stored, what)
-            fields["restored"] = as_read(0)
-    if nodata is not False and _is_netcdf(variable, stored) and "_FillValue" not in described:
-        markers += packing.unwritten(stored)
-    if nodata is not False and is_stored:
-        ends = [as_read(end) for end in packing.limits(described, stored)]
-        low, high = ends[::-1] if packing.scale_and_offset(applied)[0] < 0 else ends
-        if staleness.limits_apply(variable, name, low, high):
-            fields |= {"low": low, "high": high}
-    if is_integer and meant.kind != variable.dtype.kind:
-        fields["view"] = meant
-    found = [as_read(packing.in_value_dtype(marker, stored, meant)) for marker in markers]
-    found = [value for value in found if not np.isnan(value)]
-    scale, offset = packing.scale_and_offset(pending)
-    if not found and (scale, offset) == (1, 0) and all(v is None for v in fields.values()):
-        return None
-    # rioxarray unpacks to the narrowest float, which matters for chunks of a whole band.
-    dtype = _unpacked_dtype(variable.dtype, {} if "rasterio_dtype" in described else pending)
-    return Decoder(dtype, found, scale=scale, offset=offset, **fields)
+            applied = packing.applied_packing(attrs, encoding)
+            decoder = replace(decoder, restored=packing.unpacked(0, applied, variable.dtype))
+    return decoder, attrs
+
+
+def _with_band_packing(decoded: Any, variable: Any, name: Any, coords: Mapping[Any, Any]) -> Any:
+    """Apply the scales or offsets that differ among a raster's bands, which count from 1."""
+    band = coords["band"].to_base_variable() if "band" in coords else xr.Variable((), name)
+    scales, offsets = (packing.numbers_in(variable.attrs, key) for key in BAND_PACKING)
+    n_bands = len(scales or offsets)
+    if band.dtype.kind not in "iu" or not np.isin(band, range(1, n_bands + 1)).all():
+        raise ValueError(
+            "The bands of X have scales or offsets of their own, but no longer their numbers 1 to "
+            f"{n_bands}. Keep those as the coordinate 'band', or unpack the values yourself and "
+            "pass X.drop_attrs()."
+        )
+    scale, offset = (
+        band.copy(data=np.array(values or [default] * n_bands, decoded.dtype)[band.values - 1])
+        for values, default in ((scales, 1), (offsets, 0))
+    )
+    if decoded.chunks is None:
+        decoded = decoded.chunk("auto", name=fresh_name())
+    # An offset that all bands share was added already, but belongs after the scale.
+    shared = float(packing.scale_and_offset({**variable.encoding, **variable.attrs})[1])
+    return (decoded - shared) * scale + (offset + shared)
 
 
 def _is_netcdf(variable: Any, stored: np.dtype[Any]) -> bool:
@@ -138,14 +125,6 @@ def _is_netcdf(variable: Any, stored: np.dtype[Any]) -> bool:
     keys = variable.encoding.keys()
     is_other = bool(keys & {"rasterio_dtype", "compressors"})
     return "dtype" in keys and not is_other and ("source" in keys or stored.kind != "u")
-
-
-def _unpacked_dtype(dtype: np.dtype[Any], pending: Mapping[str, Any]) -> np.dtype[Any]:
-    """The float type that xarray would give."""
-    if packing.scale_and_offset(pending) == (1, 0):
-        return np.promote_types(dtype, np.float32)
-    empty = xr.Dataset({"values": ("cell", np.empty(0, dtype), dict(pending))})
-    return np.promote_types(xr.decode_cf(empty)["values"].dtype, np.float32)
 
 
 def _has_default_fill(variable: Any) -> bool:
@@ -177,7 +156,7 @@ def _refuse_lost_zeros(variable: Any, stored: np.dtype[Any], what: str) -> None:
 
 
 class _Decoded(BackendArray):
-    """A variable that is decoded as it is sliced, so that a part of it costs only that part."""
+    """A variable that is decoded as it is sliced, so that a slice costs only its own values."""
 
     def __init__(self, variable: Any, decoder: Decoder) -> None:
         self.variable, self.decoder = variable, decoder
@@ -195,11 +174,9 @@ def _applied(decoder: Decoder, variable: Any) -> Any:
     if variable.chunks is None:
         data = indexing.LazilyIndexedArray(_Decoded(variable, decoder))
     else:
-        from bimodal.sources.graphs.chunking import fresh_name
-
         lazy = variable.data
         meta = lazy._meta.astype(decoder.dtype)
         data = lazy.map_blocks(decoder, name=fresh_name("decode"), meta=meta)
-    attrs = {key: value for key, value in variable.attrs.items() if key not in packing.ATTRIBUTES}
+    attrs = {key: value for key, value in variable.attrs.items() if key not in _ATTRIBUTES}
     kept = variable.encoding.keys() & {"preferred_chunks", "grid_mapping"}
     return xr.Variable(variable.dims, data, attrs, {key: variable.encoding[key] for key in kept})

@@ -9,14 +9,16 @@ import os
 import threading
 import uuid
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from bimodal.sources.arrays import packing
 from bimodal.sources.arrays.reopening import reopener, take
 from bimodal.sources.conversion import BLOCK_BYTES, as_block
 from bimodal.sources.kinds import is_instance
+from bimodal.sources.nodata import as_stored
 
 _IN_MEMORY = ("__array_interface__", "__cuda_array_interface__", "__dlpack__")
 _LOCK = threading.RLock()  # the NetCDF and HDF5 libraries crash if two threads call them
@@ -32,6 +34,37 @@ def is_stored(values: Any) -> bool:
         and hasattr(values, "dtype")
         and isinstance(getattr(values, "shape", None), Sequence)
     )
+
+
+def stored_attributes(values: Any) -> dict[str, Any] | None:
+    """The markers, range and packing of an HDF5 or NetCDF array. None for any other."""
+    if is_instance(values, "netCDF4", "Variable"):
+        attrs = {name: values.getncattr(name) for name in values.ncattrs()}
+    elif is_instance(values, "h5py", "Dataset") or is_instance(values, "h5netcdf", "Variable"):
+        attrs = values.attrs
+    else:
+        return None
+    found = {name: attrs[name] for name in packing.ATTRIBUTES if name in attrs}
+    return {name: v.decode() if isinstance(v, bytes) else v for name, v in found.items()}
+
+
+def find_decoder(
+    values: Any, marked: Mapping[str, Any], is_weights: bool = False
+) -> _Decode | None:
+    """A picklable function from what the array's library reads to real values, if they differ."""
+    if (attrs := stored_attributes(values)) is None or np.dtype(values.dtype).kind not in "biuf":
+        return None
+    if not is_instance(values, "netCDF4", "Variable"):
+        is_netcdf = "DIMENSION_LIST" in values.attrs or not is_instance(values, "h5py", "Dataset")
+        decoder = packing.make_decoder(attrs, values.dtype, marked, is_netcdf=is_netcdf)
+        return (decoder.for_weights() if is_weights else decoder) or None
+    # netCDF4 applies every attribute itself, apart from `nodata`.
+    marker = marked.get("nodata", next(iter(packing.numbers_in(attrs, "nodata")), False))
+    if marker is False:
+        return None
+    scale, offset = packing.scale_and_offset(attrs if values.scale else {})
+    real = (np.array([as_stored(marker, values.dtype)]) * scale + offset).item()
+    return None if is_weights and real == 0 else functools.partial(np.ma.masked_equal, value=real)
 
 
 def open_array(values: Any, decode: _Decode | None = None) -> Any:

@@ -1,25 +1,42 @@
-"""Whether an xarray variable still holds the values that its attributes were written for.
+"""Whether the valid range and the packing in an xarray variable's attributes still hold.
 
-xarray keeps `attrs` through arithmetic and drops `encoding`, so a variable whose encoding names
-its stored type is as it was read. Arithmetic in place, as in ``X -= 273``, keeps both, and shows
-only in the values or in their Dask graph.
+xarray keeps attributes through arithmetic. They hold while the values are only selected, reordered,
+joined, masked or cast, and a lazy variable shows whether that is all that happened. One in memory
+does not, so there the values must show it. Where they do not either, the input is refused.
 """
 
 from __future__ import annotations
 
+import enum
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bimodal.sources.arrays import packing
+from bimodal.sources.arrays.packing import NO_RANGE, Attrs, Range
+from bimodal.sources.graphs.guards import file_behind, find_origins
+from bimodal.sources.kinds import is_instance
 from bimodal.threads import dask_get
 
-_OPERATORS = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "abs"}
-_N_PROBES = 64
+# The first word of Dask's name for each step that changes no value.
+_KEEPING_STEPS = {
+    *("array", "from", "open_dataset", "open_rasterio", "original", "xarray"),
+    *("getitem", "shuffle", "transpose", "reshape", "squeeze", "broadcast_to", "rechunk", "copy"),
+    *("concatenate", "stack", "where", "full_like", "astype", "asarray"),
+}
+_N_PROBES = 64  # values of each chunk that are looked up in the file
+_MOST_FLAGS = 16  # distinct values that a product may put outside its range; MODIS has up to 8
+
+
+class History(enum.Enum):
+    KEPT = enum.auto()  # the values are those of its files
+    COMPUTED = enum.auto()
+    UNKNOWN = enum.auto()  # they went through memory, where they may have been changed
 
 
 def is_held(variable: Any) -> bool:
@@ -27,41 +44,30 @@ def is_held(variable: Any) -> bool:
     return variable.chunks is None and bool(variable._in_memory)
 
 
-def stored_dtype(variable: Any) -> np.dtype[Any]:
-    """Integers are as they were stored. Floats may have been unpacked or masked."""
-    own: np.dtype[Any] = variable.dtype
-    stored = np.dtype(variable.encoding.get("dtype", own))
-    return stored if own.kind == "f" or stored.itemsize == own.itemsize else own
-
-
-def is_as_stored(variable: Any) -> bool:
-    encoding = variable.encoding
-    if (stored_as := encoding.get("dtype", encoding.get("rasterio_dtype"))) is None:
-        return False
-    if variable.chunks is not None:
-        return not any(map(_is_arithmetic, _steps(variable)))
-    awaits_unpacking = packing.scale_and_offset(variable.attrs) != (1, 0)
-    was_integer = np.dtype(stored_as).kind in "iu" and variable.dtype.kind == "f"
-    return not (awaits_unpacking and was_integer and is_held(variable)) or not bool(
-        (variable.data % 1 > 0).any()
-    )
-
-
-def _steps(variable: Any) -> set[str]:
+def find_history(variable: Any) -> History:
+    if variable.chunks is None:
+        return History.UNKNOWN if is_held(variable) else History.KEPT
     graph = variable.data.__dask_graph__()
-    keys = getattr(graph, "layers", graph)
-    return {str(key[0] if isinstance(key, tuple) else key).partition("-")[0] for key in keys}
+    if not hasattr(graph, "layers"):  # an array expression
+        return History.UNKNOWN
+    names, seen = [variable.data.name], set()
+    while names:
+        if (step := (name := names.pop()).partition("-")[0]) not in _KEEPING_STEPS:
+            return History.COMPUTED
+        seen.add(name)
+        needs = graph.dependencies[name]
+        if step == "where" and hasattr(layer := graph.layers[name], "indices"):
+            needs = [need for need, axes in layer.indices[1:] if axes is not None]  # no condition
+        names += [need for need in needs if need not in seen]
+    return History.KEPT if find_origins(variable) else History.UNKNOWN
 
 
-def _is_arithmetic(step: str) -> bool:
-    function = vars(np).get(step)
-    is_real = isinstance(function, np.ufunc) and not {"d->d", "dd->d"}.isdisjoint(function.types)
-    return is_real or step in _OPERATORS
-
-
-def may_be_computed(variable: Any, coords: Mapping[Any, Any]) -> bool:
-    """For a variable that is not as stored. Integers count only if they once came from a file."""
-    if variable.dtype.kind == "f" or variable.encoding.keys() & {"dtype", "rasterio_dtype"}:
+def may_be_computed(variable: Any, history: History, coords: Mapping[Any, Any]) -> bool:
+    """For a marker of 0. Integers that never were in a file are taken to be built by hand."""
+    is_from_file = _type_in_file(variable) is not None
+    if history is History.KEPT or (history is History.UNKNOWN and is_from_file):
+        return False
+    if variable.dtype.kind == "f" or is_from_file:
         return True
     return not variable.encoding and any(
         coord.encoding.keys() & {"source", "chunks"} or "crs_wkt" in coord.attrs
@@ -69,44 +75,162 @@ def may_be_computed(variable: Any, coords: Mapping[Any, Any]) -> bool:
     )
 
 
-def limits_apply(variable: Any, name: Any, low: Any, high: Any) -> bool:
-    """Whether the values outside the valid range are the file's own.
-
-    If a variable in memory has any, this reads its file once more to look for them.
-    """
-    if (low is None and high is None) or not is_held(variable):
+def packing_holds(variable: Any, history: History, what: str) -> bool:
+    """Whether its values still await unpacking. Integers do, and fractions of them do not."""
+    if variable.dtype.kind != "f":
         return True
+    if history is not History.UNKNOWN:
+        return history is History.KEPT
+    in_file = _type_in_file(variable)
+    if in_file is not None and np.dtype(in_file).kind == "f":
+        return True
+    with np.errstate(invalid="ignore"):
+        if (variable.data % 1 > 0).any():
+            return False
+    if in_file is None:
+        raise ValueError(
+            f"{what} has a scale or offset in its attributes, but its values were cast, masked or "
+            "computed in memory, so they may be unpacked already. If they are, pass "
+            "X.drop_attrs(). If not, open the file with mask_and_scale=True or with chunks."
+        )
+    return True
+
+
+def valid_range(variable: Any, history: History, name: Any, what: str) -> Range:
+    """The range outside which its values are missing, in the units that they now have."""
+    described = {**variable.encoding, **variable.attrs}
+    if history is History.COMPUTED or described.keys().isdisjoint(packing.LIMITS):
+        return NO_RANGE
+    own = _range_as_read(described, packing.stored_dtype(variable.dtype, described), variable)
+    origins = [] if variable.chunks is None else find_origins(variable)
+    if history is History.KEPT and len(origins) <= 1 and "dtype" in described:
+        return own
+    with _stored_variables(origins or [variable.encoding.get("source")], name) as found:
+        # The file's variables may be others than this one, as where it lies in a group.
+        stored = found if any(_has_same_limits(own.attrs, described) for own in found) else []
+        if history is History.KEPT and stored:
+            return _common_range(stored, variable, what)
+        return own if own != NO_RANGE and _values_confirm(own, stored, variable, what) else NO_RANGE
+
+
+def _has_same_limits(one: Attrs, other: Attrs) -> bool:
+    return packing.numbers_in(one, *packing.LIMITS) == packing.numbers_in(other, *packing.LIMITS)
+
+
+def _type_in_file(variable: Any) -> Any:
+    """None once xarray has made a new variable of it, as by arithmetic, `astype` or `where`."""
+    return variable.encoding.get("dtype", variable.encoding.get("rasterio_dtype"))
+
+
+def _range_as_read(described: Attrs, stored: np.dtype[Any], variable: Any) -> Range:
+    applied, dtype = packing.applied_packing(variable.attrs, described), variable.dtype
+    # Half a step beyond the last valid integer, no rounding can move a value across.
+    slack = 0.5 if stored.kind in "iu" and dtype.kind == "f" else 0
+    low, high = (
+        None if end is None else packing.unpacked(end + step if step else end, applied, dtype)
+        for end, step in zip(packing.limits(described, stored), (-slack, slack), strict=True)
+    )
+    return (high, low) if packing.scale_and_offset(applied)[0] < 0 else (low, high)
+
+
+def _common_range(stored: Sequence[Any], variable: Any, what: str) -> Range:
+    """Joining keeps the first file's range alone. The widest serves, if it tells the same."""
+    ranges = {_range_as_read(own.attrs, own.dtype, variable) for own in stored}
+    lows, highs = zip(*ranges, strict=True)
+    widest = (None if None in lows else min(lows), None if None in highs else max(highs))
+    flags = _flags(stored, variable) if len(ranges) > 1 else []
+    if len(flags) and (widest == NO_RANGE or not packing.outside(flags, widest).all()):
+        raise ValueError(
+            f"{what} joins variables with different valid ranges, and holds values that are valid "
+            "in only some. Pass the files' paths or a Dataset of the variables, or mask each with "
+            "`where` before joining them and pass nodata=False."
+        )
+    return widest
+
+
+def _values_confirm(valid: Range, stored: Sequence[Any], variable: Any, what: str) -> bool:
+    """Whether the variable's values outside `valid` are flags, and not the result of arithmetic."""
     values = variable.data
     if (meant := packing.value_dtype(values.dtype, variable.attrs)) != values.dtype:
         values = values.astype(meant)
-    low, high = -np.inf if low is None else low, np.inf if high is None else high
-    if not (outside := values[(values < low) | (values > high)]).size:
+    if variable.chunks is None:
+        found = [_probe(values, valid)]
+    else:
+        import dask
+
+        chunks = _as_graph(values).to_delayed().ravel()
+        found = dask.compute(*(dask.delayed(_probe)(chunk, valid) for chunk in chunks))
+    probes = np.unique(np.concatenate([sample for sample, _ in found]))
+    if not len(probes):
+        return False
+    flags = _flags(stored, variable)
+    is_flag = [np.isclose(flags, probe, rtol=1e-6, atol=0).any() for probe in probes]
+    if all(is_flag):
         return True
-    probes = np.unique(outside[:: math.ceil(outside.size / _N_PROBES)])
-    n_found = _count_in_file(probes.astype(variable.dtype), variable, name)
-    if n_found not in (0, len(probes)):
+    saw_all = variable.size <= sum(own.size for own in stored)
+    has_moved = len(probes) > _MOST_FLAGS or not any(has_valid for _, has_valid in found)
+    if any(is_flag) or not (saw_all or has_moved):
         raise ValueError(
-            f"{'X' if name is None else repr(name)} has values outside its valid range, such as "
-            f"{probes[0]:g}, but may have been changed since it was loaded. Mask them with "
-            "`where` if they are missing, or pass nodata=False if they are real."
+            f"{what} has values outside its valid range, such as {probes[0]:g}, but may have been "
+            "changed since it was loaded. Mask them with `where` if they are missing, or pass "
+            "nodata=False if they are real."
         )
-    return bool(n_found)
+    return False
 
 
-def _count_in_file(probes: Any, variable: Any, name: Any) -> int | None:
-    """None if the file that holds all of the variable is not known."""
-    from dask.array.routines import isin, unique
+def _probe(values: Any, valid: Range) -> tuple[Any, bool]:
+    """Some of the values outside the range, and whether any lie inside it."""
+    found = values[packing.outside(values, valid)]
+    has_valid = found.size + np.count_nonzero(values != values) < values.size
+    if found.size:
+        found = np.append(found[:: math.ceil(found.size / _N_PROBES)], [found.min(), found.max()])
+    return found, bool(has_valid)
 
+
+def _flags(stored: Sequence[Any], variable: Any) -> Any:
+    """The values that the files hold outside their ranges, in the variable's units. Reads them."""
+    from dask.array.routines import unique
+
+    flags = [np.empty(0, variable.dtype)]
+    for own in stored:
+        if (valid := packing.limits(own.attrs, own.dtype)) != NO_RANGE:
+            values = _as_graph(own.chunk("auto").data)
+            values = values.astype(packing.value_dtype(own.dtype, own.attrs))
+            found = unique(values[packing.outside(values, valid)]).compute(scheduler=dask_get)
+            found = found[~np.isin(found, packing.numbers_in(own.attrs, *packing.MARKERS))]
+            applied = packing.applied_packing(variable.attrs, own.attrs)
+            flags.append(packing.unpacked(found, applied, variable.dtype))
+    # A marker that xarray has not masked yet is a flag too.
+    return np.concatenate([*flags, packing.numbers_in(variable.attrs, *packing.MARKERS)])
+
+
+def _as_graph(array: Any) -> Any:
     from bimodal.sources.graphs.expressions import as_graph_array
 
-    if not os.path.isfile(source := variable.encoding.get("source", "")):
-        return None
-    is_unpacked = bool(variable.encoding.keys() & {"_FillValue", "_Unsigned", *packing.PACKING})
-    with xr.open_dataset(source, mask_and_scale=is_unpacked, decode_times=False) as file:
-        limited = [key for key in file if file.variables[key].attrs.keys() & {*packing.LIMITS}]
-        names = [name] if name in file.variables else limited
-        if len(names) != 1:
-            return None
-        stored = as_graph_array(file.variables[names[0]].chunk("auto").data)
-        found = unique(stored[isin(stored, probes)]).compute(scheduler=dask_get)
-    return len(found) if len(found) or variable.size <= stored.size else None
+    return as_graph_array(array)
+
+
+@contextmanager
+def _stored_variables(origins: Sequence[Any], name: Any) -> Iterator[list[Any]]:
+    """Those that a variable may have been read from, undecoded. Empty if one cannot be opened."""
+    import dask.array as da
+
+    stored: list[Any] = []
+    with ExitStack() as stack:
+        for origin in origins:
+            if is_instance(origin, "zarr", "Array"):
+                dims = [f"dim_{axis}" for axis in range(origin.ndim)]
+                stored.append(xr.Variable(dims, da.from_zarr(origin), dict(origin.attrs)))
+                continue
+            path = origin if isinstance(origin, str | None) else _local_path(origin)
+            if path is None or not os.path.isfile(path):
+                stored = []
+                break
+            file = stack.enter_context(xr.open_dataset(path, decode_cf=False))
+            stored += [file.variables[key] for key in ([name] if name in file else file.data_vars)]
+        yield stored
+
+
+def _local_path(origin: Any) -> str | None:
+    file = file_behind(origin)
+    return file.path if file is not None and file.is_local else None

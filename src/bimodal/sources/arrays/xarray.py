@@ -10,13 +10,16 @@ import numpy as np
 import xarray as xr
 
 from bimodal.sources.arrays import coordinates
-from bimodal.sources.arrays.decoding import decode, decode_weights, marking, with_shared_attributes
+from bimodal.sources.arrays.decoding import decode, decode_weights, with_shared_attributes
 from bimodal.sources.arrays.in_memory import MemoryReader
+from bimodal.sources.arrays.packing import UNWRITTEN_FLOAT, marking
 from bimodal.sources.arrays.staleness import is_held
-from bimodal.sources.conversion import working_dtype
+from bimodal.sources.conversion import FLOAT64, working_dtype
 from bimodal.sources.features import Features, listed
 from bimodal.sources.graphs.guards import guarded
+from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.kinds import is_instance
+from bimodal.sources.nodata import MaskedReader
 from bimodal.sources.reader import Computed, Options, Output, Reader, RowFunction
 from bimodal.sources.source import Source
 from bimodal.sources.tables.columns import likely_features
@@ -57,14 +60,18 @@ def open_xarray(X: Any, options: Options, marked: Mapping[str, Any] | None = Non
     sizes = {dim: X.sizes[dim] for dim in row_dims}
     decoded = variables
     if marked is None:
-        marked = marking(options, variables)
+        marked = marking(options, (variable.attrs for variable in variables))
         pairs = named.items() if is_dataset else [(X.name, X.variable)]
         decoded = [decode(v, marked, name, X.coords.variables) for name, v in pairs]
     features = Features(count, feature_names, {**remembered, **marked}, tuple(described))
     inner = _open_variables(variables, decoded, sizes, feature_dims, features, options.n_centers)
     reader = XarrayReader(X, inner, sizes, coordinates.georeference(X, variables))
     used = [*variables, *reader.named_weights(options.weights)]
-    return guarded(reader, *(variable for variable in used if not is_held(variable)))
+    checked = guarded(reader, *(variable for variable in used if not is_held(variable)))
+    if marked.get("nodata") is False or all(variable.dtype.kind != "f" for variable in variables):
+        return checked
+    # NetCDF's unwritten cells outlast casts, arithmetic and saving again, unlike its `encoding`.
+    return MaskedReader(checked, UNWRITTEN_FLOAT, [FLOAT64])
 
 
 def _choose_variables(dataset: Any, options: Options) -> list[Any]:
@@ -143,7 +150,6 @@ def _open_variables(
             for index in np.ndindex(array.shape[len(sizes) : -1])
         ]
         return MemoryReader(parts, features, n_centers, dims)
-    from bimodal.sources.graphs.chunking import fresh_name
     from bimodal.sources.graphs.dask_array import DaskReader
     from bimodal.sources.graphs.expressions import as_graph_array
 

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import zarr
 
-from bimodal.sources.arrays.packing import ATTRIBUTES
-from bimodal.sources.conversion import check_matrix, working_dtype
+from bimodal.rows.block import Block
+from bimodal.sources.arrays import packing
+from bimodal.sources.arrays.packing import ATTRIBUTES, Decoder
+from bimodal.sources.conversion import Stream, check_matrix, cut, working_dtype
 from bimodal.sources.features import Features, listed
 from bimodal.sources.files.file import File
-from bimodal.sources.graphs.chunking import block_shape, fresh_name
-from bimodal.sources.graphs.dask_array import DaskReader
+from bimodal.sources.graphs.chunking import block_shape
+from bimodal.sources.graphs.dask_array import StreamReader
 from bimodal.sources.graphs.guards import guarded
+from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.reader import Options, Reader
+
+
+class _ZarrStream(Stream):
+    """Rows of a matrix that are fetched and decoded in one call: whole chunks, if they fit."""
+
+    def __init__(self, array: Any, start: int, stop: int, decoder: Decoder | None) -> None:
+        self.array, self.rows, self.decoder = array, slice(start, stop), decoder
+        self.n_rows, self.n_features = stop - start, array.shape[1]
+        self.dtype = working_dtype(decoder.dtype if decoder else array.dtype)
+
+    def blocks(self) -> Iterator[Block]:
+        values = self.array[self.rows]
+        return cut([self.decoder(values) if self.decoder else values], None, self.dtype)
 
 
 def open_store(fs: Any, path: str, options: Options) -> Reader:
@@ -28,34 +44,31 @@ def open_zarr(node: Any, options: Options) -> Reader:
     if isinstance(node, zarr.Group):
         return _open_group(node, options)
     working_dtype(node.dtype)
-    dims = _dimension_names(node)
+    dims, attrs = _dimension_names(node), _attributes(node)
+    marked = packing.marking(options, [attrs]) if dims or attrs else {}
+    decoder = _decoder(node, marked) if dims or attrs else None
     if dims and (node.ndim != 2 or options.get("feature_dim") is not None):
+        import xarray as xr
+
         from bimodal.sources.arrays.xarray import open_xarray
 
-        return open_xarray(_as_xarray(node, dims, node.chunks), options)
+        # xarray itself opens an array only with its group.
+        return open_xarray(xr.DataArray(_as_dask(node, decoder), dims=dims), options, marked)
     options.allow("a Zarr array")
     check_matrix(node.shape)
     n_rows, n_features = node.shape
     n_across = -(-n_features // node.chunks[1])
-    block = block_shape([n_rows], node.chunks[:1], n_features * node.dtype.itemsize, n_across)
-    if dims or ATTRIBUTES & node.attrs.keys():
-        from bimodal.sources.arrays.decoding import decode, marking
-
-        stored = _as_xarray(node, dims or ["row", "feature"], (*block, -1)).variable
-        marked = marking(options, [stored])
-        array = decode(stored, marked).data
-        features = Features(n_features, options=marked)
-    else:
-        array, features = _as_dask(node, (*block, -1)), Features(n_features)
-    return guarded(DaskReader([array], features), node)
+    (step,) = block_shape([n_rows], node.chunks[:1], n_features * node.dtype.itemsize, n_across)
+    starts = range(0, max(n_rows, 1), step)
+    streams = [_ZarrStream(node, start, min(start + step, n_rows), decoder) for start in starts]
+    whole_dtype = decoder.dtype if decoder else node.dtype
+    return guarded(StreamReader(streams, Features(n_features, options=marked), whole_dtype), node)
 
 
 def open_weights(array: Any) -> Any:
     """A Zarr array of weights as a Dask array of their real values."""
-    from bimodal.sources.arrays.decoding import decode_weights
-
-    dims = [f"dim_{axis}" for axis in range(array.ndim)]
-    return decode_weights(_as_xarray(array, dims, array.chunks).variable, None).data
+    working_dtype(array.dtype, "sample_weight")
+    return _as_dask(array, _decoder(array, {}).for_weights())
 
 
 def _open_group(group: Any, options: Options) -> Reader:
@@ -85,24 +98,34 @@ def _dimension_names(array: Any) -> Sequence[str] | None:
     return names if names and all(names) else None
 
 
-def _as_dask(array: Any, chunks: Sequence[int]) -> Any:
+def _as_dask(array: Any, decoder: Decoder | None) -> Any:
     meta = np.empty((0,) * array.ndim, array.dtype)
-    return da.from_array(array, tuple(chunks), name=fresh_name(), inline_array=True, meta=meta)
+    lazy = da.from_array(array, array.chunks, name=fresh_name(), inline_array=True, meta=meta)
+    if not decoder:
+        return lazy
+    return lazy.map_blocks(decoder, name=fresh_name("decode"), meta=meta.astype(decoder.dtype))
 
 
-def _as_xarray(array: Any, dims: Sequence[str], chunks: Sequence[int]) -> Any:
-    """One array of a store that xarray wrote, which xarray itself opens only with its group."""
-    import xarray as xr
-    from xarray.backends.zarr import FillValueCoder
-
+def _attributes(array: Any) -> dict[str, Any]:
+    """Its markers, range and packing, also in the two ways that xarray stores `_FillValue`."""
     attrs = {name: value for name, value in array.attrs.items() if name in ATTRIBUTES}
-    encoding = {"dtype": array.dtype}
     if "_ARRAY_DIMENSIONS" in array.attrs and array.fill_value is not None:
-        if "_FillValue" not in attrs:
-            attrs["_FillValue"] = array.fill_value
-            encoding["compressors"] = array.compressors  # as xarray describes format 2
+        attrs.setdefault("_FillValue", array.fill_value)
     elif isinstance(attrs.get("_FillValue"), str):
+        from xarray.backends.zarr import FillValueCoder
+
         attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], array.dtype)
-    stored = xr.DataArray(_as_dask(array, chunks), dims=dims, attrs=attrs)
-    stored.encoding = encoding
-    return stored
+    return attrs
+
+
+def _decoder(array: Any, marked: Mapping[str, Any]) -> Decoder:
+    attrs = _attributes(array)
+    is_default = (
+        0 in packing.numbers_in(attrs, "_FillValue")
+        and "_FillValue" not in array.attrs
+        and 0 not in packing.numbers_in(attrs, "missing_value", "nodata")
+    )
+    doubt = packing.DEFAULT_ZERO if is_default else None
+    # xarray copies NetCDF's unwritten floats as they are.
+    may_be_copy = array.dtype.kind == "f" and bool(_dimension_names(array))
+    return packing.make_decoder(attrs, array.dtype, marked, is_netcdf=may_be_copy, zero_doubt=doubt)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,47 +21,54 @@ _N_SAMPLED = 64  # chunks
 
 @dataclass(frozen=True)
 class _MetadataGuard:
-    """The time of the metadata's file also shows a rewrite that keeps the layout."""
+    """One look at the metadata's file, unless that has changed.
 
-    name: str
+    New attributes and appended rows change it too. They leave the layout and the first chunk as
+    they were, which writing the array anew does not.
+    """
+
+    array: Any
     metadata: File
+    first_chunk: File | None
 
     def check_unchanged(self) -> None:
         try:
             self.metadata.check_unchanged()
         except FileNotFoundError:
-            raise _gone(self.name) from None
-        except OSError as error:
-            raise OSError(f"The Zarr array {self.name} cannot be read: {error}") from None
+            raise _gone(self.array) from None
+        except OSError:
+            _check_layout(self.array)
+            if self.first_chunk is None or not _is_unchanged(self.first_chunk):
+                raise _changed(self.array) from None
 
-
-@dataclass(frozen=True)
-class _LocalGuard(_MetadataGuard):
-    grid: Sequence[int]  # the number of chunk files along each axis
-    chunk_key: Callable[[tuple[int, ...]], str]
-
-    def sample_chunks(self) -> _ChunkGuard:
-        n_chunks, folder = math.prod(self.grid), os.path.dirname(self.metadata.path)
-        places = np.linspace(0, n_chunks - 1, min(n_chunks, _N_SAMPLED)).round().astype(int)
-        indices = (tuple(map(int, np.unravel_index(place, self.grid))) for place in places)
-        paths = [os.path.join(folder, self.chunk_key(index)) for index in indices]
-        return _ChunkGuard(self.name, paths, _times(paths))
+    def sample_chunks(self) -> list[_ChunkGuard]:
+        """Values that are assigned into an array leave its metadata as it was."""
+        array, folder = self.array, os.path.dirname(self.metadata.path)
+        if not self.metadata.is_local:
+            return []
+        steps = zip(array.shape, array.shards or array.chunks, strict=True)
+        grid = [-(-length // max(step, 1)) for length, step in steps]
+        places = np.linspace(0, math.prod(grid) - 1, min(math.prod(grid), _N_SAMPLED))
+        indices = [np.unravel_index(round(place), grid) for place in places]
+        keys = [array.metadata.encode_chunk_key(tuple(map(int, index))) for index in indices]
+        paths = [os.path.join(folder, key) for key in keys]
+        is_edge = [any(i == n - 1 > 0 for i, n in zip(at, grid, strict=True)) for at in indices]
+        return [_ChunkGuard(self, paths, _times(paths), is_edge)]
 
 
 @dataclass(frozen=True)
 class _ChunkGuard:
-    """Values that are assigned into an array leave its metadata as it was."""
-
-    name: str
+    whole: _MetadataGuard
     paths: Sequence[str]
     times: list[float | None]
+    is_edge: Sequence[bool]  # whether appending may fill it up
 
     def check_unchanged(self) -> None:
-        if _times(self.paths) != self.times:
-            raise OSError(
-                f"The Zarr array {self.name} has changed since the read was planned. Run the call "
-                "again once nothing writes to it."
-            )
+        changes = zip(_times(self.paths), self.times, self.is_edge, strict=True)
+        changed = [is_edge for now, before, is_edge in changes if now != before]
+        array = self.whole.array
+        if changed and not (all(changed) and _reopened(array).shape != array.shape):
+            raise _changed(array)
 
 
 @dataclass(frozen=True)
@@ -82,18 +89,25 @@ def guard_array(array: Any) -> _MetadataGuard | _LayoutGuard:
     """Also refuses an array whose store has changed since the caller opened it."""
     _check_layout(array)
     store, name = array.store, "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
-    key = f"{array.path}/{name}".lstrip("/")
     if isinstance(store, LocalStore):
-        file = File.at(LocalFileSystem(), str(store.root / key))
+        fs, folder = LocalFileSystem(), str(store.root / array.path)
     elif isinstance(store, FsspecStore) and (fs := _blocking(store.fs)) is not None:
-        file = File.at(fs, f"{store.path.rstrip('/')}/{key}")
+        folder = f"{store.path.rstrip('/')}/{array.path}".rstrip("/")
     else:
         return _LayoutGuard(array)
-    if not file.is_local:
-        return _MetadataGuard(_name(array), file)
-    steps = zip(array.shape, array.shards or array.chunks, strict=True)
-    grid = [-(-length // max(step, 1)) for length, step in steps]
-    return _LocalGuard(_name(array), file, grid, array.metadata.encode_chunk_key)
+    try:
+        first_chunk = File.at(fs, f"{folder}/{array.metadata.encode_chunk_key((0,) * array.ndim)}")
+    except FileNotFoundError:  # it holds only the fill value
+        first_chunk = None
+    return _MetadataGuard(array, File.at(fs, f"{folder}/{name}"), first_chunk)
+
+
+def _is_unchanged(file: File) -> bool:
+    try:
+        file.check_unchanged()
+    except OSError:
+        return False
+    return True
 
 
 def _times(paths: Sequence[str]) -> list[float | None]:
@@ -110,11 +124,15 @@ def _blocking(fs: Any) -> Any:
     return None
 
 
-def _check_layout(array: Any) -> None:
+def _reopened(array: Any) -> Any:
     try:
-        now = zarr.open_array(array.store_path, zarr_format=array.metadata.zarr_format, mode="r")
+        return zarr.open_array(array.store_path, zarr_format=array.metadata.zarr_format, mode="r")
     except FileNotFoundError:
-        raise _gone(_name(array)) from None
+        raise _gone(array) from None
+
+
+def _check_layout(array: Any) -> None:
+    now = _reopened(array)
     # Rows that were appended leave those before them as they were.
     if _layout(now) != _layout(array) or any(map(int.__lt__, now.shape, array.shape)):
         raise OSError(
@@ -128,12 +146,21 @@ def _layout(array: Any) -> str:
     """All that gives meaning to the stored bytes, as text, in which NaN equals itself."""
     attrs = sorted(item for item in array.attrs.items() if item[0] in ATTRIBUTES)
     codecs = array.filters, array.serializer, array.compressors
-    return repr((array.chunks, array.shards, array.dtype, array.fill_value, codecs, attrs))
+    # In format 3 the byte order is the serializer's, and an array opens in the machine's own.
+    dtype = array.dtype.str if array.metadata.zarr_format == 2 else array.dtype.name
+    return repr((array.chunks, array.shards, dtype, array.fill_value, codecs, attrs))
 
 
-def _gone(name: str) -> FileNotFoundError:
+def _changed(array: Any) -> OSError:
+    return OSError(
+        f"The Zarr array {_name(array)} has changed since the read was planned. Run the call "
+        "again once nothing writes to it."
+    )
+
+
+def _gone(array: Any) -> FileNotFoundError:
     return FileNotFoundError(
-        f"The Zarr array {name} is gone, or out of this worker's reach. Keep it in place "
+        f"The Zarr array {_name(array)} is gone, or out of this worker's reach. Keep it in place "
         "until the result is computed, on storage that every worker sees, and open it by its "
         "absolute path."
     )

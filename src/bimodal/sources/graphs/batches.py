@@ -83,7 +83,17 @@ def plan_batches(
     if shared := find_shared(graph, [block.keys for block in blocks]):
         graph, names, kept = in_stages(graph, keys, shared)
         blocks = [block._replace(keys=tuple(map(names.get, block.keys))) for block in blocks]
-    own = _take_own_tasks(graph, blocks, set(kept))
+    batches = as_batches(blocks, _take_own_tasks(graph, blocks, set(kept)))
+    # Futures name the client that holds them, and keep their data alive.
+    wanted = {key for batch in batches for key in batch.keys}
+    wanted.update(*(task.dependencies for task in graph.values()))
+    if wanted - graph.keys():
+        graph.update((key, future) for key, future in futures_in(original) if key in wanted)
+    return batches, graph, kept
+
+
+def as_batches(blocks: Sequence[LazyBlock], own: Sequence[Tasks]) -> list[Batch]:
+    """`own` holds, for each block, the tasks that its batch runs itself."""
     sizes = [block.n_bytes for block in blocks]
     largest = None if None in sizes else max(filter(None, sizes), default=0)
     step = group_size(len(blocks), largest)
@@ -93,12 +103,7 @@ def plan_batches(
         batch = _batch(blocks[first : first + step], own[first : first + step], first, start)
         start = None if start is None or batch.n_rows is None else start + batch.n_rows
         batches.append(batch)
-    # Futures name the client that holds them, and keep their data alive.
-    wanted = {key for batch in batches for key in batch.keys}
-    wanted.update(*(task.dependencies for task in graph.values()))
-    if wanted - graph.keys():
-        graph.update((key, future) for key, future in futures_in(original) if key in wanted)
-    return batches, graph, kept
+    return batches
 
 
 def _take_own_tasks(graph: Tasks, blocks: Sequence[LazyBlock], kept: set[Hashable]) -> list[Tasks]:

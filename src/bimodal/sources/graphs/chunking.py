@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import uuid
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from bimodal.sources.graphs.annotations import annotated, annotations_of
 from bimodal.sources.graphs.batches import group_size
 from bimodal.sources.graphs.expressions import from_tasks
 from bimodal.sources.graphs.grid import Chunks, is_known
+from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.graphs.tasks import Tasks, futures_in, is_task, optimize
 from bimodal.sources.graphs.worker_memory import reserve
 
@@ -26,11 +26,6 @@ _CONTIGUOUS_BYTES = 4 * 2**20
 _RESULT_BYTES = 2**26  # in a block of results, unless its rows take more
 _LEAST_BANDS = 3  # Dask cuts a band of half a chunk or more as a view, which keeps the chunk alive
 _CONSTANTS = ("ones", "zeros", "full", "empty", "broadcast_to")  # whose chunks take no memory
-
-
-def fresh_name(prefix: str = "read") -> str:
-    """A name made from the path would stay the same after the data is rewritten."""
-    return f"{prefix}-{uuid.uuid4().hex}"
 
 
 def shared(value: Any) -> Any:

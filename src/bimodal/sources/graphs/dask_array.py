@@ -1,4 +1,4 @@
-"""Dask arrays."""
+"""Dask arrays, and streams, which become one where a graph is needed."""
 
 from __future__ import annotations
 
@@ -19,23 +19,23 @@ from dask.task_spec import Task
 
 from bimodal.device import on_gpu
 from bimodal.sources import weights as weighting
-from bimodal.sources.conversion import Stream, check_matrix, common_dtype
+from bimodal.sources.conversion import Stream, check_matrix, common_dtype, working_dtype
 from bimodal.sources.features import Features
-from bimodal.sources.graphs.batches import LazyBlock, plan_batches
+from bimodal.sources.graphs.batches import LazyBlock, as_batches, plan_batches
 from bimodal.sources.graphs.chunking import (
     COPIES,
     for_results,
-    fresh_name,
     largest_chunk,
     narrowed,
     shared,
 )
 from bimodal.sources.graphs.expressions import as_graph_array, for_user, from_tasks
 from bimodal.sources.graphs.grid import Grid, is_known
+from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.graphs.stages import staged_arrays
 from bimodal.sources.kinds import refuse_sparse
-from bimodal.sources.reader import Options, Output, RowFunction
-from bimodal.sources.source import Source
+from bimodal.sources.reader import Options, Output, Reader, RowFunction
+from bimodal.sources.source import Batch, Source
 
 _STREAM_BYTES = 64 * 2**20  # what a stream holds at most, however long it is
 _WIDE_RESULT_BYTES = 512  # for each row, from which blocks of unknown length are worth counting
@@ -50,14 +50,65 @@ def open_dask(X: Any, options: Options) -> DaskReader:
     return DaskReader([X], Features(int(X.shape[1])))
 
 
-def open_streams(streams: Sequence[Stream], features: Features) -> DaskReader:
-    """Parts of files as the blocks of an array."""
-    name = fresh_name()
-    graph = {(name, i, 0): Task((name, i, 0), _same, stream) for i, stream in enumerate(streams)}
-    lengths = tuple(math.nan if stream.n_rows is None else stream.n_rows for stream in streams)
-    meta = np.empty((0, 0), streams[0].dtype)
-    array = from_tasks(graph, name, (lengths, (features.count,)), meta)
-    return DaskReader([array], features, max_bytes=_STREAM_BYTES)
+def open_streams(streams: Sequence[Stream], features: Features) -> Reader:
+    return StreamReader(streams, features)
+
+
+class StreamReader:
+    """Streams that follow one another. A fit reads them directly, with no Dask graph.
+
+    Give `whole_dtype` if each stream holds all its rows at once, in that dtype.
+    """
+
+    def __init__(
+        self, streams: Sequence[Stream], features: Features, whole_dtype: Any = None
+    ) -> None:
+        self.streams, self.features, self.is_whole = streams, features, whole_dtype is not None
+        self.stored_dtype = whole_dtype if self.is_whole else streams[0].dtype
+        lengths = tuple(math.nan if stream.n_rows is None else stream.n_rows for stream in streams)
+        self.grid = Grid((lengths,), features.count, working_dtype(self.stored_dtype))
+
+    def source(self, weights: Any) -> Source:
+        if weights is not None:
+            return self._as_array().source(weights)
+        row_bytes = self.features.count * self.stored_dtype.itemsize
+        blocks = []
+        for stream in self.streams:
+            n_bytes, n_spare = None, 0
+            if stream.n_rows is not None:
+                n_bytes, n_spare = _memory(stream.n_rows, row_bytes, self.is_whole)
+            blocks.append(LazyBlock(stream.blocks, (), stream.n_rows, n_bytes, (), n_spare))
+        return _as_source(as_batches(blocks, [{}] * len(blocks)), self.grid, self.features)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        return self._as_array().map(fn, outputs)
+
+    def _as_array(self) -> DaskReader:
+        name = fresh_name()
+        keys = [(name, i, 0) for i in range(len(self.streams))]
+        graph = {key: Task(key, _same, s) for key, s in zip(keys, self.streams, strict=True)}
+        chunks = (*self.grid.chunks, (self.features.count,))
+        array = from_tasks(graph, name, chunks, np.empty((0, 0), self.stored_dtype))
+        return DaskReader([array], self.features, streams=self)
+
+
+def _memory(n_rows: int, row_bytes: int, is_whole: bool) -> tuple[int, int]:
+    """The bytes that reading so many rows holds, and those that it may need for copies."""
+    n_bytes = n_rows * row_bytes
+    return (n_bytes, COPIES * n_bytes) if is_whole else (min(n_bytes, _STREAM_BYTES), 0)
+
+
+def _as_source(batches: Sequence[Batch], grid: Grid, features: Features) -> Source:
+    return Source(
+        batches,
+        grid.n_features,
+        grid.dtype.itemsize,
+        in_memory=False,  # also if persisted, which must not change the result
+        feature_names=features.names,
+        layout=grid.layout,
+        features=features,
+        locate=grid.locate,
+    )
 
 
 def _same(stream: Stream) -> Stream:
@@ -75,18 +126,18 @@ class DaskReader:
         parts: Sequence[Any],
         features: Features,
         dims: Sequence[str] = (),
-        max_bytes: float = math.inf,
+        streams: StreamReader | None = None,  # if its chunks are streams
     ) -> None:
         parts = [as_graph_array(part) for part in parts]
         self.given_chunks = parts[0].chunks[:-1]
-        self.parts, self.features, self.max_bytes = narrowed(parts), features, max_bytes
+        self.parts, self.features, self.streams = narrowed(parts), features, streams
         self.grid = Grid(self.parts[0].chunks[:-1], features.count, common_dtype(parts), dims)
         self.row_bytes = sum(part.shape[-1] * part.dtype.itemsize for part in parts)
 
     def _counted(self) -> DaskReader:
         """Reads the input once, to learn the lengths of its blocks."""
         counted = [part.copy().compute_chunk_sizes() for part in self.parts]
-        return DaskReader(counted, self.features, self.grid.dims, self.max_bytes)
+        return DaskReader(counted, self.features, self.grid.dims, self.streams)
 
     def source(self, weights: Any) -> Source:
         if weights is None:
@@ -117,7 +168,7 @@ class DaskReader:
         lazy_weights = isinstance(weights, Array)
         edges = [[0, *itertools.accumulate(lengths)] for lengths in grid.chunks]
         columns = [(part.name, j) for part in self.parts for j in range(part.numblocks[-1])]
-        blocks, whole = [], self.max_bytes == math.inf
+        blocks, whole = [], self.streams is None or self.streams.is_whole
         in_bands = is_known(grid.chunks) and grid.chunks != self.given_chunks
         for index in grid.indices():
             keys = [(name, *index, j) for name, j in columns]
@@ -130,31 +181,19 @@ class DaskReader:
             expected = grid.block(index)
             size = math.prod(expected.row_shape)
             n_rows = None if math.isnan(size) else int(size)
-            n_bytes = None if n_rows is None else int(min(n_rows * self.row_bytes, self.max_bytes))
+            n_bytes = None if n_rows is None else _memory(n_rows, self.row_bytes, whole)[0]
             cut = expected.cut if weights is None else expected.cut_weighted
             # A band is cut out of chunks as large as those given.
             n_read = math.prod(map(max, self.given_chunks)) if in_bands else n_rows or 0
-            n_spare = COPIES * n_read * self.row_bytes // len(columns) if whole else 0
+            n_spare = _memory(n_read, self.row_bytes, whole)[1] // len(columns)
             blocks.append(LazyBlock(cut, tuple(keys), n_rows, n_bytes, tuple(arrays), n_spare))
         collections = [*self.parts, weights] if lazy_weights else self.parts
         graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in collections))
         weight_keys = [block.keys[-1] for block in blocks] if lazy_weights else []
         positional = None if weights is None else weight_keys
         batches, rest, shared_keys = plan_batches(graph, blocks, positional)
-        chunks = [[None if math.isnan(n) else int(n) for n in lengths] for lengths in grid.chunks]
-        return Source(
-            batches,
-            grid.n_features,
-            grid.dtype.itemsize,
-            in_memory=False,  # also if persisted, which must not change the result
-            graph=rest,
-            shared=shared_keys,
-            chunk_bytes=largest_chunk(graph, rest),
-            feature_names=self.features.names,
-            layout={"chunks": chunks, "n_features": grid.n_features, "dtype": grid.dtype.char},
-            features=self.features,
-            locate=grid.locate,
-        )
+        source, largest = _as_source(batches, grid, self.features), largest_chunk(graph, rest)
+        return dataclasses.replace(source, graph=rest, shared=shared_keys, chunk_bytes=largest)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         result_bytes = sum((out.width or 1) * np.dtype(out.dtype).itemsize for out in outputs)
@@ -165,7 +204,7 @@ class DaskReader:
             return tuple(map(for_user, self._map(staged_arrays(self.parts), grid, fn, outputs)))
         parts = staged_arrays(self.parts)
         if (chunks := for_results(grid.chunks, self.row_bytes, result_bytes)) != grid.chunks:
-            if self.max_bytes != math.inf:  # a stream is read once, and its rows are shared out
+            if self.streams is not None:  # a stream is read once, and its rows are shared out
                 parts = [part.map_blocks(_load, meta=part._meta) for part in parts]
             parts = [part.rechunk(dict(enumerate(chunks)), method="tasks") for part in parts]
         results = self._map(parts, dataclasses.replace(grid, chunks=chunks), fn, outputs)

@@ -84,6 +84,11 @@ class Grid:
     dtype: np.dtype[Any]
     dims: Sequence[str] = ()
 
+    @property
+    def layout(self) -> dict[str, Any]:
+        chunks = [[None if math.isnan(n) else int(n) for n in lengths] for lengths in self.chunks]
+        return {"chunks": chunks, "n_features": self.n_features, "dtype": self.dtype.char}
+
     def indices(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*(range(len(lengths)) for lengths in self.chunks))
 

@@ -19,6 +19,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from bimodal.rows.block import Block
+from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.reader import Output, Reader, RowFunction
 from bimodal.sources.source import Source
@@ -27,6 +28,7 @@ _WRAPPERS = ("dask", "xarray", "rioxarray", "bimodal")  # whose objects may hold
 _ORIGINS = [
     ("zarr", "Array"),
     ("xarray.backends", "FileManager"),
+    ("fsspec.core", "OpenFile"),  # as Dask's readers of text hold them
     ("bimodal.sources.files.file", "File"),
 ]
 _FEW = 4  # origins, which every task may as well check
@@ -63,15 +65,16 @@ def _may_hold(kind: type, origins: tuple[type, ...]) -> bool:
     return is_container or str(kind.__module__).partition(".")[0] in _WRAPPERS
 
 
-def _guard(origin: Any) -> Guard | None:
+def file_behind(origin: Any) -> Any:
+    """The `File` that an origin other than a Zarr array reads, or None if it is not known."""
+    from fsspec.implementations.local import LocalFileSystem
+
     from bimodal.sources.files.file import File
 
     if isinstance(origin, File):
         return origin
-    if is_instance(origin, "zarr", "Array"):
-        from bimodal.sources.arrays.zarr_guard import guard_array
-
-        return guard_array(origin)
+    if is_instance(origin, "fsspec.core", "OpenFile"):  # asking a remote store for each is slow
+        return File.at(origin.fs, origin.path) if isinstance(origin.fs, LocalFileSystem) else None
     if origin in _handles:
         try:
             _handles[origin].check_unchanged()
@@ -80,24 +83,36 @@ def _guard(origin: Any) -> Guard | None:
                 f"{_handles[origin].name} was changed or removed after xarray opened it. "
                 "Close it and open it again."
             ) from error
-        return _handles[origin]  # type: ignore[no-any-return]
-    from fsspec.implementations.local import LocalFileSystem
-
-    # The manager keeps the arguments that open its file, of which the path is the first.
+        return _handles[origin]
+    # xarray's file manager keeps the arguments that open its file, of which the path is the first.
     for arguments in vars(origin).values():
         path = arguments[0] if isinstance(arguments, tuple) and arguments else None
         for file in find_origins(path):
-            return _guard(file)
+            return file_behind(file)
         if isinstance(path, str | os.PathLike) and os.path.isfile(path):
             _handles[origin] = file = File.at(LocalFileSystem(), os.fspath(path))
             return file
     return None
 
 
+def _guard(origin: Any) -> Any:
+    if not is_instance(origin, "zarr", "Array"):
+        return file_behind(origin)
+    from bimodal.sources.arrays.zarr_guard import guard_array
+
+    return guard_array(origin)
+
+
 def guarded(reader: Reader, *lazy: Any) -> Reader:
     """The reader, checking whatever the `lazy` objects read."""
     origins = find_origins(*lazy)
-    guards = {id(origin): guard for origin in origins if (guard := _guard(origin)) is not None}
+    guards: dict[int, Guard] = {}
+    by_file: dict[Any, Guard] = {}  # each partition of a text file has a handle of its own
+    for origin in origins:
+        is_handle = is_instance(origin, "fsspec.core", "OpenFile")
+        key = origin.path if is_handle else id(origin)
+        if guard := by_file.get(key) or _guard(origin):
+            guards[id(origin)] = by_file[key] = guard
     return _GuardedReader(reader, guards, origins) if guards else reader
 
 
@@ -105,19 +120,20 @@ class _GuardedReader:
     def __init__(self, reader: Reader, guards: Mapping[int, Guard], origins: list[Any]) -> None:
         self.reader, self.features = reader, reader.features
         self.guards, self.origins = guards, origins  # which keep the guards' keys in use
-        self.are_few = len(guards) <= _FEW
+        self.distinct = list({id(guard): guard for guard in guards.values()}.values())
+        self.are_few = len(self.distinct) <= _FEW
 
     def source(self, weights: Any) -> Source:
         source = self.reader.source(weights)
         shared = set(source.shared)
         batches = []
-        unsampled = {id(guard) for guard in self.guards.values() if hasattr(guard, "sample_chunks")}
+        unsampled = {id(guard) for guard in self.distinct if hasattr(guard, "sample_chunks")}
         for batch in source.batches:
             guards: list[Any] = self._behind(source.graph, batch.keys, shared, batch.read)
             # All reads of a fit must see the same values. One batch looks into each array.
             first = [guard for guard in guards if id(guard) in unsampled]
             unsampled.difference_update(map(id, first))
-            guards += [guard.sample_chunks() for guard in first]
+            guards += [sample for guard in first for sample in guard.sample_chunks()]
             batches.append(dataclasses.replace(batch, read=_GuardedRead(batch.read, guards)))
         return dataclasses.replace(source, batches=batches)
 
@@ -127,27 +143,29 @@ class _GuardedReader:
     def _behind(self, graph: Any, keys: Any, shared: set[Hashable], *more: Any) -> list[Guard]:
         """The guards of what these keys read, apart from the reductions that all tasks share."""
         if self.are_few:
-            return list(self.guards.values())
+            return list(self.distinct)
         from bimodal.sources.graphs.tasks import upstream
 
-        tasks = [graph[key] for key in upstream(graph, keys, shared)]
-        needs = {*keys, *(need for task in tasks for need in task.dependencies)} - shared
-        origins = find_origins(*more, *(graph[key] for key in needs if key in graph))
+        needs = upstream(graph, keys, shared, with_data=True)
+        origins = find_origins(*more, *(graph[key] for key in needs if key not in shared))
         return [self.guards[id(origin)] for origin in origins if id(origin) in self.guards]
 
     def _checked_result(self, result: Any) -> Any:
         if is_instance(result, "xarray", "DataArray") and result.chunks is not None:
             return result.copy(deep=False, data=self._checked_result(result.data))
-        check = _Check(list(self.guards.values()))
+        check = _Check(self.distinct)
         if is_instance(result, "dask.dataframe", "Series", "DataFrame"):
-            return result.map_partitions(check, meta=result._meta)
+            if self.are_few:
+                return result.map_partitions(check, meta=result._meta)
+            n_shares = result.npartitions
+            shares = [_Check(self.distinct[i::n_shares]) for i in range(n_shares)]
+            return result.map_partitions(_CheckShares(shares), meta=result._meta)
         if not is_instance(result, "dask.array.core", "Array") and not is_instance(
             result, "dask.array", "Array"
         ):
             return check(result)  # it is computed already
         from dask.array.core import from_array, map_blocks
 
-        from bimodal.sources.graphs.chunking import fresh_name
         from bimodal.sources.graphs.expressions import as_graph_array, for_user
         from bimodal.sources.graphs.stages import find_shared
         from bimodal.sources.graphs.tasks import optimize
@@ -160,8 +178,8 @@ class _GuardedReader:
         graph = optimize(array.dask, keys)
         shared = find_shared(graph, [[key] for key in keys])
         checks = np.array([_Check(self._behind(graph, [key], shared)) for key in keys], object)
-        by_block = from_array(checks.reshape(array.numblocks), 1, name=fresh_name("guards"))
-        return for_user(map_blocks(_check_block, array, by_block, **options))
+        by_chunk = from_array(checks.reshape(array.numblocks), 1, name=fresh_name("guards"))
+        return for_user(map_blocks(_check_chunk, array, by_chunk, **options))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,8 +192,18 @@ class _Check:
         return value
 
 
-def _check_block(block: Any, check: Any) -> Any:
-    return check.item()(block)
+@dataclasses.dataclass(frozen=True)
+class _CheckShares:
+    """Each partition checks its share of many files, so that every file is checked once."""
+
+    shares: Sequence[_Check]
+
+    def __call__(self, partition: Any, partition_info: Any = None) -> Any:
+        return self.shares[partition_info["number"]](partition)
+
+
+def _check_chunk(chunk: Any, check: Any) -> Any:
+    return check.item()(chunk)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -193,7 +221,7 @@ class _GuardedRead:
             for block in blocks:
                 has_more = True
                 yield block
-                del block  # or it would keep its block alive while the next is read
+                del block  # or it would keep its chunk alive while the next is read
         except Exception:
             check()  # a change explains any other failure
             raise

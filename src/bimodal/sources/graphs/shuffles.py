@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 from itertools import pairwise
 
 from bimodal.sources.graphs.tasks import Tasks, after, is_disk_barrier, upstream
+from bimodal.sources.weights import shuffle_error
 
 
 def align_shuffles(graph: Tasks, rows: Iterable[Hashable], weights: Iterable[Hashable]) -> None:
@@ -18,12 +19,7 @@ def align_shuffles(graph: Tasks, rows: Iterable[Hashable], weights: Iterable[Has
         return
     of_rows, of_weights = (barriers.intersection(upstream(graph, keys)) for keys in (rows, weights))
     if bool(of_rows) != bool(of_weights):
-        shuffled, other = ("X", "sample_weight") if of_rows else ("sample_weight", "X")
-        raise ValueError(
-            f"{shuffled} comes from a shuffle on disk, which orders its rows differently each "
-            f"time, so {other} cannot be matched to it by position. Pass the frame as X and name "
-            "its column as sample_weight, or persist the frame and take both from it."
-        )
+        raise shuffle_error("X" if of_rows else "sample_weight")
     for barrier in barriers if of_rows != of_weights else ():
         writes = sorted(graph[barrier].dependencies, key=lambda key: key[1:])
         for earlier, later in pairwise(_writer(graph, key) for key in writes):

@@ -16,9 +16,10 @@ from dask.task_spec import Task, TaskRef
 
 from bimodal.rows.block import BadRow
 from bimodal.sources.conversion import FLOAT32, FLOAT64
-from bimodal.sources.graphs.chunking import fresh_name, shared
+from bimodal.sources.graphs.chunking import shared
 from bimodal.sources.graphs.dask_array import DaskReader
 from bimodal.sources.graphs.expressions import from_tasks
+from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.reader import (
     Options,
     Output,

@@ -12,7 +12,7 @@ import xarray as xr
 
 from bimodal.sources.features import listed
 from bimodal.sources.files.file import File
-from bimodal.sources.graphs.chunking import fresh_name
+from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.reader import Options
 
 _MIN_CHUNK_VALUES = 4096  # below this, a task for each stored chunk costs more than reading it

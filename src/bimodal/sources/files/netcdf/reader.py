@@ -7,7 +7,8 @@ from typing import Any
 
 import xarray as xr
 
-from bimodal.sources.arrays.decoding import decode, decode_weights, marking, with_stored_values
+from bimodal.sources.arrays.decoding import decode, decode_weights, with_stored_values
+from bimodal.sources.arrays.packing import marking
 from bimodal.sources.arrays.xarray import open_xarray
 from bimodal.sources.features import listed
 from bimodal.sources.files.file import File
@@ -26,7 +27,7 @@ def open_netcdf(files: Sequence[File], options: Options) -> Reader:
     missing = [name for name in chosen or () if name not in present]
     if missing or not (chosen or any(part.data_vars for part in parts)):
         raise _no_variable(files[0], missing)
-    marked = marking(options, (v for part in parts for v in part.variables.values()))
+    marked = marking(options, (v.attrs for part in parts for v in part.variables.values()))
     for part in parts:  # one by one, since each file has its own packing
         for name in [name for name in wanted if name in part] if chosen else list(part.data_vars):
             stored = part.variables[name]
