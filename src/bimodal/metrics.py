@@ -17,7 +17,7 @@ from bimodal.sources.kinds import is_instance
 
 __all__ = ["Contingency", "Scores", "contingency", "scores"]
 
-_SLICE = 2**20
+_BLOCK_ROWS = 2**20  # counted at a time, which bounds the temporary arrays
 
 
 class Scores(NamedTuple):
@@ -62,8 +62,8 @@ class Contingency:
 
 
 @dataclass(frozen=True)
-class _Cells:
-    """A table without its zeros: `counts[i]` rows have `classes[i]` and `labels[i]`."""
+class _SparseTable:
+    """A contingency table without its zeros: `counts[i]` rows have `classes[i]` and `labels[i]`."""
 
     classes: NDArray[Any]
     labels: NDArray[Any]
@@ -98,16 +98,16 @@ def contingency(classes: Any, labels: Any) -> Contingency:
         classes = classes.transpose(*labels.dims)
     classes, labels = _as_array(classes), _as_array(labels)
     if isinstance(classes, da.Array) or isinstance(labels, da.Array):
-        cells = _count_lazily(classes, labels)
+        table = _count_lazily(classes, labels)
     else:
-        cells = _count(classes, labels)
+        table = _count(classes, labels)
     (down, class_names), (across, cluster_names) = (
         pd.factorize(pd.Index(side).infer_objects(), sort=True)
-        for side in (cells.classes, cells.labels)
+        for side in (table.classes, table.labels)
     )
     counts = np.zeros((len(class_names), len(cluster_names)), np.int64)
-    counts[down, across] = cells.counts
-    return Contingency(np.asarray(class_names), np.asarray(cluster_names), counts, cells.n_skipped)
+    counts[down, across] = table.counts
+    return Contingency(np.asarray(class_names), np.asarray(cluster_names), counts, table.n_skipped)
 
 
 def _pairs(sizes: NDArray[np.int64]) -> int:
@@ -118,13 +118,13 @@ def _pairs(sizes: NDArray[np.int64]) -> int:
     )
 
 
-def _share(part: int, whole: int) -> float:
-    return part / whole if whole else 1.0  # with no pair to get wrong, none is wrong
+def _share(some: int, whole: int) -> float:
+    return some / whole if whole else 1.0  # with no pair to get wrong, none is wrong
 
 
 def _as_array(values: Any) -> Any:
     if is_instance(values, "xarray", "DataArray"):
-        return (values if values.chunks else values.chunk(_SLICE)).data
+        return (values if values.chunks else values.chunk(_BLOCK_ROWS)).data
     if is_instance(values, "dask.dataframe", "Series"):
         return (values if isinstance(values.dtype, np.dtype) else values.astype(object)).values
     if is_instance(values, "zarr", "Array"):
@@ -134,7 +134,7 @@ def _as_array(values: Any) -> Any:
     return values if isinstance(values, da.Array) else np.asanyarray(values)
 
 
-def _count_lazily(classes: Any, labels: Any) -> _Cells:
+def _count_lazily(classes: Any, labels: Any) -> _SparseTable:
     sides = [classes, labels]
     unknown = [math.isnan(side.size) for side in sides]
     if not (all(unknown) and classes.numblocks == labels.numblocks):
@@ -150,10 +150,11 @@ def _count_lazily(classes: Any, labels: Any) -> _Cells:
         ]
     ones = tuple((1,) * count for count in sides[0].numblocks)
     meta = np.empty((0,) * len(ones), object)
-    boxes = da.map_blocks(_count_block, *sides, chunks=ones, meta=meta)
-    added = da.reduction(boxes, _add_up, _add_up, keepdims=True, dtype=object, meta=meta)
-    cells: _Cells = added.compute().item()
-    return cells
+    # Each block of these arrays is one object: a table.
+    tables = da.map_blocks(_count_block, *sides, chunks=ones, meta=meta)
+    added = da.reduction(tables, _add_up, _add_up, keepdims=True, dtype=object, meta=meta)
+    table: _SparseTable = added.compute().item()
+    return table
 
 
 def _count_block(classes: Any, labels: Any) -> NDArray[Any]:
@@ -165,31 +166,31 @@ def _count_block(classes: Any, labels: Any) -> NDArray[Any]:
     return np.full((1,) * labels.ndim, _count(np.asanyarray(classes), np.asanyarray(labels)))
 
 
-def _add_up(boxes: NDArray[Any], **_: Any) -> NDArray[Any]:
-    return np.full((1,) * boxes.ndim, _merge(list(boxes.flat)))
+def _add_up(tables: NDArray[Any], **_: Any) -> NDArray[Any]:
+    return np.full((1,) * tables.ndim, _merge(list(tables.flat)))
 
 
-def _count(classes: NDArray[Any], labels: NDArray[Any]) -> _Cells:
+def _count(classes: NDArray[Any], labels: NDArray[Any]) -> _SparseTable:
     _check_shapes(classes, labels)
     classes, labels = classes.reshape(-1), labels.reshape(-1)
-    cells = _group(classes[:_SLICE], labels[:_SLICE])
-    for start in range(_SLICE, len(labels), _SLICE):
-        rows = slice(start, start + _SLICE)
-        cells = _merge([cells, _group(classes[rows], labels[rows])])
-    return cells
+    table = _group(classes[:_BLOCK_ROWS], labels[:_BLOCK_ROWS])
+    for start in range(_BLOCK_ROWS, len(labels), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        table = _merge([table, _group(classes[rows], labels[rows])])
+    return table
 
 
-def _merge(tables: Sequence[_Cells]) -> _Cells:
+def _merge(tables: Sequence[_SparseTable]) -> _SparseTable:
     merged = _group(
-        np.concatenate([cells.classes for cells in tables]),
-        np.concatenate([cells.labels for cells in tables]),
-        np.concatenate([cells.counts for cells in tables]),
+        np.concatenate([table.classes for table in tables]),
+        np.concatenate([table.labels for table in tables]),
+        np.concatenate([table.counts for table in tables]),
     )
-    return replace(merged, n_skipped=sum(cells.n_skipped for cells in tables))
+    return replace(merged, n_skipped=sum(table.n_skipped for table in tables))
 
 
-def _group(classes: NDArray[Any], labels: NDArray[Any], times: Any = None) -> _Cells:
-    """Count each pair of a class and a label, which stands once or `times` times."""
+def _group(classes: NDArray[Any], labels: NDArray[Any], times: Any = None) -> _SparseTable:
+    """Count each pair of a class and a label, each row once or `times` times."""
     (down, class_names), (across, names) = _encode(classes), _encode(labels)
     # One more row and column, the first, hold the missing values.
     width = len(names) + 1
@@ -199,11 +200,11 @@ def _group(classes: NDArray[Any], labels: NDArray[Any], times: Any = None) -> _C
     kept = (down >= 0) & (across >= 0)
     kept[kept] = names[across[kept]] != -1
     n_skipped = int(counts[~kept].sum())
-    return _Cells(class_names[down[kept]], names[across[kept]], counts[kept], n_skipped)
+    return _SparseTable(class_names[down[kept]], names[across[kept]], counts[kept], n_skipped)
 
 
 def _encode(values: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
-    """Each value's place among the distinct ones, or -1 if it is missing; and those values."""
+    """Each value's index among the distinct values (-1 if it is missing), and those values."""
     plain = np.ma.getdata(values)
     suits_pandas = plain.dtype.isnative and plain.dtype != np.float16
     codes, names = pd.factorize(plain if suits_pandas else plain.astype(object))

@@ -1,4 +1,4 @@
-"""One pool of threads for the whole process."""
+"""Sharing work among threads: one pool for the whole process, and how many of them to use."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MAX_THREADS = 512  # threads start on demand, so the cap costs nothing
+_INTERRUPT = -1  # stands for the caller itself among the positions of failed items
 
 
 def _new_pool() -> None:
@@ -28,9 +29,15 @@ if hasattr(os, "register_at_fork"):
 
 def task_worker() -> Any:
     """The Dask worker whose task this thread runs, if any. Imports nothing."""
-    task = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
-    state = getattr(task, "execution_state", None)
-    return state["worker"] if state else None
+    get_worker = getattr(sys.modules.get("distributed"), "get_worker", None)
+    if get_worker is None:
+        return None
+    try:
+        worker = get_worker()
+        worker.get_current_task()  # raises on a thread that only inherited a task's context
+    except (ValueError, KeyError):
+        return None
+    return worker
 
 
 def is_synchronous() -> bool:
@@ -73,7 +80,7 @@ _wanted = _Wanted()
 
 
 def call_checked(check: Callable[[], object], fn: Callable[..., R], *args: Any) -> R:
-    """``fn(*args)``, which `check` may end by raising, before each item of any `thread_map`."""
+    """Run ``fn(*args)``. Each `thread_map` in it calls `check`, which raises to end the work."""
     before, _wanted.check = _wanted.check, check
     try:
         return fn(*args)
@@ -82,7 +89,7 @@ def call_checked(check: Callable[[], object], fn: Callable[..., R], *args: Any) 
 
 
 def check_wanted() -> None:
-    """For long loops that may not come by a `thread_map`."""
+    """Raise if this thread's work was cancelled. For long loops without a `thread_map`."""
     _wanted.check()
 
 
@@ -121,7 +128,7 @@ def thread_map(fn: Callable[[T], R], items: Iterable[T], n_threads: int | None =
 
     def check() -> None:
         outer()
-        if -1 in errors:
+        if _INTERRUPT in errors:
             raise CancelledError
 
     def take() -> int | None:
@@ -142,7 +149,7 @@ def thread_map(fn: Callable[[T], R], items: Iterable[T], n_threads: int | None =
             if not helper.cancel():
                 helper.result()
     except BaseException as interrupt:
-        errors[-1] = interrupt  # stops the helpers, in nested calls too
+        errors[_INTERRUPT] = interrupt  # stops the helpers, in nested calls too
         raise
     if errors:
         raise errors[min(errors)]

@@ -5,20 +5,21 @@ from __future__ import annotations
 import logging
 import uuid
 from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from distributed import Client, SchedulerPlugin
 
 from bimodal import events
+from bimodal._compat import add_dashboard_page, dashboard_prefix
 from bimodal.display.status import Status
-from bimodal.execution.spans import forget_old_groups
 
 if TYPE_CHECKING:
     from distributed import Scheduler
 
 TOPIC = "bimodal"
 ROUTE = "/individual-bimodal"  # dask-labextension offers each "individual" page as a panel
-MAX_FITS = 8
+MAX_FITS = 8  # whose status the scheduler keeps
 
 
 class Feed:
@@ -47,14 +48,12 @@ class Fits(SchedulerPlugin):
     idempotent = True
 
     def __init__(self) -> None:
-        self.statuses: dict[str, Status] = {}  # the one heard from last comes last
+        self.statuses: dict[str, Status] = {}  # in the order of their latest messages
         self.n_messages = 0
         self.prefix: str | None = None  # of the dashboard's paths, once the page is served
         self._shown: str | None = None
-        self._scheduler: Scheduler | None = None
 
     async def start(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
         try:
             self._serve(scheduler)
         except Exception:
@@ -74,34 +73,18 @@ class Fits(SchedulerPlugin):
             status.add(getattr(events, name)(**fields))
         status.outcome = status.outcome or msg["outcome"]
         self.n_messages += 1
-        if msg["outcome"] and self._scheduler is not None:
-            forget_old_groups(self._scheduler)
 
     @property
     def shown(self) -> Status:
         return self.statuses.get(self._shown or "") or Status(outcome="waiting for a fit")
 
-    def _serve(self, scheduler: Any) -> None:
-        web = scheduler.http_application
-        if not (dashboards := [app for app in web.applications if hasattr(app, "app_paths")]):
-            return
-        from distributed.dashboard.core import BokehApplication
-        from distributed.dashboard.scheduler import template_variables
-        from tornado.ioloop import IOLoop
+    def _serve(self, scheduler: Scheduler) -> None:
+        if (prefix := dashboard_prefix(scheduler)) is not None:
+            from bimodal.display.page import make_document
 
-        from bimodal.display.page import make_document
-
-        def page(scheduler: Any, extra: Any, document: Any) -> None:
-            make_document(document, self)
-
-        ours = BokehApplication({ROUTE: page}, scheduler, prefix=dashboards[0].prefix)
-        web.add_application(ours)
-        ours.initialize(IOLoop.current())
-        ours.start()
-        self.prefix = ours.prefix
-        # Dask lists the pages of its first application only, and has no public way to add one.
-        dashboards[0]._applications[ROUTE] = ours._applications[ROUTE]
-        template_variables(scheduler)["plots"].append({"url": ROUTE[1:], "name": "Bimodal"})
+            draw = partial(make_document, latest=lambda: (self.n_messages, self.shown))
+            add_dashboard_page(scheduler, ROUTE, "Bimodal", draw)
+            self.prefix = prefix
 
 
 def page_link(client: Client | None) -> str:

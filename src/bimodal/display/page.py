@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bokeh.layouts import column, row
 from bokeh.models import ColumnDataSource, NumeralTickFormatter
@@ -13,11 +14,8 @@ from bokeh.plotting import figure
 
 from bimodal.display.status import Status
 
-if TYPE_CHECKING:
-    from bimodal.display.dashboard import Fits
-
 _REFRESH_MS = 250
-_MAX_BARS, _MAX_READS = 1000, 12
+_MAX_BARS, _MAX_READS = 1000, 12  # more would not show in their charts
 _BLUE = Category10_10[0]
 
 
@@ -57,7 +55,8 @@ def headline(status: Status) -> str:
     return text
 
 
-def make_document(document: Any, fits: Fits) -> None:
+def make_document(document: Any, latest: Callable[[], tuple[int, Status]]) -> None:
+    """`latest` gives a count that grows with each change, and the status to show."""
     sources = {
         name: ColumnDataSource(data, name=name) for name, data in chart_data(Status()).items()
     }
@@ -70,9 +69,10 @@ def make_document(document: Any, fits: Fits) -> None:
     drawn: dict[str, Any] = {}
 
     def update() -> None:
-        if drawn.get("messages") == fits.n_messages:
+        n_changes, status = latest()
+        if drawn.get("n_changes") == n_changes:
             return
-        drawn["messages"], status = fits.n_messages, fits.shown
+        drawn["n_changes"] = n_changes
         title.text = headline(status)
         for name, data in chart_data(status).items():
             if drawn.get(name) != data:

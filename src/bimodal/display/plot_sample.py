@@ -20,21 +20,21 @@ from bimodal.sources import Source
 class PlotSample(NamedTuple):
     rows: Floats  # in the source's units
     labels: Labels
-    tickets: Doubles  # uniform random numbers; the lowest win a place
+    keys: Doubles  # uniform random numbers; the rows with the lowest are kept
 
 
 class _Quota(NamedTuple):
     n_rows: int
-    per_cluster: int  # of these, kept whatever the cluster's size
+    per_cluster: int  # rows kept of each cluster, whatever its size
 
 
 def sample_for_plot(
     executor: Executor, source: Source, centers: Doubles, space: Space, n_rows: int
 ) -> PlotSample:
-    """Read the source once. Clusters share half of the places evenly; the rest go by lot."""
+    """Read the source once. Half of the sample is shared evenly among clusters; half is uniform."""
     args = (Finder(centers), space, _Quota(n_rows, n_rows // (2 * len(centers))))
-    glimpse: PlotSample = Reading(executor, source, "glimpse", _visit, _merge, args).value()
-    return glimpse
+    sample: PlotSample = Reading(executor, source, "plot", _visit, _merge, args).value()
+    return sample
 
 
 def _visit(
@@ -48,25 +48,26 @@ def _visit(
         except BadRow as error:
             raise error.moved(n_seen) from None
         n_seen += len(labels)
-        tickets = rng.random(len(labels))
-        # Most rows of a large cluster cannot win, and sorting them would cost more than the read.
+        keys = rng.random(len(labels))
+        # Sorting every row would cost more than the read, so drop those whose key is far too
+        # high. The margins make it very unlikely that too few rows remain.
         sizes = np.bincount(labels + 1)[labels + 1]
         n_usable = int(np.count_nonzero(labels >= 0)) or 1
         odds = 4 * np.maximum((quota.per_cluster + 8) / sizes, (quota.n_rows + 8) / n_usable)
-        picks = np.flatnonzero((tickets < odds) & (labels >= 0))
-        drawn = PlotSample(to_host(block.rows[picks]), labels[picks], tickets[picks])
+        picks = np.flatnonzero((keys < odds) & (labels >= 0))
+        drawn = PlotSample(to_host(block.rows[picks]), labels[picks], keys[picks])
         kept = _merge([kept, drawn], index, finder, space, quota)
     return kept
 
 
 def _merge(
-    glimpses: Sequence[PlotSample], node: int, finder: Finder, space: Space, quota: _Quota
+    samples: Sequence[PlotSample], node: int, finder: Finder, space: Space, quota: _Quota
 ) -> PlotSample:
-    rows, labels, tickets = map(np.concatenate, zip(*glimpses, strict=True))
-    order = np.lexsort((tickets, labels))
+    rows, labels, keys = map(np.concatenate, zip(*samples, strict=True))
+    order = np.lexsort((keys, labels))
     rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    picks = order[np.argsort(tickets[order] - (rank < quota.per_cluster))[: quota.n_rows]]
-    return PlotSample(rows[picks], labels[picks], tickets[picks])
+    picks = order[np.argsort(keys[order] - (rank < quota.per_cluster))[: quota.n_rows]]
+    return PlotSample(rows[picks], labels[picks], keys[picks])
 
 
 def principal_plane(rows: Doubles) -> tuple[Doubles, Doubles, Doubles]:

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from bimodal.display.status import Status
 from bimodal.events import Event
 
-DELAY = 1.0
+DELAY = 1.0  # seconds; a shorter fit needs no bar
 
 
 class Bar(ABC):

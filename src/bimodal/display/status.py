@@ -1,4 +1,4 @@
-"""Where a fit stands: its events, folded into a record of bounded size."""
+"""Where a fit stands: its events, summed up in a record of bounded size."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from bimodal import events
 
-MAX_POINTS, MAX_LANES = 256, 64
+MAX_POINTS, MAX_LANES = 256, 64  # that a chart draws
 
 _DOING = {"read": "reading", "search": "searching", "pass": "exact pass"}
 _STOPPED = {
@@ -45,9 +45,9 @@ class Status:
     plan: events.Planned | None = None
     phase: events.PhaseStarted | None = None
     step: events.SweepStep | None = None  # while a sweep searches
-    began: float = 0.0  # the phase, or the first of a sweep's searches
+    began: float = 0.0  # when the phase did, or the first of a sweep's searches
     done: int = 0  # blocks or legs of this phase
-    reads: list[float] = field(default_factory=list)  # the share of the blocks that each has read
+    reads: list[float] = field(default_factory=list)  # for each read, the share of the blocks done
     inertia: float | None = None
     exact: bool = False
     sizes: tuple[float, ...] = ()  # of the clusters, in any unit
@@ -111,7 +111,7 @@ class Status:
         return min(max(by_work, by_clock), 1.0)
 
     def seconds_left(self, now: float) -> float | None:
-        """Until the phase ends, at its pace so far."""
+        """The time until the phase ends, at its pace so far."""
         fraction = self.fraction(now)
         if self.phase is None or self.outcome or fraction == 0:
             return None

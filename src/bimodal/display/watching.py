@@ -21,15 +21,15 @@ from bimodal.events import Callback, Event
 if TYPE_CHECKING:
     from distributed import Client
 
-INTERVAL = 0.2
-_PATIENCE = 1.0  # seconds that a fit waits for its last drawing
+INTERVAL = 0.2  # seconds between drawings
+_LAST_DRAWING_SECONDS = 1.0  # the longest that a fit waits for one at its end
 
 
 class Display(Protocol):
     delay: float  # seconds until it is first drawn
 
     def draw(self, news: list[Event], outcome: str | None) -> None:
-        """Take in the latest events. The last call has an outcome, for a fit that gave none."""
+        """Show new events. Only the last call has an `outcome`, such as "failed"."""
 
 
 class _Drawer(threading.Thread):
@@ -85,7 +85,7 @@ def watch(progress: bool | None, client: Client | None) -> Iterator[list[Callbac
             drawer.outcome = outcome
             drawer.over.set()
         for drawer in filter(_Drawer.is_alive, drawers):
-            drawer.join(_PATIENCE)
+            drawer.join(_LAST_DRAWING_SECONDS)
 
 
 def dashboard_link(client: Client | None = None) -> str:

@@ -1,1 +1,1 @@
-"""Running tasks on threads or on a Dask cluster. It knows no centres."""
+"""Running tasks on threads or on a Dask cluster. Nothing here knows of clustering."""

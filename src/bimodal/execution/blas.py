@@ -7,7 +7,7 @@ from typing import Any
 
 
 class _OneBlasThread:
-    """The limit is the whole process's, so the first to enter sets it and the last lifts it."""
+    """The limit holds for the whole process, so the first user sets it and the last lifts it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -18,36 +18,45 @@ from typing import Any, Self
 import dask
 from dask.task_spec import List, Task, TaskRef
 from distributed import Client, Future, KilledWorker, Reschedule, get_worker, rejoin, secede
-from distributed.utils import thread_state
 
+from bimodal._compat import failed_key, in_lasting_span, is_cancelled
 from bimodal.execution.blas import one_blas_thread
 from bimodal.execution.compile_time import compiling_seconds
-from bimodal.execution.graph import Graph, add_tree, locate, needed_tasks, with_shared
+from bimodal.execution.graph import Graph, add_tree, note_key, with_shared
+from bimodal.execution.local_cluster import restart_workers, shield_workers
 from bimodal.execution.memory import check_memory
-from bimodal.execution.spans import in_span
-from bimodal.execution.tree import Fold, Frontier
-from bimodal.execution.uploads import Upload
+from bimodal.execution.reduction import Progress, Reduction
+from bimodal.execution.sending import Sender
+from bimodal.execution.spans import SPAN, bound_records
 from bimodal.sources.graphs.annotations import as_graph
 from bimodal.sources.source import Source
 from bimodal.threads import call_checked, task_worker
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.02  # between looks at the deadline while no task finishes
 _RECOUNT_SECONDS = 0.4  # how long a list of the workers is trusted
-# A pass of many batches is not made fewer tasks than either of these, which even out the load.
+# Batches are grouped into tasks only while this many tasks remain, to keep the load even.
 _LEAST_TASKS, _TASKS_PER_THREAD = 256, 6
+_FAILED = ("error", "cancelled")  # states of a future
 
 
 def _run(fn: Callable[..., Any], *args: Any) -> Any:
+    worker = get_worker()  # looked up here, because the task's helper threads cannot
     with one_blas_thread:
-        return call_checked(partial(_task_was_cancelled, get_worker(), thread_state.key), fn, *args)
+        return call_checked(
+            partial(_end_if_cancelled, worker, worker.get_current_task()), fn, *args
+        )
 
 
-def _task_was_cancelled(worker: Any = None, key: Any = None) -> bool:
+def _end_if_cancelled(worker: Any, key: Any) -> None:
     """Dask cannot stop a running task, so a long one asks whether it is still wanted."""
-    task = (worker or get_worker()).state.tasks.get(key or thread_state.key)
-    if task is not None and task.state == "cancelled":
-        # Raised, since a result with rows missing could be taken up again under the same key.
+    if is_cancelled(worker, key):
+        # If the task returned early, Dask could reuse its incomplete result for the same key.
         raise Reschedule
+
+
+def _should_stop_reading() -> bool:
+    worker = get_worker()
+    _end_if_cancelled(worker, worker.get_current_task())
     return False
 
 
@@ -74,15 +83,18 @@ class ClusterExecutor:
         self._token = uuid.uuid4().hex[:16]
         self._serial = itertools.count()
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
-        self._spent: list[Future[Any]] = []
-        self._uploads: dict[int, tuple[Source, Upload]] = {}  # by the id of the source
-        self._placed: dict[Future[Any], str] = {}
-        self._news = threading.Event()
+        self._spent: list[Future[Any]] = []  # gathered, and to be released
+        self._senders: dict[int, tuple[Source, Sender]] = {}  # by the id of the source
+        self._placed: dict[Future[Any], str] = {}  # the worker that each task was sent to
+        self._task_ended = threading.Event()
         self._workers: dict[str, Any] = {}
         self._counted = 0.0
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
+        restart_workers(self.client)
+        shield_workers(self.client)
+        bound_records(self.client)
         if task_worker() is not None:
             # Waiting in one of the worker's threads could leave none to run our tasks.
             with suppress(KeyError):
@@ -93,7 +105,7 @@ class ClusterExecutor:
 
     def __exit__(self, *_: object) -> None:
         self.cancel(list(self._futures))
-        self._uploads.clear()
+        self._senders.clear()
         self._exit.close()
 
     def _new_token(self) -> str:
@@ -106,7 +118,7 @@ class ClusterExecutor:
         return self._workers
 
     def _allowed_workers(self) -> dict[str, Any]:
-        """Those that the annotations around the call leave, or all if none is there yet."""
+        """The workers that the caller's annotations allow, or all if none of those has joined."""
         workers, around = self._known_workers(), dask.get_annotations()
         allowed = {at: info for at, info in workers.items() if _is_allowed(at, info, around)}
         return allowed or workers
@@ -117,18 +129,18 @@ class ClusterExecutor:
 
     @property
     def memory_limit(self) -> int:
-        """Of the smallest worker, or 0 if none has one."""
+        """The smallest limit among the workers, or 0 if none has one."""
         limits = (worker["memory_limit"] for worker in self._allowed_workers().values())
         return min(filter(None, limits), default=0)
 
     def _start(self, graph: Graph, keys: list[Any], **options: Any) -> list[Future[Any]]:
         # Given a plain dict, Dask pickles and hashes all of it several times to name it.
         layered = as_graph("bimodal", graph)
-        with in_span(), dask.annotate(**options), warnings.catch_warnings():
+        with in_lasting_span(SPAN), dask.annotate(**options), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # our caller cannot act on it
             futures: list[Future[Any]] = self.client.get(layered, keys, sync=False)
         self._futures.update(futures)
-        # A client sends at most one message in 10 ms, so a release must not go ahead of work.
+        # A client sends at most one message in 10 ms, so new tasks go before releases.
         self.cancel(self._spent)
         self._spent.clear()
         return futures
@@ -141,7 +153,7 @@ class ClusterExecutor:
             key: Task(key, _run, fn, *map(_as_argument, args))
             for key, args in zip(keys, calls, strict=True)
         }
-        # Left alone, Dask queues every leg on the worker that holds the coreset.
+        # Left alone, Dask queues every task on the worker that holds their shared input.
         if spread and (workers := self._allowed_workers()):
             places = dict(zip(keys, self._idlest_workers(workers), strict=False))
             around = dask.get_annotations()
@@ -153,7 +165,7 @@ class ClusterExecutor:
         else:
             futures = self._start(graph, keys)
         for future in futures:
-            future.add_done_callback(lambda _: self._news.set())
+            future.add_done_callback(lambda _: self._task_ended.set())
         return futures
 
     def _idlest_workers(self, workers: dict[str, Any]) -> Iterator[str]:
@@ -190,13 +202,13 @@ class ClusterExecutor:
 
     def wait_any(self, handles: Sequence[Any], timeout: float | None = None) -> list[Any]:
         while True:
-            self._news.clear()
+            self._task_ended.clear()
             done = [future for future in handles if future.status != "pending"]
-            if done or not self._news.wait(timeout):
+            if done or not self._task_ended.wait(timeout):
                 return done
 
     def _wait_all(self, futures: Sequence[Future[Any]]) -> None:
-        """Or until one fails. An interrupted `client.gather` would wait on, and log errors."""
+        """Wait until all finish or one fails. `client.gather` cannot be interrupted cleanly."""
         while "error" not in (states := {f.status for f in futures}) and "pending" in states:
             self.wait_any([f for f in futures if f.status == "pending"], _POLL_SECONDS)
 
@@ -210,49 +222,60 @@ class ClusterExecutor:
         return float(max(answers.values(), default=0.0))
 
     def prepare(self, source: Source) -> Source:
-        if id(source) in self._uploads:
+        if id(source) in self._senders:
             return source
         check_memory(source, self._allowed_workers().values())
-        upload = Upload(self._start, self._new_token())
+        sender = Sender(self._start, self._new_token())
         if source.shared:
-            graph = needed_tasks(source, source.shared)
-            upload.send_data(graph)
+            graph = sender.send_inputs(source, source.shared)
             self._wait_all(futures := self._start(graph, list(source.shared)))
-            for failed in (f for f in futures if f.status in ("error", "cancelled")):
+            for failed in (f for f in futures if f.status in _FAILED):
                 self._raise(source, failed)
             source = with_shared(source, futures)
-        self._uploads[id(source)] = source, upload  # kept, so that no other gets its id
+        self._senders[id(source)] = source, sender  # holding `source` keeps its id unique
         return source
 
-    def _submit_fold(self, fold: Fold, timed: bool) -> dict[int, Future[Any]]:
-        _, upload = self._uploads[id(fold.source)]
-        graph = needed_tasks(fold.source, fold.keys)
-        upload.send_data(graph)
-        arrays, work = upload.send_arrays(fold), [_as_argument(arg) for arg in fold.work]
-        # Against the clock, each batch must count as soon as it is read.
+    def _submit_reduction(self, reduction: Reduction, timed: bool) -> dict[int, Future[Any]]:
+        _, sender = self._senders[id(reduction.source)]
+        graph = sender.send_inputs(reduction.source, reduction.keys)
+        arrays, args = (
+            sender.send_arrays(reduction),
+            [_as_argument(arg) for arg in reduction.reducer_args],
+        )
+        # With a deadline, each batch is a task, so that it counts as soon as it is read.
         least = None if timed else max(_LEAST_TASKS, _TASKS_PER_THREAD * self.n_threads)
         keys = add_tree(
-            graph, fold, arrays, work, _task_was_cancelled, self._new_token(), least, upload.seal
+            graph,
+            reduction,
+            arrays,
+            args,
+            _should_stop_reading,
+            self._new_token(),
+            least,
+            sender.pack,
         )
         return dict(zip(keys, self._start(graph, list(keys.values())), strict=True))
 
-    def run_fold(self, fold: Fold, frontier: Frontier) -> None:
-        # A result is freed as soon as it is merged, since only the frontier keeps its future.
-        news: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-        futures = self._submit_fold(fold, frontier.deadline is not None)
+    def run_reduction(self, reduction: Reduction, progress: Progress) -> None:
+        # A result is freed as soon as it is merged, since only `progress` keeps its future.
+        finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        futures = self._submit_reduction(reduction, progress.deadline is not None)
         waiting = {future.key: (node, future) for node, future in futures.items()}
         del futures
         try:
             for _, future in waiting.values():
-                future.add_done_callback(news.put)
-            while not frontier.over:
+                future.add_done_callback(finished.put)
+            restarted = False
+            while not progress.over:
+                # An interrupt may have been ending the workers just as this fit began.
+                restarted = restarted or restart_workers(self.client)
                 with suppress(queue.Empty):
-                    node, future = waiting.pop(news.get(timeout=_POLL_SECONDS).key)
-                    if future.status in ("error", "cancelled"):
-                        first = fold.order[fold.tree.leaves(node)[0]]
-                        self._raise(fold.source, future, fold.source.batches[first].where)
-                    frontier.record(node, future)
-                    frontier.report()
+                    node, future = waiting.pop(finished.get(timeout=_POLL_SECONDS).key)
+                    if future.status in _FAILED:
+                        first = reduction.order[reduction.tree.leaves(node)[0]]
+                        self._raise(reduction.source, future, reduction.source.batches[first].where)
+                    progress.record(node, future)
+                    progress.report()
         finally:
             self.cancel([future for _, future in waiting.values()])
 
@@ -261,11 +284,10 @@ class ClusterExecutor:
             self.gather([future])
         except Exception as error:
             if future.status == "error":
-                scheduler: Any = self.client.scheduler
-                cause = self.client.sync(scheduler.get_error_cause, keys=[future.key])
+                cause = failed_key(self.client, future)
                 name = cause[0] if isinstance(cause, tuple) else cause
                 if cause is not None and not str(name).startswith("bimodal-"):
-                    error.add_note(locate(source, cause))
+                    note_key(error, source, cause)
                 elif isinstance(error, KilledWorker):
                     error.add_note(f"Workers died at or after {where}. Use smaller chunks.")
             raise

@@ -12,7 +12,7 @@ from bimodal.execution.threads import ThreadExecutor
 if TYPE_CHECKING:
     from distributed import Client
 
-    from bimodal.execution.tree import Fold, Frontier
+    from bimodal.execution.reduction import Progress, Reduction
     from bimodal.sources.source import Source
 
 # A task's result, which stays where it was computed for as long as the handle lives.
@@ -42,7 +42,7 @@ class Executor(Protocol):
         """Give up these tasks. One that is running ends at its next `thread_map`."""
 
     def compiling_seconds(self, last: float) -> float:
-        """How many of the `last` seconds went on compiling kernels, where that took longest."""
+        """How many of the `last` seconds went on compiling kernels, on the slowest worker."""
 
     def map(
         self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
@@ -50,10 +50,10 @@ class Executor(Protocol):
         """Run `fn` on each tuple of arguments and return the values in order."""
 
     def prepare(self, source: Source) -> Source:
-        """The source as a `Fold` needs it: with its shared keys computed. Keep it for more."""
+        """The source with its shared keys computed. Use the result for every later read."""
 
-    def run_fold(self, fold: Fold, frontier: Frontier) -> None:
-        """Record the fold's nodes in `frontier` until it is finished. Use a `Reading`."""
+    def run_reduction(self, reduction: Reduction, progress: Progress) -> None:
+        """For `Reading`: record finished nodes in `progress` until that is over."""
 
 
 @contextmanager
@@ -69,11 +69,8 @@ def open_executor(
     if client or "distributed" in sys.modules:
         from bimodal.execution.clients import find_client
         from bimodal.execution.cluster import ClusterExecutor
-        from bimodal.execution.local_cluster import restart_workers, shield_workers
 
         if (found := find_client(client, source)) is not None:
-            restart_workers(found)
-            shield_workers(found)
             with ClusterExecutor(found) as on_cluster:
                 yield on_cluster
             return

@@ -1,4 +1,4 @@
-"""A pass as one Dask graph, so that keys which batches share are computed once."""
+"""A reduction as one Dask graph, so that keys which batches share are computed once."""
 
 from __future__ import annotations
 
@@ -10,26 +10,21 @@ from typing import Any, NamedTuple
 
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
-from bimodal.execution.tree import Fold, Work
+from bimodal._compat import reading_task
+from bimodal.execution.reduction import Reducer, Reduction, note_position
+from bimodal.sources.graphs.tasks import upstream
 from bimodal.sources.source import Batch, Source
 from bimodal.threads import dask_get
 
 Graph = dict[Any, GraphNode]
 Pack = Callable[[dict[int, Batch]], Callable[[], Mapping[int, Batch]]]
 
-_MOST_LEAVES = 64  # in one task, which is the most that a lost worker wastes of each
+_MOST_LEAVES = 64  # that one task reads. It reads them all again if its worker is lost.
 
 
 def needed_tasks(source: Source, keys: Iterable[Hashable]) -> Graph:
-    """The source's tasks that `keys` need. Futures drop out: the cluster has them."""
-    needed: Graph = {}
-    stack = list(keys)
-    while stack:
-        key = stack.pop()
-        if key not in needed and isinstance(node := source.graph.get(key), GraphNode):
-            needed[key] = node
-            stack.extend(node.dependencies)
-    return needed
+    """The source's tasks and data that `keys` need, apart from futures."""
+    return {key: source.graph[key] for key in upstream(source.graph, keys, with_data=True)}
 
 
 def with_shared(source: Source, values: Iterable[Any]) -> Source:
@@ -52,72 +47,74 @@ class _Branch(NamedTuple):
     children: tuple[_Branch | int, ...]
 
 
-def _read(
-    work: Work,
+def _read_branch(
+    reducer: Reducer,
     branch: _Branch | int,
     unpack: Callable[[], Mapping[int, Batch]],
-    ended: Callable[[], bool],
+    should_stop: Callable[[], bool],
     keys: Sequence[Hashable],
     *inputs: Any,
 ) -> Any:
-    """A whole branch of the tree, one batch at a time. `inputs` end with the values of `keys`."""
+    """Reduce a whole branch, one batch at a time. `inputs` are arrays, then values of `keys`."""
     batches, n_arrays = unpack(), len(inputs) - len(keys)
     values = dict(zip(keys, inputs[n_arrays:], strict=True))
-    return _climb(work, branch, batches, ended, inputs[:n_arrays], values)
+    return _reduce(reducer, branch, batches, should_stop, inputs[:n_arrays], values)
 
 
-def _climb(
-    work: Work,
+def _reduce(
+    reducer: Reducer,
     branch: _Branch | int,
     batches: Mapping[int, Batch],
-    ended: Callable[[], bool],
+    should_stop: Callable[[], bool],
     arrays: Sequence[Any],
     values: Mapping[Hashable, Any],
 ) -> Any:
     if isinstance(branch, _Branch):
         results = []
         for child in branch.children:
-            ended()  # raises if the task is no longer wanted
-            results.append(_climb(work, child, batches, ended, arrays, values))
-        return work.join(branch.node, *results)
+            should_stop()  # on a cluster, this raises if the task is no longer wanted
+            results.append(_reduce(reducer, child, batches, should_stop, arrays, values))
+        return reducer.merge(branch.node, *results)
     batch = batches[branch]
-    return work.leaf(branch, batch, ended, *arrays, *(values[key] for key in batch.keys))
+    return reducer.read(branch, batch, should_stop, *arrays, *(values[key] for key in batch.keys))
 
 
-def _branch(fold: Fold, node: int) -> _Branch | int:
-    if node < fold.tree.n_leaves:
-        return fold.order[node]
-    return _Branch(node, tuple(_branch(fold, child) for child in fold.tree.children[node]))
+def _branch(reduction: Reduction, node: int) -> _Branch | int:
+    if node < reduction.tree.n_leaves:
+        return reduction.order[node]
+    return _Branch(
+        node, tuple(_branch(reduction, child) for child in reduction.tree.children[node])
+    )
 
 
-def _starts(fold: Fold, node: int, loading: set[int], most: int) -> Iterator[int]:
-    """The nodes that each become one task: leaves, or branches of up to `most` that load."""
-    if node in fold.done:
+def _task_nodes(reduction: Reduction, node: int, loading: set[int], most: int) -> Iterator[int]:
+    """The nodes that become tasks: leaves, or branches of up to `most` `loading` ones."""
+    if node in reduction.done:
         return
-    leaves = fold.tree.leaves(node)
-    if node < fold.tree.n_leaves or (len(leaves) <= most and loading.issuperset(leaves)):
+    leaves = reduction.tree.leaves(node)
+    if node < reduction.tree.n_leaves or (len(leaves) <= most and loading.issuperset(leaves)):
         yield node
     else:
-        for child in fold.tree.children[node]:
-            yield from _starts(fold, child, loading, most)
+        for child in reduction.tree.children[node]:
+            yield from _task_nodes(reduction, child, loading, most)
 
 
 def add_tree(
     graph: Graph,
-    fold: Fold,
+    reduction: Reduction,
     arrays: Mapping[int, Sequence[Any]],
-    work: Sequence[Any],
-    ended: Callable[[], bool],
+    reducer_args: Sequence[Any],
+    should_stop: Callable[[], bool],
     token: str,
     least_tasks: int | None = None,
     pack: Pack = lambda batches: partial(dict, batches),
 ) -> dict[int, Any]:
-    """Add the pass's own tasks to the source's, and return the key of each node that has one.
+    """Add the reduction's tasks to the source's, and return the key of each node that has one.
 
-    `arrays` are each leaf's. Where that leaves `least_tasks`, one task takes a whole branch of the
-    tree. The merges are the same, so unlike the batches this may follow from the cluster.
+    `arrays` holds each leaf's arrays. One task reduces a whole branch if at least `least_tasks`
+    tasks remain. That changes no merge, so `least_tasks` may depend on the cluster.
     """
-    batches, shared = fold.batches, set(fold.source.shared)
+    batches, shared = reduction.batches, set(reduction.source.shared)
     n_users = Counter(key for batch in batches.values() for key in batch.keys)
     common = {
         key
@@ -130,45 +127,45 @@ def add_tree(
     }
     most = min(len(batches) // least_tasks, _MOST_LEAVES) if least_tasks else 1
 
-    work_key = f"bimodal-{fold.name}-settings-{token}"
-    graph[work_key] = Task(work_key, Work, *work)
-    name, settings = f"bimodal-{fold.name}-{token}", TaskRef(work_key)
-    keys = {node: (name, node) for node in fold.done}
-    graph.update({keys[node]: DataNode(keys[node], value) for node, value in fold.done.items()})
-    for node in _starts(fold, fold.tree.root, loading, most):
-        leaves = fold.tree.leaves(node)
-        own = {fold.order[leaf]: _bare(batches[leaf]) for leaf in leaves}
+    reducer_key = f"bimodal-{reduction.name}-settings-{token}"
+    graph[reducer_key] = Task(reducer_key, Reducer, *reducer_args)
+    name, reducer = f"bimodal-{reduction.name}-{token}", TaskRef(reducer_key)
+    keys = {node: (name, node) for node in reduction.done}
+    graph.update(
+        {keys[node]: DataNode(keys[node], value) for node, value in reduction.done.items()}
+    )
+    for node in _task_nodes(reduction, reduction.tree.root, loading, most):
+        leaves = reduction.tree.leaves(node)
+        own = {reduction.order[leaf]: _without_arrays(batches[leaf]) for leaf in leaves}
         needs: Any = tuple({key: None for batch in own.values() for key in batch.keys})
         key = keys[node] = (name, node)
-        graph[key] = Task(
+        graph[key] = (reading_task if leaves[0] in loading else Task)(
             key,
-            _read,
-            settings,
-            _branch(fold, node),
+            _read_branch,
+            reducer,
+            _branch(reduction, node),
             pack(own),
-            ended,
+            should_stop,
             needs,
             *arrays[leaves[0]],
             *map(TaskRef, needs),
-            _data_producer=leaves[0] in loading,
         )
-    for node, children in fold.tree.children.items():
+    for node, children in reduction.tree.children.items():
         if children[0] in keys:
-            key = keys[node] = (f"bimodal-{fold.name}-merge-{token}", node)
+            key = keys[node] = (f"bimodal-{reduction.name}-merge-{token}", node)
             results = (TaskRef(keys[child]) for child in children)
-            graph[key] = Task(key, Work.join, settings, node, *results)
+            graph[key] = Task(key, Reducer.merge, reducer, node, *results)
     return keys
 
 
-def _bare(batch: Batch) -> Batch:
+def _without_arrays(batch: Batch) -> Batch:
     return dataclasses.replace(batch, arrays=()) if batch.arrays else batch
 
 
-def locate(source: Source, key: Hashable) -> str:
-    """A note that says where the source's own task `key` failed."""
+def note_key(error: BaseException, source: Source, key: Hashable) -> None:
+    """Say on `error` where in the input the source's own task `key` failed."""
     owners = [batch.where for batch in source.batches if key in batch.keys]
-    what = owners[0] if len(owners) == 1 else f"the input's chunk {key!r}"
-    return f"This happened while bimodal was reading {what}."
+    note_position(error, owners[0] if len(owners) == 1 else f"the input's chunk {key!r}")
 
 
 def noting_errors(source: Source, graph: Graph) -> Graph:
@@ -178,7 +175,7 @@ def noting_errors(source: Source, graph: Graph) -> Graph:
         try:
             return graph[key](dict(zip(needs, values, strict=True)))
         except Exception as error:
-            error.add_note(locate(source, key))
+            note_key(error, source, key)
             raise
 
     def noting(key: Any, needs: list[Any]) -> Task:

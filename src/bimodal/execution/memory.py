@@ -15,7 +15,7 @@ _FIX = (
 )
 
 
-def _need(batch: Batch) -> int:
+def _bytes_needed(batch: Batch) -> int:
     return (batch.n_bytes or 0) + batch.n_spare
 
 
@@ -25,22 +25,22 @@ def check_memory(source: Source, workers: Iterable[dict[str, Any]]) -> None:
 
     from bimodal.sources.graphs.chunking import COPIES
 
-    batches, hidden = source.batches, (1 + COPIES) * source.chunk_bytes
-    largest = max(batches, key=_need)
+    batches, chunk_need = source.batches, (1 + COPIES) * source.chunk_bytes
+    largest = max(batches, key=_bytes_needed)
     for worker in workers:
         limit = worker["memory_limit"] or 0
-        if 0 < USABLE * limit < hidden and source.chunk_bytes > (largest.n_bytes or 0):
+        if 0 < USABLE * limit < chunk_need and source.chunk_bytes > (largest.n_bytes or 0):
             raise MemoryError(
                 f"The input is computed from chunks of {format_bytes(source.chunk_bytes)}. Reading "
-                f"one needs {format_bytes(hidden)}, copies included, but a worker with "
+                f"one needs {format_bytes(chunk_need)}, copies included, but a worker with "
                 f"{format_bytes(limit)} can spare {format_bytes(int(USABLE * limit))}. {_FIX}"
             )
         # Batches that make their own blocks take turns. Dask makes other blocks on every thread.
         n_at_once = 1 if largest.n_spare else min(worker["nthreads"], len(batches))
         allowed = int(USABLE * limit / n_at_once)
-        if allowed and _need(largest) > allowed:
+        if allowed and _bytes_needed(largest) > allowed:
             raise MemoryError(
-                f"Reading {largest.where} needs {format_bytes(_need(largest))}"
+                f"Reading {largest.where} needs {format_bytes(_bytes_needed(largest))}"
                 f"{', copies included' if largest.n_spare else ''}, but a worker "
                 f"with {format_bytes(worker['memory_limit'])} and {worker['nthreads']} thread(s) "
                 f"can spare {format_bytes(allowed)} for a task. {_FIX}"
@@ -49,4 +49,4 @@ def check_memory(source: Source, workers: Iterable[dict[str, Any]]) -> None:
 
 def memory_for(batch: Batch) -> AbstractContextManager[None]:
     """On a worker, wait until the batch's blocks fit beside those of other threads."""
-    return reserve(_need(batch) if batch.n_spare else 0)
+    return reserve(_bytes_needed(batch) if batch.n_spare else 0)

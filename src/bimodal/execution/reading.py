@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from bimodal.clock import Deadline
 from bimodal.execution.executor import Executor, Handle
-from bimodal.execution.tree import (
-    MOST_FAN_IN,
+from bimodal.execution.reduction import (
     BadRowInBatch,
-    Cut,
-    Fold,
-    Frontier,
-    Tree,
-    Work,
-    uncut,
+    Incomplete,
+    Progress,
+    Reducer,
+    Reduction,
+    value_of,
 )
+from bimodal.execution.tree import MOST_FAN_IN, Tree
 from bimodal.rows.block import BadRow, Block
 from bimodal.sources.source import Source
 
-_MOST_SAVED = 64  # a large cluster has a result for each thread, too many for one client
+# A large cluster has an unmerged result for each thread, too many for a client to hold.
+_MOST_SAVED = 64
 
 
 class Folded(NamedTuple):
@@ -31,11 +30,11 @@ class Folded(NamedTuple):
 
 
 class Reading:
-    """A pass over the batches in `order` (all, by default), which reads each once.
+    """Reads each of the batches in `order` (by default, all) once.
 
     ``visit(blocks, batch_index, *args)`` runs on each batch. Then ``merge(results, node, *args)``
     reduces up to `fan_in` results at a time, in a tree that depends only on the number of batches.
-    `args` may hold handles. `done` is a `snapshot` of the same pass, from which it resumes.
+    `args` may hold handles. `done` is a `snapshot` of the same read, from which it resumes.
     """
 
     def __init__(
@@ -57,22 +56,20 @@ class Reading:
         if not order:
             raise ValueError("There are no rows to read.")
         end = None if deadline is None else Deadline(deadline)
-        tree, work = Tree(len(order), fan_in), (visit, merge, end, *args)
-        self.fold = Fold(name, executor.prepare(source), order, tree, work, small, done or {})
-        self.frontier = Frontier(tree, end)
+        tree, reducer_args = Tree(len(order), fan_in), (visit, merge, end, *args)
+        self.fold = Reduction(
+            name, executor.prepare(source), order, tree, reducer_args, small, done or {}
+        )
+        self.frontier = Progress(tree, end)
         self._executor, self._fan_in = executor, fan_in
         self._result: Folded | None = None
 
     def run(self, on_batch: Callable[[int], bool | None] | None = None) -> None:
-        """Wait for the pass. It ends early, with at least one block read, at the `deadline` (a
+        """Wait for the read. It ends early, with at least one block read, at the `deadline` (a
         `clock.now()`) or when ``on_batch(n_batches_read)`` returns True."""
         self.frontier.on_batch = on_batch
-        if (client := self._executor.client) is not None:
-            from bimodal.execution.local_cluster import restart_workers
-
-            self.frontier.on_poll = partial(restart_workers, client)  # they may be just ending
         try:
-            self._executor.run_fold(self.fold, self.frontier)
+            self._executor.run_reduction(self.fold, self.frontier)
             self.frontier.report()
         except BadRowInBatch as error:
             index, row, template = error.args
@@ -87,34 +84,42 @@ class Reading:
         return self._executor.gather([self.result().handle])[0]
 
     def snapshot(self) -> dict[int, Any]:
-        """Bring here the results so far that lack no rows, or those that cover the most."""
+        """Fetch the complete results so far: if they are many, those highest in the tree."""
         handles = self.frontier.handles.copy()
         nodes = sorted(handles, reverse=True)[:_MOST_SAVED]
         found = zip(nodes, self._executor.gather([handles[node] for node in nodes]), strict=True)
-        return {node: value for node, value in found if not isinstance(value, Cut)}
+        return {node: value for node, value in found if not isinstance(value, Incomplete)}
 
     def result(self) -> Folded:
-        """All that has been read, which must be something, as one value."""
+        """All that has been read, as one value. At least one batch must have been read."""
         if self._result is None:
-            fold, found = self.fold, dict(sorted(self.frontier.handles.copy().items()))
+            reduction, found = self.fold, dict(sorted(self.frontier.handles.copy().items()))
             handles = list(found.values())
-            cut = len(handles) > 1 or handles[0].type is Cut
-            batches = [fold.order[leaf] for node in found for leaf in fold.tree.leaves(node)]
-            handle = self._join(handles) if cut else handles[0]
-            self._result = Folded(handle, batches, not cut and fold.tree.root in found)
+            stopped = len(handles) > 1 or handles[0].type is Incomplete
+            batches = [
+                reduction.order[leaf] for node in found for leaf in reduction.tree.leaves(node)
+            ]
+            handle = self._merge_rest(handles) if stopped else handles[0]
+            self._result = Folded(handle, batches, not stopped and reduction.tree.root in found)
         return self._result
 
-    def _join(self, handles: list[Handle]) -> Handle:
-        """Merge what a cut pass left, which on a large cluster is too much for one task."""
-        fold = self.fold
+    def _merge_rest(self, handles: list[Handle]) -> Handle:
+        """Merge what a stopped read left, in a tree: it may be too much for one task."""
+        reduction = self.fold
         for node, children in (Tree(len(handles), self._fan_in).children or {1: range(1)}).items():
-            call = (fold.tree.root + node, [handles[child] for child in children], *fold.work)
-            handles.append(self._executor.submit(f"{fold.name}-merge", _join_rest, *call))
+            call = (
+                reduction.tree.root + node,
+                [handles[child] for child in children],
+                *reduction.reducer_args,
+            )
+            handles.append(self._executor.submit(f"{reduction.name}-merge", _merge_values, *call))
         return handles[-1]
 
 
-def _join_rest(node: int, results: list[Any], *work: Any) -> Any:
-    return uncut(Work(*work).join(node, *results) if len(results) > 1 else results[0])
+def _merge_values(node: int, results: list[Any], *reducer_args: Any) -> Any:
+    return value_of(
+        Reducer(*reducer_args).merge(node, *results) if len(results) > 1 else results[0]
+    )
 
 
 def _rows_before(executor: Executor, source: Source, index: int) -> int:

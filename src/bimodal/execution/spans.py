@@ -1,29 +1,34 @@
-"""The one span under which Dask files the tasks of all fits.
-
-Dask keeps each span, and each group of tasks in it, for as long as the scheduler lives.
-"""
+"""The one span under which Dask files the tasks of all fits, and keeping its records few."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+import weakref
+from contextlib import suppress
 from typing import Any
 
-import dask
+from distributed import Client, Scheduler, SchedulerPlugin
 
-_NAME = "bimodal"
-_MOST_GROUPS = 100
+from bimodal._compat import forget_task_groups
 
+SPAN = "bimodal"
+_MOST_GROUPS = 100  # those of about the last twenty fits
 
-def in_span() -> AbstractContextManager[None]:
-    """Like `distributed.span`, but always the same one. It nests in the caller's own."""
-    outer = dask.get_annotations().get("span", {"name": (), "ids": ()})
-    ids = (*outer["ids"], "-".join([_NAME, *outer["ids"]]))
-    return dask.annotate(span={"name": (*outer["name"], _NAME), "ids": ids})
+_bounded: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
-def forget_old_groups(scheduler: Any) -> None:
-    """On the scheduler, drop the records of tasks long gone. A caller's span keeps its own."""
-    spans = scheduler.extensions.get("spans")
-    if spans is not None and (span := spans.spans.get(_NAME)) is not None:
-        gone = [g for g in span.groups if scheduler.task_groups.get(g.name) is not g]
-        span.groups.difference_update(sorted(gone, key=lambda g: g.stop)[:-_MOST_GROUPS])
+class ForgetOldGroups(SchedulerPlugin):
+    """Dask would keep every group of tasks in a span for as long as the scheduler lives."""
+
+    name = "bimodal-forget-old-groups"
+    idempotent = True
+
+    def update_graph(self, scheduler: Scheduler, **_: Any) -> None:
+        forget_task_groups(scheduler, SPAN, _MOST_GROUPS)
+
+
+def bound_records(client: Client) -> None:
+    if client not in _bounded:
+        # A scheduler that lacks bimodal refuses the plugin. The fit's first task explains that.
+        with suppress(Exception):
+            client.register_plugin(ForgetOldGroups())
+            _bounded.add(client)

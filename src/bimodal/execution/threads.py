@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from bimodal.execution.blas import one_blas_thread
 from bimodal.execution.compile_time import compiling_seconds
-from bimodal.execution.tree import Fold, Frontier, Work
+from bimodal.execution.reduction import Progress, Reducer, Reduction
 from bimodal.threads import call_checked, dask_get, is_synchronous, thread_count, thread_map
 
 if TYPE_CHECKING:
@@ -110,91 +110,100 @@ class ThreadExecutor:
 
         return compute_shared(source, self.n_threads)
 
-    def run_fold(self, fold: Fold, frontier: Frontier) -> None:
-        work = Work(*map(_resolve, fold.work))
-        batches = fold.batches
+    def run_reduction(self, reduction: Reduction, progress: Progress) -> None:
+        reducer = Reducer(*map(_resolve, reduction.reducer_args))
+        batches = reduction.batches
 
-        def ended() -> bool:
-            return self._closed or frontier.stopped
+        def should_stop() -> bool:
+            return self._closed or progress.stopped
 
         graph: Graph = {}
-        if fold.source.graph:
+        if reduction.source.graph:
             from dask.task_spec import DataNode
 
             from bimodal.execution.graph import needed_tasks
 
-            graph = needed_tasks(fold.source, fold.keys)
+            graph = needed_tasks(reduction.source, reduction.keys)
             if not all(isinstance(node, DataNode) for node in graph.values()):
-                return self._run_graph(fold, frontier, graph, ended)
+                return self._run_graph(reduction, progress, graph, should_stop)
 
         def read(leaf: int) -> Any:
-            if leaf in fold.done:
-                return fold.done[leaf]
+            if leaf in reduction.done:
+                return reduction.done[leaf]
             batch = batches[leaf]
             values = (graph[key]({}) for key in batch.keys)
-            return work.leaf(fold.order[leaf], batch, ended, *batch.arrays, *values)
+            return reducer.read(reduction.order[leaf], batch, should_stop, *batch.arrays, *values)
 
-        return self._reduce(fold, frontier, work, read)
+        return self._reduce(reduction, progress, reducer, read)
 
     def _reduce(
-        self, fold: Fold, frontier: Frontier, work: Work, read: Callable[[int], Any]
+        self, reduction: Reduction, progress: Progress, reducer: Reducer, read: Callable[[int], Any]
     ) -> None:
         """Read the leaves in order. The thread that completes a node's children merges them."""
-        tree, lock, caller = fold.tree, threading.Lock(), threading.get_ident()
+        tree, lock, caller = reduction.tree, threading.Lock(), threading.get_ident()
 
-        def climb(node: int) -> None:
+        def read_and_merge(node: int) -> None:
             value = read(node)
             while True:
                 with lock:
-                    frontier.record(node, Value(value))
+                    progress.record(node, Value(value))
                     if node == tree.root:
                         return
                     node = tree.parent[node]
-                    handles = [frontier.handles.get(child) for child in tree.children[node]]
+                    handles = [progress.handles.get(child) for child in tree.children[node]]
                 if None in handles:
                     return
-                value = work.join(node, *map(_resolve, handles))
+                value = reducer.merge(node, *map(_resolve, handles))
 
         def take(leaf: int) -> None:
-            if not frontier.over:
-                climb(leaf)
+            if not progress.over:
+                read_and_merge(leaf)
                 if threading.get_ident() == caller:
-                    frontier.report()
+                    progress.report()
 
-        for node in fold.done:
-            climb(node)
-        thread_map(take, fold.todo, 1 if fold.small else None)
+        for node in reduction.done:
+            read_and_merge(node)
+        thread_map(take, reduction.todo, 1 if reduction.small else None)
 
     def _run_graph(
         self,
-        fold: Fold,
-        frontier: Frontier,
+        reduction: Reduction,
+        progress: Progress,
         graph: Graph,
-        ended: Callable[[], bool],
+        should_stop: Callable[[], bool],
     ) -> None:
-        """Batches need computed keys, so Dask's own scheduler orders the work."""
+        """For batches that need tasks of the source's graph, which Dask's scheduler orders."""
         from bimodal.execution.graph import add_tree, noting_errors
 
-        graph = noting_errors(fold.source, graph)
-        arrays = {leaf: batch.arrays for leaf, batch in fold.batches.items()}
-        keys = add_tree(graph, fold, arrays, list(map(_resolve, fold.work)), ended, "local")
+        graph = noting_errors(reduction.source, graph)
+        arrays = {leaf: batch.arrays for leaf, batch in reduction.batches.items()}
+        keys = add_tree(
+            graph,
+            reduction,
+            arrays,
+            list(map(_resolve, reduction.reducer_args)),
+            should_stop,
+            "local",
+        )
         nodes = {key: node for node, key in keys.items()}
 
         def finished(key: Any, value: Any, *_: Any) -> None:
             if key in nodes:
-                frontier.record(nodes[key], Value(value))
-                frontier.report()
-            if frontier.over:
+                progress.record(nodes[key], Value(value))
+                progress.report()
+            if progress.over:
                 raise _Over
 
-        for place, value in fold.done.items():
-            frontier.record(place, Value(value))
+        for node, value in reduction.done.items():
+            progress.record(node, Value(value))
         try:
             callbacks = [(None, None, None, finished, None)]
-            dask_get(graph, keys[fold.tree.root], num_workers=self.n_threads, callbacks=callbacks)
+            dask_get(
+                graph, keys[reduction.tree.root], num_workers=self.n_threads, callbacks=callbacks
+            )
         except _Over:
             return
 
 
 class _Over(Exception):
-    """Leaves Dask's scheduler once a pass has all that it wants."""
+    """Leaves Dask's scheduler once the reduction is over."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
-import pickle
 import sys
 import types
 import zlib
@@ -15,8 +13,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba import njit
-from numba.core.caching import FunctionCache
-from numba.core.serialize import dumps
+
+from bimodal._compat import WITHOUT_REFERENCE_COUNTS, cache_compiled_code
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,60 +23,53 @@ _OPTIONS = {
     "fastmath": {"reassoc", "contract"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
-    "_nrt": False,
+    **WITHOUT_REFERENCE_COUNTS,
 }
 
 
 @functools.cache
 def _stamp(module: str) -> int:
-    """A checksum of the kernel files that a module draws on."""
+    """A checksum of the kernel files that a module calls into, directly or not."""
     files = {__file__, str(Path(__file__).with_name("arrays.py"))}
-    spaces = [vars(sys.modules[module])]
-    while spaces:
-        space = spaces.pop()
-        if space["__file__"] in files:
+    namespaces = [vars(sys.modules[module])]
+    while namespaces:
+        namespace = namespaces.pop()
+        if namespace["__file__"] in files:
             continue
-        files.add(space["__file__"])
-        for value in space.values():
+        files.add(namespace["__file__"])
+        for value in namespace.values():
             inner = getattr(getattr(value, "__wrapped__", None), "__globals__", {})
             if inner.get("__name__", "").startswith(f"{__package__}."):
-                spaces.append(inner)
+                namespaces.append(inner)
     return zlib.crc32(b"".join(Path(file).read_bytes() for file in sorted(files)))
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """One file for each signature, whose checksum covers the code and all that it was made from.
+class _CheckedFiles:
+    """Cache files that start with a checksum of their code and of all that it was made from.
 
     numba's own index checks only a function's own file, is rewritten without a lock, and points to
     older code after a failed write. Here a stale, damaged or half-written file is compiled again.
     """
 
-    def _file(self, signature: Any, codegen: Any) -> Path:
-        target = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()
-        return Path(self.cache_path, f"{self._impl.filename_base}.{target[:16]}.nbc")
+    def __init__(self, module: str) -> None:
+        self._module = module
 
     def _checksum(self, file: Path, code: bytes) -> bytes:
-        made_from = f"{file.name} {numba.__version__} {_stamp(self._py_func.__module__)}"
+        made_from = f"{file.name} {numba.__version__} {_stamp(self._module)}"
         return zlib.crc32(code, zlib.crc32(made_from.encode())).to_bytes(4)
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first import its whole compiler, which takes a second that loading can spare.
-        file = self._file(signature, context.codegen())
-        # An entry may also name a class that has since been moved.
-        with contextlib.suppress(OSError, ImportError, AttributeError):
+    def read(self, file: Path) -> bytes | None:
+        with contextlib.suppress(OSError):
             content = file.read_bytes()
-            if content[:4] == self._checksum(file, content[4:]):
-                return self._impl.rebuild(context, pickle.loads(content[4:]))
+            if content[:4] == self._checksum(file, code := content[4:]):
+                return code
         return None
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if not self._impl.check_cachable(result):
-            return
-        file, code = self._file(signature, result.codegen), dumps(self._impl.reduce(result))
+    def write(self, file: Path, code: bytes) -> None:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(self._checksum(file, code) + code)
-        except OSError:  # a full disk must neither fail the fit nor keep part of an entry
+        except OSError:  # a full disk must neither fail the fit nor keep half of a file
             with contextlib.suppress(OSError):
                 file.unlink()
 
@@ -86,11 +77,13 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk.
 
-    Its caller allocates: without reference counts, code compiles sooner and runs faster.
+    It cannot allocate arrays, because it is compiled without reference counts. That makes it
+    quicker to compile and to run.
     """
     compiled = njit(nogil=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # no folder is writable, or has room
-        compiled._cache = _Cache(function)
+    files = _CheckedFiles(function.__module__)
+    with contextlib.suppress(RuntimeError):  # every cache folder is read-only or full
+        cache_compiled_code(compiled, files.read, files.write)
     return cast(Function, compiled)
 
 
@@ -114,8 +107,8 @@ def interpreted(function: Function, **callees: Callable[..., Any]) -> Function:
     source = cast(Any, function).py_func
     used = {name: source.__globals__.get(name) for name in source.__code__.co_names}
     kernels = {name: _as_kernel(it) for name, it in used.items() if hasattr(it, "py_func")}
-    space = source.__globals__ | kernels | callees
-    return cast(Function, types.FunctionType(source.__code__, space))
+    namespace = source.__globals__ | kernels | callees
+    return cast(Function, types.FunctionType(source.__code__, namespace))
 
 
 def inlined(function: Function) -> Function:

@@ -1,0 +1,213 @@
+"""Other libraries' private names: that they still work, and that only `_compat` uses them."""
+
+import ast
+import importlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+from urllib.request import urlopen
+
+import dask
+import numba
+import numpy as np
+import pytest
+from dask.task_spec import TaskRef
+from distributed import get_worker, span
+
+import bimodal
+from bimodal import _compat
+
+PACKAGE = Path(bimodal.__file__).parent
+# Private in all but their spelling.
+UNDOCUMENTED = re.compile(
+    r"numba\.core\.(?!event|cgutils)|distributed\.(utils|dashboard|shuffle|worker\b)"
+    r"|dask\.dataframe\.dask_expr|xarray\.core\.(?!indexing)|xarray\.backends\.[a-z]"
+)
+OF_NAMED_TUPLES = {"_replace", "_asdict", "_fields", "_make"}
+WAITING = {"sources", "outputs", "byte_vector.py"}
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__") and name not in OF_NAMED_TUPLES
+
+
+def borrowed_names(code):
+    """The private names that a module uses but does not define."""
+    own, used = set(), set()
+    for node in ast.walk(ast.parse(code)):
+        match node:
+            case ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                own.add(name)
+            case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
+                own.add(name)
+            case ast.Attribute(attr=name) | ast.keyword(arg=str(name)):
+                used.add(name)
+            case ast.Call(
+                func=ast.Name(id="getattr" | "hasattr" | "setattr"),
+                args=[_, ast.Constant(value=name), *_],
+            ):
+                used.add(name)
+            case ast.Import(names=names):
+                used.update(alias.name for alias in names)
+            case ast.ImportFrom(module=str(module), names=names):
+                used.update(f"{module}.{alias.name}" for alias in names)
+    return {
+        name
+        for name in used - own
+        if not name.startswith("bimodal.")
+        and (UNDOCUMENTED.match(name) or any(map(is_private, name.split("."))))
+    }
+
+
+@pytest.mark.parametrize(
+    ("code", "found"),
+    [
+        ("array._meta", {"_meta"}),
+        ("compiled._cache = 1", {"_cache"}),
+        ("getattr(array, '_meta', None)", {"_meta"}),
+        ("Task(_data_producer=True)", {"_data_producer"}),
+        ("import dask._task_spec", {"dask._task_spec"}),
+        ("from distributed.utils import thread_state", {"distributed.utils.thread_state"}),
+        ("class Mine(Theirs):\n def load(self): self._impl", {"_impl"}),
+        ("class Mine:\n def _a(self): self._b = self._a, self._b, self.__dict__", set()),
+    ],
+)
+def test_borrowed_names_are_recognised(code, found):
+    assert borrowed_names(code) == found
+
+
+def test_no_other_file_uses_a_private_name():
+    files = set(PACKAGE.rglob("*.py")) - {PACKAGE / "_compat.py"}
+    files = {file for file in files if not WAITING & set(file.parts)}
+    found = {
+        str(file): names for file in files if (names := borrowed_names(file.read_text("utf8")))
+    }
+    assert found == {}
+
+
+def test_every_name_in_compat_has_a_test():
+    names = {name for name in vars(_compat) if name[0] != "_"}
+    ours = {name for name in names if name.isupper() or f"def {name}(" in source_of(_compat)}
+    assert {
+        name for name in ours if f"_compat.{name}" not in source_of(sys.modules[__name__])
+    } == set()
+
+
+def source_of(module):
+    return Path(module.__file__).read_text("utf8")
+
+
+def test_importing_compat_loads_only_the_standard_library():
+    program = """
+import sys, bimodal
+before = set(sys.modules)
+import bimodal._compat
+print({name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) in (
+        "{'bimodal'}\n",
+        "set()\n",
+    )
+
+
+def test_numba_compiles_without_reference_counts():
+    allocate = numba.njit(**_compat.WITHOUT_REFERENCE_COUNTS)(lambda: np.empty(3))
+    with pytest.raises(Exception, match=r"NRT|Only accept returning of array"):
+        allocate()
+
+
+def test_numba_saves_and_loads_code_through_our_functions(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "doubling.py").write_text("def double(x):\n    return 2 * x\n")
+    files, n_hits = {}, []
+    for _ in range(2):
+        double = numba.njit(importlib.import_module("doubling").double)
+        _compat.cache_compiled_code(double, files.get, files.__setitem__)
+        assert (double(2), double(0.25)) == (4, 0.5)
+        n_hits.append(double.stats.cache_hits.total())
+    assert n_hits == [0, 2]
+    assert [file.is_relative_to(tmp_path) for file in files] == [True, True]
+
+
+def test_numba_names_the_processors_features():
+    from llvmlite.binding import get_host_cpu_features
+
+    assert ("+avx2" in _compat.cpu_features()) == get_host_cpu_features().get("avx2", False)
+
+
+def test_dask_knows_a_task_that_loads_data():
+    task = _compat.reading_task("key", abs, TaskRef("input"))
+    assert task.data_producer
+    assert task({"input": -1}) == 1
+
+
+ANSWERS = []
+
+
+def ask_whether_cancelled(wait_until):
+    worker = get_worker()
+    key = worker.get_current_task()
+    ANSWERS.append(_compat.is_cancelled(worker, key))
+    wait_until(lambda: _compat.is_cancelled(worker, key))
+    ANSWERS.append(True)
+
+
+def test_a_running_task_can_tell_that_it_was_cancelled(client, eventually):
+    future = client.submit(ask_whether_cancelled, eventually, pure=False)
+    eventually(lambda: ANSWERS)
+    future.release()
+    eventually(lambda: len(ANSWERS) == 2)
+    assert ANSWERS == [False, True]
+
+
+def test_the_scheduler_names_the_task_that_failed(client):
+    failing = client.submit(int, "not a number", key=("failing", 3))
+    later = client.submit(abs, failing)
+    assert isinstance(later.exception(), ValueError)
+    assert _compat.failed_key(client, later) == ("failing", 3)
+
+
+def test_a_span_lasts_and_forgets_its_old_groups(start_client, eventually):
+    with start_client(n_workers=1) as client:
+        scheduler = client.cluster.scheduler
+        for name in ("first", "second", "third"):
+            with _compat.in_lasting_span("ours"):
+                client.get({name: (abs, -1)}, name)
+        eventually(lambda: not scheduler.tasks)
+        (ours,) = scheduler.extensions["spans"].spans.values()
+        assert len(ours.groups) == 3
+        _compat.forget_task_groups(scheduler, "ours", 1)
+        assert [group.name for group in ours.groups] == ["third"]
+
+
+def test_a_lasting_span_is_annotated_as_dasks_own_are():
+    with span("outer") as outer_id:
+        with span("ours"):
+            theirs = dask.get_annotations()["span"]
+        with _compat.in_lasting_span("ours"):
+            ours = dask.get_annotations()["span"]
+    assert ours == theirs | {"ids": (outer_id, ours["ids"][-1])}
+
+
+def test_a_page_joins_a_running_dashboard(start_client, client):
+    def add(dask_scheduler):
+        def draw(document):
+            document.title = "A title of ours"
+
+        _compat.add_dashboard_page(dask_scheduler, "/individual-ours", "Our page", draw)
+
+    def read(path):
+        with urlopen(f"{root}/dask/{path}") as answer:
+            return answer.read().decode()
+
+    assert _compat.dashboard_prefix(client.cluster.scheduler) is None
+    options = {"dashboard": True, "http_prefix": "/dask"}
+    with start_client(n_workers=0, scheduler_kwargs=options) as served:
+        root = served.dashboard_link.removesuffix("/status")
+        assert _compat.dashboard_prefix(served.cluster.scheduler) == "/dask"
+        served.run_on_scheduler(add)
+        assert "A title of ours" in read("individual-ours")
+        assert "Our page" in read("status")
+        assert "/individual-ours" in read("individual-plots.json")
