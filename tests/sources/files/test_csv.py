@@ -122,6 +122,7 @@ FAULTS = {
     "Line 42 of rows.csv holds 'Total'": CLEAN + "Total,1,2\n",
     "holds '1,234'": with_line(9, '"1,234",1,2\n'),
     "Line 1 of rows.csv has 2 fields": "1,2\n" + BODY,
+    "'b' holds no values": "a,b\n1.5\n2.5\n3.5\n",
     "Line 2 of rows.csv holds 'about 3' in column 'x'": "x\nabout 3\n1\n2\n3\n",
     "holds '1.234'": european(CLEAN) + "1.234;1;2\n",
     "decimals or thousands": 'a,b\n"1,234",1\n"2,500",2\n',

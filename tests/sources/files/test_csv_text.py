@@ -70,20 +70,20 @@ def test_quoted_line_breaks_may_begin_after_the_first_rows(path, monkeypatch, no
     np.testing.assert_array_equal(rows_of(path, columns=[*"ab"]), frame[[*"ab"]])
 
 
-def test_a_file_with_quoted_text_is_divided_among_tasks(path, monkeypatch):
-    FRAME.assign(note="a\nb").to_csv(path, index=False)
+def test_a_file_with_quoted_vectors_is_divided_among_tasks(path, monkeypatch):
+    FRAME.assign(note="a\nb", v=ROWS.tolist()).to_csv(path, index=False)
     divide(monkeypatch, 200, 2**20)
-    streams = open_paths([path], Options(columns=[*"ab"])).streams
+    streams = open_paths([path], Options(columns="v")).streams
     assert {stream.file.name for stream in streams} == {"rows.csv"}
     assert max(stream.shape[0] for stream in streams) < len(ROWS) / 4
 
 
 def test_a_field_too_long_to_look_past_is_refused_not_read_as_rows(path, monkeypatch):
-    frame = FRAME.assign(note="ok")
-    frame.loc[30, "note"] = "\n1,2,x" * 500
+    frame = pd.DataFrame(B, columns=["a", "b"]).assign(note="ok")
+    frame.loc[5000, "note"] = "\n1,2,x" * 5000
     frame.to_csv(path, index=False)
-    divide(monkeypatch, 500, 2**20)
-    with pytest.raises(ValueError, match=r"Line 32 of rows\.csv opens a quote"):
+    divide(monkeypatch, 5000, 2**20)
+    with pytest.raises(ValueError, match=r"Line 5002 of rows\.csv opens a quote"):
         rows_of(path, columns=[*"ab"])
 
 
@@ -157,6 +157,24 @@ def test_vectors_written_as_text(path, monkeypatch, spelling, sep, columns):
     monkeypatch.setattr(reader, "_BLOCK_BYTES", 5000)
     expected = np.where(np.arange(60)[:, None] == 3, np.nan, VECTORS)
     np.testing.assert_array_equal(rows_of(path, columns="v"), expected)
+
+
+@pytest.mark.parametrize("spell", [str, str.upper, str.lower, lambda text: text.replace("-", "−")])
+@pytest.mark.parametrize("columns", [["a", "yes"], ["yes", "no"], ["yes"]])
+@pytest.mark.parametrize("header", [True, False])
+def test_true_and_false_are_numbers(path, spell, columns, header):
+    yes = pd.Series(ROWS[:, 0] > 0, dtype="boolean").mask(np.arange(60) == 7)
+    frame = FRAME.assign(yes=yes, no=~yes)[columns]
+    path.write_text(spell(frame.to_csv(index=False, header=header)))
+    np.testing.assert_array_equal(rows_of(path), frame.to_numpy(float, na_value=np.nan))
+
+
+def test_true_may_name_a_column_of_numbers_but_not_stand_in_one(path):
+    path.write_text("true,found\n1.5,2\n3,4\n")
+    assert open_source(path).feature_names == ("true", "found")
+    path.write_text("a,b\n1.5,2\n3,4\nTrue,4\n5,6\n")
+    with pytest.raises(ValueError, match=r"Line 4 of rows\.csv holds 'True'"):
+        rows_of(path)
 
 
 def test_vectors_stand_beside_numbers_and_weights(path):

@@ -15,7 +15,15 @@ from fsspec.utils import infer_compression
 from bimodal.sources.files.file import File
 
 _MAX_QUOTED_BYTES = 2**20  # how far a task looks back for the quote that opened a field
-_LINE_END = re.compile(rb"\r\n?|\n")
+_LINE_END = re.compile(rb"\r?\n|\r(?=[^\n])")
+# Text whose quotes all close. `%` stands for the delimiter.
+_CLOSED_QUOTES = rb"""(?x)(?:
+    [^"]*+ (?<=[%\n]) "[^"]*+ (?:"[%]"[^"]*+)*+ " (?=[%\r\n])  # the usual case, thrice as fast
+    | [^"]++
+    | (?<=[^%\r\n]) (?<![%][ ]) "                              # a quote within unquoted text
+    | " (?:[^"]++|"")*+ " (?=[ ]* (?:[%\r\n]|\Z))              # a quoted field
+    | " (?:[^"\r\n]++|"")*+ "                                  # a quoted start of a field
+)*+"""
 
 Span = tuple[int, int | None]
 
@@ -26,7 +34,10 @@ def opened(file: File, encoding: str, read_ahead: bool = True) -> Iterator[Any]:
         try:
             yield stream
         except UnicodeError:
-            raise wrong_encoding(file, encoding) from None
+            raise ValueError(
+                f"{file.name} is not {encoding} text. Save it as UTF-8, or name its encoding with "
+                "bimodal.CSV(path, encoding=...). Windows programs often write cp1252 or utf-16."
+            ) from None
         except (EOFError, zlib.error) as error:
             raise ValueError(f"{file.name} is damaged or cut short: {error}.") from None
 
@@ -42,37 +53,22 @@ def decoded(stream: Any, encoding: str, size: int, n_bytes: int = sys.maxsize) -
     yield decoder.decode(b"", final=True).encode()
 
 
-def wrong_encoding(file: File, encoding: str) -> ValueError:
-    return ValueError(
-        f"{file.name} is not {encoding} text. Save it as UTF-8, or name its encoding with "
-        "bimodal.CSV(path, encoding=...). Windows programs often write 'cp1252' or 'utf-16'."
-    )
-
-
-def quote_pattern(delimiter: str) -> bytes:
-    """Matches a quote within unquoted text, a quoted field, or a quoted start of a field."""
-    mark = rb" \t" if delimiter == " " else re.escape(delimiter.encode())
-    within_text = rb'(?<=[^%b\r\n])(?<![%b] )"' % (mark, mark)
-    field = rb'"(?:[^"]++|"")*+"(?= *(?:[%b\r\n]|\Z))' % mark
-    return b"|".join([within_text, field, rb'"(?:[^"\r\n]++|"")*+"'])
-
-
 def _after_last_line(text: bytes, stop: int) -> int:
     end = text.rfind(b"\n", 0, stop) + 1
     return max(end, text.rfind(b"\r", end, min(stop, len(text) - 1)) + 1)  # never half of \r\n
 
 
-class Rows(NamedTuple):
-    """The rows of a file. Offsets count the bytes of its text in UTF-8."""
+class Text(NamedTuple):
+    """The text of a table in a file. Offsets count its bytes in UTF-8."""
 
     file: File
     encoding: str
     delimiter: str
     first: int  # the offset of the first row
-    has_text: bool = True  # if not, a row is a line
+    may_quote_lines: bool = True  # whether a line end may lie inside a field
 
     def chunks(self, span: Span, size: int) -> Generator[tuple[int, bytes], None, None]:
-        """The offset and the text of each run of rows that end within a span."""
+        """The offset and the text of each run of rows that start within a span."""
         with opened(self.file, self.encoding, read_ahead=span == (0, None)) as stream:
             start = self._row_start(stream, span[0]) if span[0] else 0
             stop = self._row_start(stream, span[1]) if span[1] else sys.maxsize
@@ -86,7 +82,7 @@ class Rows(NamedTuple):
             text += more
             if above := min(max(self.first - offset, 0), len(text)):
                 offset, text = offset + above, text[above:]
-            if end := self._after_last_row(text):
+            if end := self._after_last_row(text, _after_last_line(text, len(text))):
                 rows, text = text, text[end:]
                 del rows[end:]
                 yield offset, rows
@@ -101,42 +97,42 @@ class Rows(NamedTuple):
         """The position of the first quote that does not close by `stop`, or else `stop`."""
         if b'"' not in text:
             return stop
-        mark = re.escape(self.delimiter.encode())
-        # The usual case, a run of simple quoted fields, is matched thrice as fast on its own.
-        usual = rb'[^"]*+(?<=[%b\n])"[^"]*+(?:"%b"[^"]*+)*+"(?=[%b\r\n])' % (mark, mark, mark)
-        closed = re.compile(rb'(?:%b|[^"]++|%b)*+' % (usual, quote_pattern(self.delimiter)))
-        return found.end() if (found := closed.match(text, 0, stop)) else 0
+        mark = rb" \t" if self.delimiter == " " else re.escape(self.delimiter.encode())
+        found = re.compile(_CLOSED_QUOTES.replace(b"%", mark)).match(text, 0, stop)
+        return found.end() if found else 0
 
-    def _after_last_row(self, text: bytes) -> int:
-        end = _after_last_line(text, len(text))
-        while self.has_text and (quote := self._open_quote(text, end)) < end:
+    def _after_last_row(self, text: bytes, end: int) -> int:
+        """The last start of a row up to `end`, which is the start of a line."""
+        while self.may_quote_lines and (quote := self._open_quote(text, end)) < end:
             end = _after_last_line(text, quote)
         return end
 
     def _row_start(self, stream: Any, position: int) -> int:
-        """The start of the row that holds a byte.
+        """The start of the row that holds the first line at or after `position`.
 
-        A line may start inside a quoted field or outside. The text before the byte is read both
-        ways, from ever further back, until the two agree or one leaves a quote open too long.
+        A line may start inside a quoted field or outside. The text above it is read both ways,
+        from ever further back, until the two agree or one leaves a quote open too long.
         """
-        back = _MAX_QUOTED_BYTES if self.has_text else 2**12
-        while True:
+        stream.seek(position - 1)
+        text = b""
+        while not (found := _LINE_END.search(text)) and (more := stream.read(2**16)):
+            text += more
+        position += (found.end() if found else len(text)) - 1
+        back = _MAX_QUOTED_BYTES
+        while self.may_quote_lines:
             stream.seek(start := max(position - back, self.first))
-            text = stream.read(position - start)
+            if b'"' not in (text := stream.read(position - start)):
+                break
             if start == self.first:
-                return start + self._after_last_row(text)
-            last = _after_last_line(text, len(text))
-            if last and not (self.has_text and b'"' in text):
-                return start + last
-            line = found.end() if (found := _LINE_END.search(text)) else 0
-            ends = {
-                line + self._after_last_row(opening + text[line:]) - len(opening)
-                for opening in (b"", b'"\n')
-            }
-            ends = {end for end in ends if end > max(line, last - _MAX_QUOTED_BYTES)}
-            if len(ends) == 1:
-                return start + ends.pop()
+                return start + self._after_last_row(text, len(text))
+            line = found.end() if (found := _LINE_END.search(text)) else len(text)
+            ways = (text[line:], b'"\n' + text[line:])
+            open_bytes = {len(way) - self._after_last_row(way, len(way)) for way in ways}
+            open_bytes = {n for n in open_bytes if n < min(len(text) - line, _MAX_QUOTED_BYTES)}
+            if len(open_bytes) == 1:
+                return position - open_bytes.pop()
             back *= 2
+        return position
 
     def check_quotes(self, offset: int, text: bytes) -> None:
         """Parsers take the rows below a quote that is left open for the rest of its field."""
@@ -146,9 +142,9 @@ class Rows(NamedTuple):
                 "a field of at most 1 MB. Close it, remove it or shorten the field."
             )
 
-    def place(self, offset: int) -> str:
-        """The line of a byte, for a message. Reads the file up to there."""
-        line, last = 1, b""
+    def place(self, offset: int, lines_below: int = 0) -> str:
+        """A line, for a message. Reads the file up to `offset`."""
+        line, last = 1 + lines_below, b""
         with opened(self.file, self.encoding) as stream:
             for text in decoded(stream, self.encoding, 2**20):
                 text, offset = text[:offset], offset - len(text)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import islice
 
-from bimodal.sources.files.csv.values import MISSING, VECTOR, is_number
+from bimodal.sources.files.csv.cells import MISSING, VALUES, VECTOR, Row, kind_of, split_rows
 
 _DECIMAL_COMMA = re.compile(r"[-+−]?[\d. \xa0\u202f]*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
@@ -18,55 +17,34 @@ _SPLIT_NUMBER = re.compile(
 _SNIFF_ROWS = 200
 
 
-class Row(NamedTuple):
-    first_line: int  # from 0
-    next_line: int
-    cells: list[str]
-
-
-def split_rows(lines: Iterable[str], delimiter: str, limit: int | None = None) -> list[Row]:
-    """The rows that are not empty. Unlike a table's, they may differ in length."""
-    if delimiter == " ":
-        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, first_line = [], 0
-    for cells in reader:
-        if any(cells := [cell.strip() for cell in cells]):
-            rows.append(Row(first_line, reader.line_num, cells))
-        if len(rows) == limit:
-            break
-        first_line = reader.line_num
-    return rows
-
-
 def table_body(rows: Sequence[Row]) -> list[list[str]]:
     """Rows of the usual width, clear of any title above the table and any note below it."""
-    body = [row.cells for row in rows if any(map(is_number, row.cells))]
+    body = [row.cells for row in rows if any(kind_of(cell) in VALUES for cell in row.cells)]
     body = body[len(body) // 2 : -1 if len(body) > 4 else None]
     widths = Counter(map(len, body))
     width = max(widths, key=widths.__getitem__, default=0)
     return [cells for cells in body if len(cells) == width]
 
 
-def find_delimiter(text: str) -> str:
+def find_delimiter(name: str, text: str, decimal: str | None) -> str:
     """The mark that gives most rows one width, the header included, and then most numbers."""
     text, n_vectors = VECTOR.subn("0", text)  # the commas and spaces in a vector do not count
-    lines = re.findall(r"[^\r\n]+[\r\n]?", text)
 
     def score(mark: str) -> tuple[float, float]:
-        rows = split_rows(lines, mark, _SNIFF_ROWS)
+        rows = list(islice((row for row in split_rows(text, mark) if any(row.cells)), _SNIFF_ROWS))
         body = table_body(rows)
         if not body or (width := len(body[0])) == 1:
             return 0, 0
         even = sum(len(row.cells) == width for row in rows) / len(rows)
-        return even, sum(map(is_number, body[0])) / width
+        return even, sum(kind_of(cell) in VALUES for cell in body[0]) / width
 
     # The first of equals wins, so a file of one column gets the first mark.
     marks = "\t,;| " if n_vectors else ",;\t| "
-    return max(marks, key=lambda mark: score(mark) if mark in text else (0, 0))
+    best = max(marks, key=lambda mark: score(mark) if mark in text else (0, 0))
+    return ";" if best == "," and _is_one_column(name, text.splitlines(), decimal) else best
 
 
-def is_one_column(name: str, lines: Sequence[str], decimal: str | None) -> bool:
+def _is_one_column(name: str, lines: Sequence[str], decimal: str | None) -> bool:
     """Whether lines such as ``1,5`` each hold one number with a decimal comma, not two."""
     filled = (text for line in lines if (text := line.strip()).strip('"') not in MISSING)
     matches: list[re.Match[str]] = []
@@ -98,15 +76,15 @@ def is_one_column(name: str, lines: Sequence[str], decimal: str | None) -> bool:
 
 
 def find_decimal(name: str, cells: Sequence[str], delimiter: str) -> str | None:
+    """None if a file of semicolons starts with whole numbers, so that either mark may follow."""
     commas = [cell for cell in cells if "," in cell and _DECIMAL_COMMA.fullmatch(cell)]
     if not commas:
         return "." if delimiter != ";" or any("." in cell for cell in cells) else None
-    # Spreadsheets write semicolons where the comma is the decimal mark.
     if not all(map(_THOUSANDS.fullmatch, commas)):
         return ","
     if any("." in cell for cell in cells) or has_thousands(cells, "."):
         return "."
-    if delimiter == ";":
+    if delimiter == ";":  # which spreadsheets write where the comma is the decimal mark
         return ","
     raise ValueError(
         f"{name} holds {commas[0]!r}, whose comma may mark decimals or thousands. Pass "

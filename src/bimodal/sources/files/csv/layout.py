@@ -2,55 +2,43 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import codecs
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
-import pyarrow as pa
-
-from bimodal.sources.files.csv.chunks import Rows, decoded, opened, wrong_encoding
-from bimodal.sources.files.csv.dialect import (
-    find_decimal,
-    find_delimiter,
-    has_thousands,
-    is_one_column,
-    split_rows,
-    table_body,
-)
-from bimodal.sources.files.csv.header import Top
-from bimodal.sources.files.csv.names import column_names, folded, spare_fields
+from bimodal.sources.files.csv import dialect
+from bimodal.sources.files.csv.cells import MISSING, VALUES, Row, kind_of, split_rows
+from bimodal.sources.files.csv.chunks import Text, decoded, opened
+from bimodal.sources.files.csv.header import find_header
+from bimodal.sources.files.csv.names import column_names, column_positions, folded
 from bimodal.sources.files.csv.options import CSV
-from bimodal.sources.files.csv.values import MISSING, VECTOR, is_number, is_word, split_vectors
 from bimodal.sources.files.file import File
 
 logger = logging.getLogger("bimodal")
 
-# The sniff reads until it has seen this many lines with digits, or fewer if they are long.
-_HEAD_LINES, _LONG_HEAD_LINES, _LONG_HEAD_BYTES, _MAX_HEAD_BYTES = 200, 20, 2**18, 8 * 2**20
+# The sniff reads 64 kB, then twice as much and so on, until it has seen enough lines with values.
+_HEAD_BYTES, _HEAD_DOUBLINGS = 2**16, 8
+_HEAD_LINES, _LONG_HEAD_LINES, _LONG_HEAD_BYTES = 200, 20, 2**18
+_LINE_WITH_VALUES = re.compile(rb"(?:\d|[Tt]rue\b|TRUE\b|[Ff]alse\b|FALSE\b)[^\r\n]*")
 
 
-@dataclass(frozen=True)
-class Layout:
-    rows: Rows
-    decimal: str | None  # None if the first rows hold only whole numbers
-    grouped: bool  # whether they show that the other mark stands for thousands
-    names: tuple[Any, ...]  # of every field; positions if there is no header
-    spare: frozenset[int]  # fields that are no columns: row numbers, or after a last delimiter
-    text: dict[int, str]  # fields that hold no numbers, with what they hold
-    widths: dict[int, int]  # fields that hold vectors, with the length of the first
+class Field(NamedTuple):
+    position: int
+    name: Any  # its position, if there is no header
+    kind: str  # the kind of its cells, or "empty" if the whole file leaves it so
+    example: str
 
-    @property
-    def columns(self) -> list[Any]:
-        return [name for i, name in enumerate(self.names) if i not in self.spare]
 
-    @cached_property
-    def fields(self) -> dict[Any, int]:
-        return {name: i for i, name in enumerate(self.names) if i not in self.spare}
+class Layout(NamedTuple):
+    text: Text
+    decimal: str | None
+    grouped: bool  # whether the first rows show that the other mark stands for thousands
+    n_fields: int
+    columns: list[Field]  # all fields but row numbers, and those after a last delimiter
+    has_quotes: bool  # in the first rows
 
 
 def find_layouts(files: Sequence[File], settings: CSV) -> list[Layout]:
@@ -58,93 +46,83 @@ def find_layouts(files: Sequence[File], settings: CSV) -> list[Layout]:
     layouts, bare = {}, {}
     for i, file in enumerate(files):
         head, is_whole = _read_head(file, settings.encoding)
-        if is_whole and len(head.strip('\ufeff,;|" \t\r\n').splitlines()) < 2:
+        if is_whole and len(head.strip(codecs.BOM_UTF8 + b',;|" \t\r\n').splitlines()) < 2:
             bare[i] = head
         else:
             layouts[i] = _sniff(head, is_whole, file, settings)
     usual = next(iter(layouts.values()), None)
     for i, head in bare.items():
-        if usual is None or (above := _above_empty_rows(head, usual)) is None:
+        rows = _filled_rows(head.decode("utf-8-sig"), usual.text.delimiter, 0) if usual else []
+        names = {folded(field.name) for field in usual.columns} if usual else None
+        if usual is None or (rows and {*map(folded, rows[0].cells)} - {""} != names):
             layouts[i] = _sniff(head, True, files[i], settings)
-        elif head[len(above) :].strip("\ufeff \r\n"):
-            rows = usual.rows._replace(file=files[i], first=len(above.encode()))
-            layouts[i] = replace(usual, rows=rows)
+        elif head[(first := _offset(head, rows[0].next_line if rows else 0)) :].strip(b" \r\n"):
+            layouts[i] = usual._replace(text=usual.text._replace(file=files[i], first=first))
     return [layouts[i] for i in sorted(layouts)]
 
 
-def _read_head(file: File, encoding: str) -> tuple[str, bool]:
-    """Enough lines with numbers to show how the file is written, and whether they are all."""
-    head, n_lines, is_whole = bytearray(), 0, True
+def _read_head(file: File, encoding: str) -> tuple[bytes, bool]:
+    """The first lines, and whether they are all."""
     with opened(file, encoding) as stream:
-        for text in decoded(stream, encoding, 2**16):
+        texts, head = decoded(stream, encoding, _HEAD_BYTES), b""
+        for doubling in range(_HEAD_DOUBLINGS):
+            head += b"".join(islice(texts, 2**doubling))
             enough = _HEAD_LINES if len(head) < _LONG_HEAD_BYTES else _LONG_HEAD_LINES
-            if text and (n_lines >= enough or len(head) >= _MAX_HEAD_BYTES):
-                is_whole = False
+            if len(_LINE_WITH_VALUES.findall(head)) >= enough:
                 break
-            head += text
-            n_lines += len(re.findall(rb"\d[^\r\n]*", text))
-    if head.count(0) > len(head) // 8:  # UTF-16 without a byte-order mark may be valid UTF-8
-        raise wrong_encoding(file, encoding)
-    return head.decode(), is_whole
+        if head.count(0) > len(head) // 8:  # UTF-16 without a byte-order mark may be valid UTF-8
+            raise UnicodeError
+        return head, not next(texts, None)
 
 
-def _lines(head: str) -> tuple[str, list[str]]:
-    """The byte-order mark, if there is one, and the lines after it."""
-    text = head.removeprefix("\ufeff")
-    return head[: len(head) - len(text)], io.StringIO(text, newline="").readlines()
+def _offset(head: bytes, line: int) -> int:
+    above = sum(map(len, head.splitlines(keepends=True)[:line]))
+    return above or len(head) - len(head.removeprefix(codecs.BOM_UTF8))
 
 
-def _above_empty_rows(head: str, usual: Layout) -> str | None:
-    """None unless the one line with values, if there is one, is the header of the other files."""
-    mark, lines = _lines(head)
-    if not (rows := split_rows(lines, usual.rows.delimiter)):
-        return mark
-    if {*map(folded, rows[0].cells)} != {*map(folded, usual.names)}:
-        return None
-    return mark + "".join(lines[: rows[0].next_line])
+def _filled_rows(text: str, delimiter: str, start: int) -> list[Row]:
+    return [row for row in split_rows(text, delimiter, start) if any(row.cells)]
 
 
-def _sniff(head: str, is_whole: bool, file: File, settings: CSV) -> Layout:
-    csv.field_size_limit(max(csv.field_size_limit(), len(head)))  # the default is 128 kB
+def _sniff(head: bytes, is_whole: bool, file: File, settings: CSV) -> Layout:
     name, skip = file.name, settings.skip or 0
-    mark, all_lines = _lines(head)
-    lines = all_lines[skip : None if is_whole else -1]
-    if not any(re.search(r"\d", line) for line in lines):
+    table = b"".join(head.splitlines(keepends=True)[skip : None if is_whole else -1])
+    if not _LINE_WITH_VALUES.search(table):
         raise ValueError(f"{name} has no rows of numbers." if head else f"{name} is empty.")
-    delimiter = settings.delimiter or find_delimiter("".join(lines))
-    if not settings.delimiter and delimiter == "," and is_one_column(name, lines, settings.decimal):
-        delimiter = ";"
-
-    def rows_from(line: int) -> Rows:
-        above = mark + "".join(all_lines[:line])
-        return Rows(file, settings.encoding, delimiter, len(above.encode()))
-
+    lines = table.decode("utf-8-sig")
+    delimiter = settings.delimiter or dialect.find_delimiter(name, lines, settings.decimal)
+    text = Text(file, settings.encoding, delimiter, _offset(head, skip))
     if is_whole:
-        (table := rows_from(skip)).check_quotes(table.first, "".join(lines).encode())
-    rows = split_rows(lines, delimiter)
-    body = table_body(rows) or [rows[-1].cells]
-    width = len(body[0])
-    text = {
-        i: f"text such as {words[0]!r:.40}"
-        for i, cells in enumerate(zip(*body, strict=True))
-        if (words := list(filter(is_word, cells))) and len(words) > sum(map(is_number, cells))
-    }
-    header, start = Top(name, rows, width, text, skip).find_start(settings)
+        text.check_quotes(text.first, head[text.first :])
+    rows = _filled_rows(lines, delimiter, skip)
+    body = dialect.table_body(rows) or [rows[-1].cells]
+    kinds = [_column_kind(i, cells, rows) for i, cells in enumerate(zip(*body, strict=True))]
+    header, start = find_header(name, rows, kinds, settings)
     data = [row.cells for row in rows if row.first_line >= start]
-    names = column_names(header, width, delimiter)
-    spare = spare_fields(name, names, data)
-    numbers = [cell for cells in data for i, cell in enumerate(cells) if i not in text]
-    decimal = settings.decimal or find_decimal(name, numbers, delimiter)
-    widths = {}
-    for i in set(range(width)) - spare:
-        values = (cells[i] for cells in data if len(cells) > i and cells[i] not in MISSING)
-        if (first := next(values, None)) is None and is_whole:
-            text[i] = "no values"
-        elif first and VECTOR.fullmatch(first):
-            widths[i] = len(split_vectors(pa.array([first]))[0])
+    names = column_names(header, len(kinds), delimiter)
+    columns = []
+    for i in column_positions(name, names, data):
+        kind = kinds[i] if i < len(kinds) else "missing"
+        filled = (cells[i] for cells in data if len(cells) > i and cells[i] not in MISSING)
+        example = next((cell for cell in filled if kind in (kind_of(cell), "missing")), "")
+        columns.append(Field(i, names[i], "empty" if is_whole and not example else kind, example))
+    numbers = [
+        cell for cells in data for cell, kind in zip(cells, kinds, strict=False) if kind != "text"
+    ]
+    decimal = settings.decimal or dialect.find_decimal(name, numbers, delimiter)
     logger.info(
         "%s: delimiter %r, decimal mark %r, rows from line %d, columns %s",
-        *(name, delimiter, decimal, skip + start + 1, names[:20]),
+        *(name, delimiter, decimal, start + 1, names[:20]),
     )
-    grouped = has_thousands(numbers, decimal)
-    return Layout(rows_from(skip + start), decimal, grouped, names, spare, text, widths)
+    text = text._replace(first=_offset(head, start))
+    grouped = dialect.has_thousands(numbers, decimal)
+    return Layout(text, decimal, grouped, len(names), columns, b'"' in head)
+
+
+def _column_kind(i: int, body: Sequence[str], rows: Sequence[Row]) -> str:
+    """A column of notes may be empty in most rows, so one without any value is "missing"."""
+    kinds = [kind_of(cell) for cell in body if cell not in MISSING]
+    if 2 * kinds.count("text") > len(kinds):
+        return "text"
+    cells = (row.cells[i] for row in reversed(rows) if i < len(row.cells))
+    return next((kind for kind in map(kind_of, cells) if kind in VALUES), "missing")

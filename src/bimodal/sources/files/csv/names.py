@@ -29,24 +29,25 @@ def column_names(header: Sequence[str] | None, width: int, delimiter: str) -> tu
     return (*cells, *[""] * (width - len(cells)))
 
 
-def spare_fields(name: str, names: Sequence[Any], data: Sequence[list[str]]) -> frozenset[int]:
-    spare = set()
-    for i in reversed(range(1, len(names))):
-        if names[i] not in ("", i) or any(cells[i] for cells in data if len(cells) > i):
+def column_positions(name: str, names: Sequence[Any], data: Sequence[list[str]]) -> range:
+    """Leaves out row numbers, and the empty fields after a delimiter that ends each line."""
+    start, stop = 0, len(names)
+    while stop > 1 and names[stop - 1] in ("", stop - 1):
+        if any(any(cells[stop - 1 : stop]) for cells in data):
             break
-        spare.add(i)
+        stop -= 1
     if names[0] == "" and len(names) > 1:
         warnings.warn(
             f"The first column of {name} has no name, so it is taken for an index, not a feature.",
             stacklevel=2,
         )
-        spare.add(0)
-    if unnamed := [i + 1 for i, label in enumerate(names) if label == "" and i not in spare]:
+        start = 1
+    if "" in names[start:stop]:
         raise ValueError(
-            f"The header of {name} has no name for column {unnamed[0]} of {len(names)}. Name every "
+            f"The header of {name} has no name for column {names.index('', start) + 1}. Name every "
             "column, or pass bimodal.CSV(path, delimiter=...) if the delimiter is wrong."
         )
-    return frozenset(spare)
+    return range(start, stop)
 
 
 def folded(name: Any) -> str:

@@ -15,8 +15,9 @@ from fsspec.utils import infer_compression
 
 from bimodal.rows.block import Block
 from bimodal.sources.conversion import FLOAT64, Stream, cut
+from bimodal.sources.files.csv.cells import split_vector
 from bimodal.sources.files.csv.chunks import Span
-from bimodal.sources.files.csv.layout import Layout, find_layouts
+from bimodal.sources.files.csv.layout import Field, Layout, find_layouts
 from bimodal.sources.files.csv.names import respelled
 from bimodal.sources.files.csv.options import CSV
 from bimodal.sources.files.csv.parser import Parser
@@ -27,8 +28,8 @@ from bimodal.sources.tables.columns import Column, Selection, Unusable, select
 from bimodal.sources.tables.table import TableReader
 from bimodal.threads import thread_map
 
-_CHUNK_BYTES = 2 * 2**20
-_BLOCK_BYTES = 8 * 2**20
+_CHUNK_BYTES = 2 * 2**20  # parsed at a time
+_BLOCK_BYTES = 8 * 2**20  # at most, in one span
 _WIDE = 512  # fields; Arrow pays for each in every chunk, so wider files get longer chunks
 
 
@@ -37,15 +38,15 @@ class CsvReader(TableReader):
         # Python's utf-8-sig would hide the byte-order mark, which offsets have to count.
         encoding = codecs.lookup(settings.encoding).name.removesuffix("-sig")
         layouts = _match_names(find_layouts(files, replace(settings, encoding=encoding)), options)
-        first, *others = (layout.columns for layout in layouts)
+        by_name = [(layout.text.file, {f.name: f for f in layout.columns}) for layout in layouts]
         # A name that the first file repeats stays twice, and is reported.
-        known = set(first)
-        available = [*first, *dict.fromkeys(n for names in others for n in names if n not in known)]
-        self.selection, self.features = select(available, partial(_inspect, layouts), options)
+        later = (name for _, fields in by_name for name in fields if name not in by_name[0][1])
+        available = [*(field.name for field in layouts[0].columns), *dict.fromkeys(later)]
+        self.selection, self.features = select(available, partial(_inspect, by_name), options)
         self.streams = [
             _Lines(layout, self.selection, span, layout is layouts[-1])
             for layout in layouts
-            for span in _spans(layout)
+            for span in _spans(layout, self.selection)
         ]
         self.inner = open_streams(self.streams, self.features)
 
@@ -57,32 +58,42 @@ def _match_names(layouts: Sequence[Layout], options: Options) -> list[Layout]:
     wanted = [*(chosen or fitted), *([options.weights] if isinstance(options.weights, str) else [])]
     matched = []
     for layout in layouts:
-        names = respelled(layout.names, wanted, layout.rows.file.name)
-        matched.append(replace(layout, names=names))
-        wanted = wanted if chosen else matched[0].columns
+        names = respelled([field.name for field in layout.columns], wanted, layout.text.file.name)
+        fields = [f._replace(name=name) for f, name in zip(layout.columns, names, strict=True)]
+        matched.append(layout._replace(columns=fields))
+        wanted = wanted if chosen else [field.name for field in matched[0].columns]
     return matched
 
 
-def _inspect(layouts: Sequence[Layout], name: Any) -> Column:
+def _inspect(by_name: Sequence[tuple[File, dict[Any, Field]]], name: Any) -> Column:
     width = None
-    for layout in layouts:
-        if name not in layout.fields:
-            raise Unusable(f"nothing in {layout.rows.file.name}, which lacks it")
-        fault = layout.text.get(layout.fields[name])
-        if fault and (fault != "no values" or len(layouts) == 1):
-            raise Unusable(f"{fault} in {layout.rows.file.name}")
-        width = width or layout.widths.get(layout.fields[name])
+    for file, fields in by_name:
+        if name not in fields:
+            raise Unusable(f"nothing in {file.name}, which lacks it")
+        _, _, kind, example = fields[name]
+        if kind == "text":
+            raise Unusable(f"text such as {example!r:.40} in {file.name}")
+        if kind == "empty" and len(by_name) == 1:
+            raise Unusable(f"no values in {file.name}")
+        if kind == "vector":
+            width = width or len(split_vector(example))
     return Column(name, FLOAT64, width)
 
 
 def _chunk_bytes(layout: Layout) -> int:
-    return _CHUNK_BYTES * min(1 + len(layout.names) // _WIDE, 4)
+    return _CHUNK_BYTES * min(1 + layout.n_fields // _WIDE, 4)
 
 
-def _spans(layout: Layout) -> list[Span]:
-    """Ranges of bytes to read side by side, if a row can be found from any byte."""
-    file, first = layout.rows.file, layout.rows.first
-    if file.size is None or layout.rows.encoding != "utf-8" or infer_compression(file.name):
+def _spans(layout: Layout, selection: Selection) -> list[Span]:
+    """Ranges of bytes to read side by side.
+
+    A checkpoint has a checksum of each span's rows, so changing these rules stops it resuming.
+    """
+    file, encoding, _, first, _ = layout.text
+    if file.size is None or encoding != "utf-8" or infer_compression(file.name):
+        return [(0, None)]
+    has_words = any(field.kind in ("text", "boolean", "vector") for field in layout.columns)
+    if layout.has_quotes and has_words and not any(column.width for column in selection.columns):
         return [(0, None)]
     n_bytes = file.size - first
     n_spans = max(1, min(2 * n_bytes // _chunk_bytes(layout), 8), -(-n_bytes // _BLOCK_BYTES))
@@ -91,16 +102,16 @@ def _spans(layout: Layout) -> list[Span]:
 
 
 class _Lines(Stream):
-    """The rows that end within a span of bytes."""
+    """The rows that start within a span of bytes."""
 
     n_rows = None
     dtype = FLOAT64
 
     def __init__(self, layout: Layout, selection: Selection, span: Span, in_last: bool) -> None:
-        self.file, self.span, self.in_last_file = layout.rows.file, span, in_last
+        self.file, self.span, self.in_last_file = layout.text.file, span, in_last
         self.n_features, self.weighted = selection.n_features, selection.weight is not None
         self.parser = Parser(layout, list(filter(None, [*selection.columns, selection.weight])))
-        self.chunks = partial(self.parser.rows.chunks, size=_chunk_bytes(layout))
+        self.chunks = partial(self.parser.text.chunks, size=_chunk_bytes(layout))
 
     def blocks(self) -> Iterator[Block]:
         """Empty rows wait for a row below them: at the end of the input, they are padding."""
