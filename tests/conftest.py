@@ -78,6 +78,25 @@ def any_client(request):
 
 
 @pytest.fixture(scope="session")
+def s3_options():
+    """The `storage_options` of an S3 server on loopback, which has a bucket named "bucket"."""
+    import fsspec
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    options = {
+        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "key": "testing",
+        "secret": "testing",
+        "client_kwargs": {"region_name": "us-east-1"},
+    }
+    fsspec.filesystem("s3", **options).call_s3("create_bucket", Bucket="bucket")
+    yield options
+    server.stop()
+
+
+@pytest.fixture(scope="session")
 def eventually():
     """Waits for a condition that a cluster reaches in its own time."""
 

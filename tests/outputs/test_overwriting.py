@@ -69,6 +69,11 @@ NOT_LABELS = {
     "gaps.zarr": lambda path: zarr_data(path, fill_value=np.nan),
     "format 2.zarr": lambda path: zarr_data(path, zarr_format=2),
     "classes.zarr": lambda path: zarr.create_array(path, data=OLD),
+    "truth.zarr": lambda path: zarr.create_array(path, data=OLD, fill_value=-1),
+    "truth map.zarr": lambda path: as_map(OLD).to_zarr(
+        path, encoding={"label": {"fill_value": -1}}
+    ),
+    "truth.parquet": lambda path: pd.DataFrame({"label": OLD}, index=NEW).to_parquet(path),
     "dataset.zarr": lambda path: xr.Dataset({"label": ("row", OLD), "x": ("row", NEW)}).to_zarr(
         path, encoding={"label": {"fill_value": -1}}
     ),
@@ -119,16 +124,6 @@ def test_every_kind_of_result_replaces_another_and_leaves_nothing_of_it(tmp_path
     url = url.removeprefix("simplecache::")
     assert read(url) == NEW.tolist()
     assert len(fsspec.url_to_fs(url)[0].find(str(tmp_path))) == 1 + (suffix == "zarr")
-
-
-def test_labels_from_before_there_was_a_mark_are_replaced(tmp_path):
-    zarr.create_array(tmp_path / "array.zarr", data=OLD, chunks=(5,), fill_value=-1)
-    as_map(OLD).to_zarr(tmp_path / "map.zarr", encoding={"label": {"fill_value": -1}})
-    pd.DataFrame({"label": OLD}, index=NEW).to_parquet(tmp_path / "table.parquet")
-    fsspec.filesystem("memory").put(f"{tmp_path}/", str(tmp_path), recursive=True)
-    for path, protocol in itertools.product(list(tmp_path.iterdir()), ["file", "memory"]):
-        write_labels(NEW, f"{protocol}://{path}", overwrite=True)
-        assert read(f"{protocol}://{path}") == NEW.tolist()
 
 
 @pytest.mark.parametrize("name", ["labels[1].zarr", "labels[1].parquet"])
@@ -202,23 +197,6 @@ class Faults:
             yield
             if not struck:
                 return
-
-
-@pytest.fixture(scope="module")
-def s3_options():
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    options = {
-        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-        "key": "testing",
-        "secret": "testing",
-        "client_kwargs": {"region_name": "us-east-1"},
-    }
-    fsspec.filesystem("s3", **options).call_s3("create_bucket", Bucket="bucket")
-    yield options
-    server.stop()
 
 
 @pytest.mark.parametrize("lasting", [False, True])

@@ -45,7 +45,7 @@ def check_output(output: str | None, overwrite: bool, inputs: Sequence[str], giv
         folder = os.path.dirname(os.path.abspath(os.path.expanduser(output)))
         if not os.access(folder, os.W_OK):
             raise click.ClickException(f"{folder} is not a folder that can be written to.")
-    from bimodal.sources.files.file import LABEL_SUFFIXES
+    from bimodal.sources.files.marks import LABEL_SUFFIXES
 
     taken = exists(output, given)
     # New labels in a folder of data would be read as data the next time. A model would not.

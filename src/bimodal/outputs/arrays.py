@@ -1,8 +1,7 @@
-"""What the writers of both formats share."""
+"""Results in any container as Dask arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,6 @@ from dask.array.core import Array, concatenate, from_array, from_delayed
 
 from bimodal.sources.graphs.expressions import as_graph_array
 from bimodal.sources.kinds import is_instance
-
-Compute = Callable[..., Any]
 
 
 def as_array(labels: Any) -> Any:
@@ -27,8 +24,6 @@ def as_array(labels: Any) -> Any:
     return labels if isinstance(labels, Array) else from_array(np.asarray(labels), name=False)
 
 
-def not_shared() -> OSError:
-    return OSError(
-        "What the workers wrote cannot be seen from here. Write to storage that they share with "
-        "this process."
-    )
+def row_blocks(array: Any) -> Any:
+    """Each block of whole rows, delayed."""
+    return array.rechunk(dict.fromkeys(range(1, array.ndim), -1)).to_delayed().ravel()

@@ -2,39 +2,41 @@
 
 from __future__ import annotations
 
-import json
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from bimodal.sources.files.file import base_name
+from bimodal.sources.files.marks import ROOT, is_label_store, is_label_table, zarr_nodes
 from bimodal.storage.atomic import is_local, look_at
 
-# A Zarr attribute or a Parquet key. It lists the arrays or columns that were written, since
-# libraries pass such metadata on to data that a user derives from the labels.
-MARK = "bimodal_labels"
-ROOT = "zarr.json"
 _ARRAY_FILE = r"zarr\.json|c([./]\d+)*|\.DS_Store"
-_DOTTED_CHUNK, _BARE_CHUNK = r"c(\.\d+)*", r"\d+(\.\d+)*"  # see `to_zarr.choose_chunk_keys`
+_DOTTED_CHUNK, _BARE_CHUNK = r"c(\.\d+)*", r"\d+(\.\d+)*"  # see `zarr_stores.choose_chunk_keys`
 
 
-def check_replaceable(fs: Any, path: str) -> None:
-    """Raise unless `path` holds only what `write_labels` wrote, or nothing at all."""
-    if (found := look_at(fs, path)) is None:
+def check_target(fs: Any, path: str, overwrite: bool) -> None:
+    """Raise unless `path` is free, or may be replaced and holds only what `write_labels` wrote."""
+    name, found = base_name(path), look_at(fs, path)
+    if found is None and not (is_local(fs) and os.path.lexists(path)):
         return
-    if found["type"] == "directory":
-        problem = _problem_with_folder(fs, path)
-    elif found["type"] == "file" and (
-        (found["size"] == 0 and is_local(fs)) or _is_label_table(fs, path)
-    ):
-        problem = None
-    else:
-        problem = "is not known to be labels that write_labels wrote"
-    if problem:
+    if found and (problem := _problem(fs, path, found)):
         raise FileExistsError(
-            f"{base_name(path)} {problem}, so it is not replaced. "
-            "Remove it yourself, or choose another path."
+            f"{name} {problem}, so it is not replaced. Remove it yourself, or choose another path."
         )
+    if not overwrite:
+        raise FileExistsError(f"{name} exists. Pass overwrite=True to replace it.")
+    if is_local(fs) and os.path.isdir(path) and not os.access(path, os.W_OK):
+        raise PermissionError(f"{name} is read-only. Make it writable to replace it.")
+
+
+def _problem(fs: Any, path: str, found: dict[str, Any]) -> str | None:
+    if found["type"] == "directory":
+        return _problem_with_folder(fs, path)
+    is_blank = found["size"] == 0 and is_local(fs)  # as a temporary file starts out
+    if found["type"] == "file" and (is_blank or _holds_label_table(fs, path)):
+        return None
+    return "lacks the mark that write_labels puts on its results"
 
 
 def files_in(fs: Any, folder: str) -> Iterator[str]:
@@ -52,16 +54,8 @@ def files_in(fs: Any, folder: str) -> Iterator[str]:
             yield name
 
 
-def zarr_nodes(fs: Any, path: str) -> dict[str, Any]:
-    """The metadata of a store's root, under "", and of the arrays that it lists."""
-    if look_at(fs, f"{path}/{ROOT}") is None:
-        return {}
-    content = fs.cat_file(f"{path}/{ROOT}")
-    try:
-        root = json.loads(content)
-    except ValueError:
-        return {}
-    return {"": root, **(root.get("consolidated_metadata") or {}).get("metadata", {})}
+def nodes_at(fs: Any, path: str) -> dict[str, Any]:
+    return zarr_nodes(fs.cat_file(f"{path}/{ROOT}")) if look_at(fs, f"{path}/{ROOT}") else {}
 
 
 def has_bare_chunk_keys(nodes: dict[str, Any]) -> bool:
@@ -69,9 +63,9 @@ def has_bare_chunk_keys(nodes: dict[str, Any]) -> bool:
 
 
 def _problem_with_folder(fs: Any, path: str) -> str | None:
-    nodes = zarr_nodes(fs, path)
-    if nodes and not _is_label_store(nodes):
-        return "holds Zarr data that is not known to be labels"
+    nodes = nodes_at(fs, path)
+    if nodes and not is_label_store(nodes):
+        return "is a Zarr store without the mark that write_labels puts on its results"
     in_array = _ARRAY_FILE + (f"|{_BARE_CHUNK}" if has_bare_chunk_keys(nodes) else "")
     own = [f"{re.escape(name and f'{name}/')}({in_array})" for name in nodes]
     if not is_local(fs):  # a write that broke off leaves chunks that no metadata lists
@@ -83,21 +77,7 @@ def _problem_with_folder(fs: Any, path: str) -> str | None:
     return None
 
 
-def _is_label_store(nodes: dict[str, Any]) -> bool:
-    root, arrays = nodes[""], {name: node for name, node in nodes.items() if name}
-    if attributes := root.get("attributes"):
-        return bool(attributes.get(MARK) == sorted(arrays))
-    # Labels from before there was a mark are known by their type and their fill value.
-    labels = arrays.get("label", root)
-    if (labels.get("data_type"), labels.get("fill_value")) != ("int32", -1):
-        return False
-    if labels is root:
-        return len(root["shape"]) == 1
-    coordinates = labels["attributes"].get("coordinates", "").split()
-    return arrays.keys() <= {"label", *labels.get("dimension_names", ()), *coordinates}
-
-
-def _is_label_table(fs: Any, path: str) -> bool:
+def _holds_label_table(fs: Any, path: str) -> bool:
     if path.lower().endswith(".zarr"):
         return False
     import pyarrow as pa
@@ -105,12 +85,6 @@ def _is_label_table(fs: Any, path: str) -> bool:
 
     try:
         with fs.open(path, "rb") as stream:
-            schema = pq.read_schema(stream)
+            return is_label_table(pq.read_schema(stream))
     except pa.ArrowInvalid:
         return False
-    if mark := (schema.metadata or {}).get(MARK.encode()):
-        return bool(json.loads(mark) == schema.names)
-    # Labels from before there was a mark are known by being the only column beside the index.
-    index = (schema.pandas_metadata or {}).get("index_columns", ())
-    columns = [(field.name, field.type) for field in schema if field.name not in index]
-    return schema.pandas_metadata is not None and columns == [("label", pa.int32())]

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from dask.array import array_expr_enabled
 
-from bimodal.outputs.arrays import Compute, as_array, not_shared
-from bimodal.outputs.ownership import MARK
+from bimodal.outputs.arrays import as_array, row_blocks
+from bimodal.outputs.draft import Draft
+from bimodal.sources.files.marks import MARK
 from bimodal.sources.files.origins import find_origins
 from bimodal.sources.graphs.expressions import as_graph_array
 from bimodal.sources.kinds import is_instance
@@ -23,9 +24,26 @@ from bimodal.sources.kinds import is_instance
 _ROW_GROUP_ROWS = 2**20
 
 
-def write(labels: Any, fs: Any, work: str, compute: Compute) -> None:
-    """Workers write a part for each block, and the parts are joined into one file in order."""
+def write(labels: Any, draft: Draft) -> None:
+    """Workers write a file for each block, and those are joined into one in order."""
     labels, origins = find_origins(labels)
+    blocks, index = _blocks(labels)
+    lengths = draft.save_blocks(functools.partial(_save_block, index=index), blocks)
+    # An empty block may not know the type of its index.
+    tables = _row_groups(draft.fs, [path for path in lengths if lengths[path]] or [*lengths][:1])
+    if origins is not None:
+        tables = _with_origins(tables, origins.files, origins.starts([*lengths.values()]))
+    first = next(tables)
+    mark = {MARK: json.dumps(first.schema.names)}
+    schema = first.schema.with_metadata((first.schema.metadata or {}) | mark)
+    with draft.fs.open(draft.path, "wb") as sink, pq.ParquetWriter(sink, schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+    draft.publish()
+
+
+def _blocks(labels: Any) -> tuple[Any, bool | None]:
+    """The blocks, and Arrow's `preserve_index` for them."""
     if is_instance(labels, "xarray", "DataArray"):
         if array_expr_enabled():
             raise ValueError(
@@ -34,43 +52,19 @@ def write(labels: Any, fs: Any, work: str, compute: Compute) -> None:
             )
         name = "label" if labels.name is None else labels.name
         dataset = labels.reset_coords(drop=True).to_dataset(name=name)
-        blocks, index = dataset.to_dask_dataframe(dim_order=labels.dims).to_delayed(), False
-    elif is_instance(labels, "dask.dataframe", "Series", "DataFrame"):
-        blocks, index = labels.to_delayed(), True
-    elif is_instance(labels, "pandas", "Series", "DataFrame"):
-        blocks, index = [labels], None  # a plain range needs no column
-    else:
-        array = as_graph_array(as_array(labels))
-        if array.ndim > 2:
-            raise ValueError(f"Parquet holds rows, not an array of shape {array.shape}. Use Zarr.")
-        blocks, index = (
-            array.rechunk(dict.fromkeys(range(1, array.ndim), -1)).to_delayed().ravel(),
-            False,
-        )
-    paths = [f"{work}/{i}.parquet" for i in range(len(blocks))]
-    parts = [
-        dask.delayed(_save_part)(block, index, fs, path)
-        for block, path in zip(blocks, paths, strict=True)
-    ]
-    lengths = compute(*parts)
-    fs.invalidate_cache()
-    if not all(map(fs.exists, paths)):
-        raise not_shared()
-    # An empty part may not know the type of its index.
-    paths = [path for path, length in zip(paths, lengths, strict=True) if length] or paths[:1]
-    tables = _row_groups(fs, paths)
-    if origins is not None:
-        tables = _with_origins(tables, origins.files, origins.starts(lengths))
-    first = next(tables)
-    mark = {MARK: json.dumps(first.schema.names)}
-    schema = first.schema.with_metadata((first.schema.metadata or {}) | mark)
-    with fs.open(f"{work}/new", "wb") as sink, pq.ParquetWriter(sink, schema) as writer:
-        for table in itertools.chain([first], tables):
-            writer.write_table(table)
+        return dataset.to_dask_dataframe(dim_order=labels.dims).to_delayed(), False
+    if is_instance(labels, "dask.dataframe", "Series", "DataFrame"):
+        return labels.to_delayed(), True
+    if is_instance(labels, "pandas", "Series", "DataFrame"):
+        return [labels], None  # a plain range needs no column
+    array = as_graph_array(as_array(labels))
+    if array.ndim > 2:
+        raise ValueError(f"Parquet holds rows, not an array of shape {array.shape}. Use Zarr.")
+    return row_blocks(array), False
 
 
 def _row_groups(fs: Any, paths: Sequence[str]) -> Iterator[Any]:
-    """The parts' rows, in at least one table."""
+    """The files' rows, in at least one table."""
     held: list[Any] = []
     schema = None
     for path in paths:
@@ -96,7 +90,7 @@ def _with_origins(tables: Iterator[Any], files: Sequence[str], starts: Any) -> I
         yield table
 
 
-def _save_part(block: Any, index: bool | None, fs: Any, path: str) -> int:
+def _save_block(block: Any, fs: Any, path: str, index: bool | None) -> int:
     if block.ndim == 1:
         name = getattr(block, "name", None)
         block = pd.Series(block).to_frame("label" if name is None else name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
+import functools
 import math
 import warnings
 from typing import Any
@@ -13,40 +13,28 @@ import zarr
 from dask.array import array_expr_enabled
 from dask.array.core import concatenate, from_delayed
 from dask.array.core import store as store_array
-from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper, async_wrapper
-from fsspec.implementations.dirfs import DirFileSystem
-from zarr.storage import FsspecStore
 
-from bimodal.outputs.arrays import Compute, as_array, not_shared
-from bimodal.outputs.ownership import MARK, has_bare_chunk_keys, zarr_nodes
+from bimodal.outputs.arrays import as_array, row_blocks
+from bimodal.outputs.draft import Draft, not_shared
+from bimodal.outputs.zarr_stores import choose_chunk_keys, move_store, open_store
+from bimodal.sources.files.marks import MARK
 from bimodal.sources.graphs.chunking import block_shape
 from bimodal.sources.graphs.grid import is_known
 from bimodal.sources.kinds import is_instance
-from bimodal.storage.atomic import is_local
+
+_MAX_CHUNK_BYTES = 64 * 2**20  # above this, the result's own chunks are too large to read back
 
 
-def choose_chunk_keys(fs: Any, target: str) -> dict[str, Any]:
-    """How to name chunks: `c/0/1` as usual on a local disk, and elsewhere `c.0.1` or `0.1`.
-
-    Those two need no folders. They take turns, so that new chunks can lie beside the old ones.
-    """
-    if is_local(fs):
-        return {"name": "default", "configuration": {"separator": "/"}}
-    old = zarr_nodes(fs, target)
-    name = "v2" if old and not has_bare_chunk_keys(old) else "default"
-    return {"name": name, "configuration": {"separator": "."}}
-
-
-def write(labels: Any, fs: Any, work: str, compute: Compute, chunk_keys: Any) -> None:
-    path = f"{work}/new"
-    store = _open_store(fs, path)
+def write(labels: Any, draft: Draft) -> None:
+    fs, compute = draft.fs, draft.compute
+    store, chunk_keys = open_store(fs, draft.path), choose_chunk_keys(fs, draft.target)
     is_labelled = is_instance(labels, "xarray", "DataArray")
     array = as_array(labels.data if is_labelled else labels)
     if not is_known(array.chunks):
-        array = _counted(array, fs, work, compute)
+        array = _counted(array, draft)
     # Equal chunks, so that one task alone writes each.
     largest = [max(lengths) for lengths in array.chunks]
-    if math.prod(largest) * array.itemsize > 2**26:
+    if math.prod(largest) * array.itemsize > _MAX_CHUNK_BYTES:
         chunks = tuple(block_shape(array.shape, None, array.itemsize))
     else:
         chunks = tuple(block_shape(array.shape, largest, array.itemsize))
@@ -68,28 +56,7 @@ def write(labels: Any, fs: Any, work: str, compute: Compute, chunk_keys: Any) ->
     fs.invalidate_cache()
     if array.size and target.nchunks_initialized != target.nchunks:
         raise not_shared()
-
-
-def _open_store(fs: Any, path: str) -> Any:
-    if is_local(fs):
-        return path
-    if fs.async_impl and not isinstance(fs, DirFileSystem):
-        return FsspecStore.from_mapper(fs.get_mapper(path))
-    return FsspecStore(_Blocking(fs, asynchronous=True), path=path)
-
-
-class _Blocking(AsyncFileSystemWrapper):  # type: ignore[misc]
-    """A file system such as FTP, which needs its folders made and has a single connection."""
-
-    def __init__(self, fs: Any, **options: Any) -> None:
-        super().__init__(fs, semaphore=asyncio.Semaphore(), **options)
-        write = async_wrapper(fs.pipe_file, semaphore=self.semaphore)
-
-        async def write_in_folder(path: str, content: bytes) -> None:
-            await self._makedirs(path.rpartition("/")[0], exist_ok=True)
-            await write(path, content)
-
-        self._pipe_file = write_in_folder
+    draft.publish(move_store)
 
 
 def _as_dataset(labels: Any, name: str) -> Any:
@@ -130,19 +97,11 @@ def _write_coordinates(dataset: Any, name: str, store: Any, encoding: Any) -> No
         dataset.to_zarr(store, mode="a", encoding={name: encoding}, compute=False, **options)
 
 
-def _counted(array: Any, fs: Any, work: str, compute: Compute) -> Any:
+def _counted(array: Any, draft: Draft) -> Any:
     """An array of unknown length, set aside block by block so that it is computed only once."""
-    blocks = array.rechunk(dict.fromkeys(range(1, array.ndim), -1)).to_delayed().ravel()
-    paths = [f"{work}/{i}.npy" for i in range(len(blocks))]
-    shapes = compute(
-        *(dask.delayed(_save)(block, fs, path) for block, path in zip(blocks, paths, strict=True))
-    )
-    return concatenate(
-        [
-            from_delayed(dask.delayed(_load)(fs, path), shape, array.dtype)
-            for path, shape in zip(paths, shapes, strict=True)
-        ]
-    )
+    shapes = draft.save_blocks(_save, row_blocks(array))
+    load = functools.partial(dask.delayed(_load), draft.fs)
+    return concatenate([from_delayed(load(path), shapes[path], array.dtype) for path in shapes])
 
 
 def _save(block: Any, fs: Any, path: str) -> Any:

@@ -27,7 +27,8 @@ def test_npy(tmp_path, rows):
     np.save(folder / "10.npy", np.asfortranarray(rows[2500:]))
     np.testing.assert_array_equal(rows_of(folder), rows)
     np.testing.assert_array_equal(rows_of([folder / "1.npy", folder / "10.npy"]), rows)
-    np.testing.assert_array_equal(weights_of(folder, W), W)
+    in_order = sorted(folder.glob("*.npy"), key=lambda path: int(path.stem))
+    np.testing.assert_array_equal(weights_of(in_order, W), W)
     with pytest.warns(UserWarning, match="natural order"):
         np.testing.assert_array_equal(first_and_all(folder)[1], rows)
 

@@ -5,13 +5,15 @@ import os
 import shutil
 import uuid
 
+import dask.array as da
+import dask.dataframe as dd
 import fsspec
 import numpy as np
 import pandas as pd
 import pytest
-from source_helpers import B, rows_of
+from source_helpers import B, fit, rows_of
 
-from bimodal import CSV
+from bimodal import CSV, write_labels
 from bimodal.sources import open_source
 
 TOP, REST = (pd.DataFrame(rows, columns=["a", "b"]) for rows in (B[:40], B[40:100]))
@@ -63,6 +65,7 @@ def test_untidy_names_are_read(tmp_path, url_of, name):
 
 def test_what_is_plainly_not_data_is_passed_over(tmp_path, url_of):
     notes = "README README.md LICENSE.txt _SUCCESS .1.csv.crc ._1.csv dataset_info.json plot.png"
+    notes += " 1.csv:Zone.Identifier 1.csv.dvc slurm-1.out nohup.out run.log.1 job.o1234 README.rtf"
     copies = ["_temporary/0/1.csv", ".ipynb_checkpoints/1.csv", "__MACOSX/1.csv"]
     files = dict.fromkeys(notes.split(), "1,2\n3,4\n") | dict.fromkeys(copies, TOP)
     url = url_of(put(tmp_path, {"1.csv": TOP, "2.CSV.gz": REST, "done": "", **files}))
@@ -74,7 +77,8 @@ def test_what_is_plainly_not_data_is_passed_over(tmp_path, url_of):
     "name",
     [
         *("2.json", "2.xlsx", "2.orc", "xab", "2.txt", "2.csv", "2.csv.1", ".2.parquet"),
-        *("1.parquet.bak", "2.parquet.tmp", "1.parquet~", "_old/1.parquet"),
+        *("1.parquet.bak", "2.parquet.tmp", "1.parquet~", "_old/1.parquet", "2.parquet.part"),
+        "2.out",
     ],
 )
 def test_what_may_be_data_is_refused_by_name(tmp_path, name):
@@ -89,6 +93,43 @@ def test_text_of_any_suffix_is_read_when_asked_for(tmp_path):
     assert_all_read(CSV(tmp_path / "a"))
     assert_all_read([tmp_path / "a/1.csv", tmp_path / "a/2.txt"])
     assert_all_read(CSV([tmp_path / "b/*.log", tmp_path / "a/2.txt"]))
+
+
+def test_a_pattern_may_ask_for_what_looks_like_copies(tmp_path):
+    put(tmp_path, {"1.parquet.bak": TOP, "2.parquet.bak": REST, "1.parquet": REST})
+    assert_all_read(tmp_path / "*.bak")
+
+
+def test_the_folders_that_dask_writes(tmp_path):
+    dd.from_pandas(pd.concat([TOP, REST]), 12).to_csv(tmp_path / "text", index=False)
+    da.to_npy_stack(tmp_path / "stack", da.from_array(B[:100], (9, 1)))
+    for path in ("text", "text/*", "text/*.part", "stack", "stack/*"):
+        assert_all_read(tmp_path / path)
+    da.to_npy_stack(tmp_path / "columns", da.from_array(B[:100], (9, 1)), axis=1)
+    with pytest.raises(ValueError, match="not stacked along axis 0"):
+        open_source(tmp_path / "columns")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_our_own_results_among_the_data_are_passed_over(tmp_path, url_of, suffix):
+    parts = {
+        f"{i}.{suffix}": part.set_axis(["0", "1"], axis=1) for i, part in enumerate([TOP, REST])
+    }
+    model = fit(put(tmp_path, parts), 2, checkpoint=tmp_path / "progress")
+    model.save(tmp_path / "model")
+    write_labels(model.predict(tmp_path), tmp_path / "labels.zarr")
+    write_labels(model.predict(tmp_path), tmp_path / "labels.parquet")
+    write_labels(model.transform(B), tmp_path / "distances.parquet")  # with the data's columns
+    url = url_of(tmp_path)
+    for path in (url, f"{url}/*"):
+        assert_all_read(path)
+    for path in (f"{url}/distances.parquet", f"{url}/dist*"):
+        assert len(rows_of(path)) == len(B)
+
+
+@pytest.mark.parametrize("packing", ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"])
+def test_the_archives_that_pandas_writes(tmp_path, packing):
+    assert_all_read(put(tmp_path, {f"a.csv.{packing}": pd.concat([TOP, REST])}))
 
 
 def test_parquet_compressed_whole(tmp_path):
@@ -163,32 +204,22 @@ def test_files_that_databricks_overwrote(tmp_path):
     assert len(rows_of(tmp_path)) == len(REST)
 
 
-def test_an_object_store_is_listed_afresh():
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        options = {"endpoint_url": endpoint, "key": "test", "secret": "test"}
-        options["client_kwargs"] = {"region_name": "us-east-1"}
-        ours = fsspec.filesystem("s3", **options)
-        writer = fsspec.filesystem("s3", skip_instance_cache=True, **options)
-        writer.call_s3("create_bucket", Bucket="listed")
+def test_an_object_store_is_listed_afresh(s3_options):
+    ours = fsspec.filesystem("s3", **s3_options)
+    writer = fsspec.filesystem("s3", skip_instance_cache=True, **s3_options)
+    writer.call_s3("create_bucket", Bucket="listed")
+    writer.pipe("listed/parts/1.parquet", TOP.to_parquet())
+    for path in ("s3://listed/parts", "s3://listed/parts/", "s3://listed/parts/*.parquet"):
+        ours.ls("listed/parts", refresh=True)
+        writer.pipe("listed/parts/2.parquet", REST.to_parquet())
+        assert_all_read(path, storage_options=s3_options)
+        (batch, *_) = open_source(path, storage_options=s3_options).batches
+        ours.ls("listed/parts", refresh=True)
+        writer.pipe("listed/parts/1.parquet", (-TOP).to_parquet())
+        with pytest.raises(OSError, match=r"1\.parquet has changed"):
+            list(batch.read())
         writer.pipe("listed/parts/1.parquet", TOP.to_parquet())
-        for path in ("s3://listed/parts", "s3://listed/parts/", "s3://listed/parts/*.parquet"):
-            ours.ls("listed/parts", refresh=True)
-            writer.pipe("listed/parts/2.parquet", REST.to_parquet())
-            assert_all_read(path, storage_options=options)
-            (batch, *_) = open_source(path, storage_options=options).batches
-            ours.ls("listed/parts", refresh=True)
-            writer.pipe("listed/parts/1.parquet", (-TOP).to_parquet())
-            with pytest.raises(OSError, match=r"1\.parquet has changed"):
-                list(batch.read())
-            writer.pipe("listed/parts/1.parquet", TOP.to_parquet())
-            writer.rm("listed/parts/2.parquet")
-        writer.pipe("listed/_delta_log/0.json", b"{}")
-        with pytest.raises(ValueError, match="Delta"):
-            open_source("s3://listed/parts", storage_options=options)
-    finally:
-        server.stop()
+        writer.rm("listed/parts/2.parquet")
+    writer.pipe("listed/_delta_log/0.json", b"{}")
+    with pytest.raises(ValueError, match="Delta"):
+        open_source("s3://listed/parts", storage_options=s3_options)

@@ -18,7 +18,7 @@ from bimodal.sources.files.formats import is_data, named_format
 from bimodal.sources.files.lakehouse import refuse_packed_tables
 from bimodal.sources.files.listing import data_names
 
-_ARCHIVE = re.compile(r".*\.(zip|tgz|tbz2?|txz|tar(\.(gz|bz2|xz))?)", re.IGNORECASE)
+_ARCHIVE = re.compile(r"(.*)\.(zip|tgz|tbz2?|txz|tar(\.(gz|bz2|xz))?)", re.IGNORECASE)
 _UNPACK_WHOLE_BYTES = 16 * 2**20
 _MAX_REPEATED_BYTES = 2**30  # that a pass may unpack only to reach each member
 
@@ -81,9 +81,11 @@ def list_members(file: File) -> list[File]:
     is_solid = not is_zip and not file.name.lower().endswith(".tar")
     if is_solid and sum(entries[name].offset for name in names) > _MAX_REPEATED_BYTES:
         raise ValueError(f"{file.name} is too large to be read without unpacking. Unpack it.")
-    # The only member of a.csv.zip is CSV, whatever its own name.
-    stem = file.name[: -len(".zip")]
-    shown = [f"/{stem}"] if is_zip and len(names) == 1 and named_format(stem) else names
+    # The only member of a.csv.zip is CSV, even if pandas gave it the archive's own name.
+    stem, shown = _ARCHIVE.sub(r"\1", file.name), names
+    is_unclear = names[0] == f"/{file.name}" or not named_format(names[0])
+    if len(names) == 1 and is_unclear and named_format(stem):
+        shown = [f"/{stem}"]
     return [
         Member(file.fs, without_query(file.path) + own, None, archive=file, entry=entries[name])
         for name, own in zip(names, shown, strict=True)

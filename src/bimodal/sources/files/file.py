@@ -16,7 +16,6 @@ from fsspec.implementations.local import LocalFileSystem
 from bimodal.sources.files.versions import Version
 
 _FETCH_WHOLE_BYTES = 8 * 2**20
-LABEL_SUFFIXES = ("zarr", "parquet", "parq", "pq")  # that `write_labels` writes
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 

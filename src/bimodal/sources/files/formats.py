@@ -17,19 +17,25 @@ _BY_SUFFIX = {
     "npy": "npy",
 }
 _BY_MAGIC = {b"PAR1": "Parquet", b"\x93NUMPY": "npy", b"CDF": "NetCDF", b"\x89HDF": "NetCDF"}
-_TEXT_SUFFIXES = ("txt", "dat", "data")
+_TEXT_SUFFIXES = ("txt", "dat", "data", "part")
 _NOT_DATA_SUFFIX = re.compile(
-    r"md|rst|pdf|html?|docx?|png|jpe?g|gif|svg|py|pyc|ipynb|r|sh|sql|ya?ml|toml|ini|cfg|log|lock"
-    r"|crc|md5|sha\d*|sig|bib|cff|bimodal"
+    r"md|rst|pdf|html?|docx?|rtf|odt|pptx?|tex|bib|cff|png|jpe?g|gif|svg|webp|mp4|url|lnk"  # notes
+    r"|py|pyc|ipynb|r|rmd|qmd|jl|js|css|sh|bat|ps1|sbatch|slurm|pbs|sql"  # code
+    r"|ya?ml|toml|ini|cfg|conf|env|log|err|[oe]\d{3,}|lock|pid|done|ok|complete"  # jobs
+    r"|crc|md5|sha\d*|sig|dvc|torrent|identifier|bimodal|checkpoint|ckpt"  # bookkeeping
 )
 # Names of notes and bookkeeping, which count only without the suffix of a data format.
 _NOT_DATA_NAME = re.compile(
-    r"(read_?me|licen[cs]e|copying|notice|citation|authors|changelog|changes|notes?|requirements"
-    r"|description|makefile|manifest|checksums?|(md5|sha\d+)sums?)(\.txt)?|thumbs\.db"
+    r"(read_?me|licen[cs]e)([._-].*)?|thumbs\.db|.*\.(aux\.xml|log\.\d+)|(slurm.*|nohup)\.out"
+    r"|(copying|notice|citation|authors|changelog|changes|notes?|requirements|description|version"
+    r"|(make|docker|snake)file|manifest|checksums?|(md5|sha\d+)sums?|logs?|std(out|err))(\.txt)?"
     r"|(.*[_.-])?(meta|metadata|manifest|schema|infos?|config|datapackage)\.(json|xml)"
     r"|_(success|(common_)?metadata|(started|committed)_\w+)"
 )
-_COPY = re.compile(r".*(~|[._](bak|backup|old|orig|te?mp|part|partial|crdownload|copying_))")
+# A browser calls a download a.csv.part, but Dask calls its whole CSV files 0.part.
+_COPY = re.compile(
+    r"\..*|.*(~|\..*\.part|[._](bak|backup|old|orig|te?mp|partial|crdownload|copying_))"
+)
 
 
 def _suffixes(path: str) -> list[str]:
@@ -58,19 +64,33 @@ def is_data(path: str, size: int | None, pattern: str = "") -> bool:
     return not _NOT_DATA_SUFFIX.fullmatch(suffix) or suffix == _suffix(pattern)
 
 
-def check_found(files: Sequence[File]) -> None:
+def check_found(files: Sequence[File], pattern: str = "") -> None:
     """Refuse files from a folder or a pattern that it may be as wrong to read as to pass over."""
+    asks_for_copies = _COPY.fullmatch(base_name(pattern).lower()) or pattern.endswith(".part")
     for file in files:
         if file.name in ZARR_METADATA:
             raise ValueError(
                 f"{base_name(file.path.rpartition('/')[0])} is a Zarr store. Pass one store by its "
                 "own path, or choose the other files with a pattern such as 'folder/*.parquet'."
             )
-        if file.name.startswith(".") or _COPY.fullmatch(file.name.lower()):
+        if _COPY.fullmatch(file.name.lower()) and not asks_for_copies:
             raise ValueError(
                 f"{file.name} may be data, or a hidden, old or unfinished copy. Rename or remove "
                 "it, or choose the files with a pattern or a list."
             )
+
+
+def without_stack_info(files: list[File]) -> list[File]:
+    """Dask's `to_npy_stack` pickles the axis along which it cut the array, in a file `info`."""
+    firsts = {file.path.removesuffix("0.npy") + "info" for file in files if file.name == "0.npy"}
+    for file in (file for file in files if file.path in firsts):
+        with file.open() as stream:
+            if re.search(rb"axis(\x94|q.)[KJ][^\0]", stream.read(), re.DOTALL):  # other than 0
+                raise ValueError(
+                    f"{file.name} says that the npy files beside it are not stacked along axis 0. "
+                    "Open them with dask.array.from_npy_stack."
+                )
+    return [file for file in files if file.path not in firsts]
 
 
 def choose_format(files: Sequence[File], named: Container[str]) -> str:

@@ -32,10 +32,10 @@ from bimodal.sources.source import Source
 from bimodal.threads import thread_map
 
 _GAP_BYTES = 2**14  # between wanted values, that are quicker to read than to skip
-_REMOTE_COLUMNS_BYTES = 32 * 2**20
+_REMOTE_COLUMNS_BYTES = 32 * 2**20  # in a block of a remote file in Fortran order
 _REQUESTS = 16  # at a time
-_ROW_TASKS, _MIN_ROW_FILES = 64, 256
-_MANY_FILES, _LONGEST_EMBEDDING = 100, 4096
+_ROW_TASKS, _MIN_ROW_FILES = 64, 256  # files of one row: enough tasks, each worth its overhead
+_MANY_FILES, _LONGEST_EMBEDDING = 100, 4096  # so many files of so few values are rows, not features
 
 
 @dataclass(frozen=True)

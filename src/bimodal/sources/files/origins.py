@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 import warnings
 from collections import Counter, OrderedDict
@@ -18,6 +19,7 @@ from bimodal.sources.graphs.expressions import as_graph_array, for_user
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.reader import Output, RowFunction
 from bimodal.sources.source import Source
+from bimodal.sources.weights import as_column
 from bimodal.threads import task_worker
 
 _REMEMBERED = 256  # results
@@ -43,6 +45,9 @@ _origins: OrderedDict[str, Origins] = OrderedDict()
 
 def find_origins(result: Any) -> tuple[Any, Origins | None]:
     """The result without its warning about order, and its origins, if it is as it was returned."""
+    if is_instance(result, "xarray", "DataArray"):
+        values, origins = find_origins(result.data) if result.chunks else (None, None)
+        return (result if origins is None else result.copy(deep=False, data=values)), origins
     origins = _origins.get(_name(result)) if dask.is_dask_collection(result) else None
     return (result if origins is None else vars(result).get("_unwarned", result)), origins
 
@@ -55,8 +60,9 @@ def _name(result: Any) -> str:
 
 
 class SeveralFiles:
-    """A reader whose `streams` each have a `file`, or `files` that hold one row each.
+    """Wraps a reader, to match its weights and results to the files' rows.
 
+    Its `streams` each have a `file`, or `files` that hold one row each. NetCDF has no streams.
     Each of `groups` holds the files that one of the caller's paths stands for.
     """
 
@@ -64,31 +70,60 @@ class SeveralFiles:
         self.reader, self.features, self.groups = reader, reader.features, groups
 
     def source(self, weights: Any) -> Source:
+        is_by_row = weights is not None and getattr(weights, "ndim", not np.isscalar(weights))
+        if is_by_row and (pair := self._disputed()) and not self._settles_order(as_column(weights)):
+            raise ValueError(
+                f"Some readers take {pair[0]} before {pair[1]} and others after it, so "
+                "sample_weight could follow either order. Pass a list of the files in the "
+                "order of the weights, or store the weights in them and pass their name."
+            )
         source: Source = self.reader.source(weights)
         return source
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        results = list(self.reader.map(fn, outputs))
-        origins = self._find_origins(results[0])
-        has_index = is_instance(results[0], "dask.dataframe", "Series", "DataFrame")
-        if not has_index and (pair := self._disputed()):
+        results = self.reader.map(fn, outputs)
+        if (origins := self._find_origins(results[0])) is None:
+            return tuple(results)
+        is_labelled = is_instance(results[0], "xarray", "DataArray")
+        arrays = [result.data if is_labelled else result for result in results]
+        is_indexed = is_instance(arrays[0], "dask.dataframe", "Series", "DataFrame")
+        if not is_indexed and (pair := self._disputed()):
             warned = dask.delayed(_warn_of_order, pure=False)(*pair)
-            for i, result in enumerate(results):
-                array = as_graph_array(result)
-                results[i] = for_user(array.map_blocks(_after, warned, meta=array._meta))
-                results[i]._unwarned = result
-        _origins.update((_name(result), origins) for result in results)
+            for i, unwarned in enumerate(arrays):
+                array = as_graph_array(unwarned)
+                arrays[i] = for_user(array.map_blocks(_after, warned, meta=array._meta))
+                arrays[i]._unwarned = unwarned
+        _origins.update((_name(array), origins) for array in arrays)
         while len(_origins) > _REMEMBERED:
             _origins.popitem(last=False)
-        return tuple(results)
+        pairs = zip(results, arrays, strict=True)
+        return tuple(old.copy(deep=False, data=new) if is_labelled else new for old, new in pairs)
 
-    def _find_origins(self, result: Any) -> Origins:
+    def _settles_order(self, weights: Any) -> bool:
+        """Whether coordinates, an index or the weights' reader say which row each is for."""
+        if not hasattr(self.reader, "streams"):
+            (labels,) = self.reader.map(list, [Output("label", np.int32)])  # never computed
+            return self._find_origins(labels) is None
+        if is_instance(weights, "dask.dataframe", "Series"):  # Dask reads Parquet in natural order
+            return any("ReadParquet" in type(step).__name__ for step in weights.expr.walk())
+        if not is_instance(weights, "pandas", "Series") or not hasattr(self.reader, "indexed"):
+            return False
+        index = weights.index
+        is_telling = index.is_unique and not np.array_equal(index, np.arange(len(index)))
+        return bool(is_telling and self.reader.indexed() is not None)
+
+    def _find_origins(self, result: Any) -> Origins | None:
+        names = _relative_names([file.path for group in self.groups for file in group])
+        if not hasattr(self.reader, "streams"):
+            files = [file for group in self.groups for file in group]
+            counts = _netcdf_lengths(files, result)
+            shown = [names[file.path] for file in files]
+            return Origins(shown, np.arange(len(files)), counts) if counts else None
         streams = self.reader.streams
         lengths = [stream.n_rows for stream in streams]
         if None in lengths and result.numblocks[0] != len(streams):
             lengths = list(dask.compute(*(dask.delayed(_count)(stream) for stream in streams)))
-        files: list[File] = []
-        runs, run_lengths = [], []
+        files, runs, run_lengths = [], [], []
         for stream, length in zip(streams, lengths, strict=True):
             own = getattr(stream, "files", None)
             for file in own or [stream.file]:
@@ -96,7 +131,6 @@ class SeveralFiles:
                     files.append(file)
                 runs.append(len(files) - 1)
                 run_lengths.append(1 if own else length)
-        names = _relative_names([file.path for group in self.groups for file in group])
         return Origins([names[file.path] for file in files], np.array(runs, np.intp), run_lengths)
 
     def _disputed(self) -> tuple[str, str] | None:
@@ -107,6 +141,20 @@ class SeveralFiles:
                     names = _relative_names([first, second])
                     return names[first], names[second]
         return None
+
+
+def _netcdf_lengths(files: Sequence[File], result: Any) -> list[int] | None:
+    """Each file's number of rows, if they follow one another and no coordinate tells them apart."""
+    import xarray as xr
+
+    dim = result.dims[0]
+    if dim in result.indexes and result.indexes[dim].is_unique:
+        return None
+    lengths = []
+    for file in files:
+        with xr.open_dataset(file.path if file.is_local else file.open(), decode_cf=False) as part:
+            lengths.append(part.sizes.get(dim, 1) * math.prod(result.shape[1:]))
+    return lengths if sum(lengths) == result.size else None
 
 
 def _count(stream: Any) -> int:

@@ -59,6 +59,10 @@ def _opened(file: File) -> Iterator[Any]:
             raise ValueError(f"{file.name} cannot be read as Parquet: {error}") from None
 
 
+def read_footers(files: Sequence[File]) -> dict[File, _Footer]:
+    return dict(zip(files, thread_map(_read_footer, files), strict=True))
+
+
 def _read_footer(file: File) -> _Footer:
     with _opened(file) as parquet:
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
@@ -73,12 +77,12 @@ class _RowGroups(Stream):
 
     file: File
     groups: Sequence[int]
+    skip: int  # rows of the first group that come before these
     start: int  # among the rows of all files
     n_rows: int
     selection: Selection
     numbering: tuple[range, Any] | None
     alone: bool  # the source's only task, which may decode its columns side by side
-    skip: int = 0  # rows of the first group that come before these
 
     def __post_init__(self) -> None:
         self.n_features, self.dtype = self.selection.n_features, self.selection.dtype
@@ -117,14 +121,14 @@ class _RowGroups(Stream):
 
 
 class ParquetReader(TableReader):
-    def __init__(self, files: Sequence[File], options: Options) -> None:
-        self.footers = thread_map(_read_footer, files)
+    def __init__(self, footers: Sequence[_Footer], options: Options) -> None:
+        self.footers = footers
         columns = [arrow.data_columns(footer.schema, options) for footer in self.footers]
         available = list(dict.fromkeys(name for names in columns for name in names))
         if len(set(columns[0])) < len(columns[0]):
             available = columns[0]  # so that the repeated name is reported
         self.selection, self.features = select(available, self._inspect, options)
-        folders = {pair for file in files for pair in _PARTITION.findall(file.path)}
+        folders = {pair for footer in footers for pair in _PARTITION.findall(footer.file.path)}
         varying = {key for key, n in Counter(key for key, _ in folders).items() if n > 1}
         if (keys := sorted(varying - set(available))) and options.get("columns") is None:
             warnings.warn(
@@ -155,7 +159,7 @@ class ParquetReader(TableReader):
         return Column(name, widest(found), found[0].width, plain)
 
     def _plan(self, max_rows: int = sys.maxsize) -> list[_RowGroups]:
-        """Whole row groups up to `max_rows`. A part of one must decode the rows before it too."""
+        """Whole row groups up to `max_rows`. Reading less of one decodes its first rows too."""
         lengths = [length for footer in self.footers for length in footer.lengths]
         longest = max(lengths, default=0)
         step = group_size(len(lengths), longest * self._row_bytes)
@@ -167,23 +171,12 @@ class ParquetReader(TableReader):
             whole, top = footer.numbering(), start
             for first in range(0, max(len(own), 1), step):
                 groups = range(first, min(first + step, len(own)))
-                for (span,) in slabs([sum(own[first : first + step])], max_rows) or [
-                    (slice(0, 0),)
-                ]:
+                spans = slabs([sum(own[first : first + step])], max_rows)
+                for (span,) in spans or [(slice(0, 0),)]:
                     n_rows = span.stop - span.start
                     numbering = whole and (whole[0][start - top :][:n_rows], whole[1])
-                    streams.append(
-                        _RowGroups(
-                            file,
-                            groups,
-                            start,
-                            n_rows,
-                            self.selection,
-                            numbering,
-                            alone,
-                            span.start,
-                        )
-                    )
+                    place = (file, groups, span.start, start, n_rows)
+                    streams.append(_RowGroups(*place, self.selection, numbering, alone))
                     start += n_rows
         return streams
 

@@ -8,8 +8,20 @@ from typing import Any
 from bimodal.sources.files.archives import Member, is_archive, list_members
 from bimodal.sources.files.csv.options import CSV
 from bimodal.sources.files.file import File, base_name, is_zarr, resolve
-from bimodal.sources.files.formats import check_found, choose_format, is_data, named_format
+from bimodal.sources.files.formats import (
+    check_found,
+    choose_format,
+    is_data,
+    named_format,
+    without_stack_info,
+)
 from bimodal.sources.files.listing import list_files
+from bimodal.sources.files.marks import (
+    LABEL_SUFFIXES,
+    is_label_table,
+    is_model_or_checkpoint,
+    without_label_stores,
+)
 from bimodal.sources.kinds import require
 from bimodal.sources.reader import Options, Reader
 
@@ -36,22 +48,24 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
             return open_store(fs, path, options)
         found = _find(fs, path)
         if found[0].path != path:
-            check_found(found := [file for file in found if file.path not in seen])
+            found = without_stack_info(without_label_stores(found)) or found
+            check_found(found := [file for file in found if file.path not in seen], path)
         elif len(urls) > 1 and found[0].name.startswith("_") and not is_data(path, found[0].size):
             continue  # a shell's "folder/*" names _SUCCESS too
         named.add(path)
         seen.update(file.path for file in found)
         groups.append([member for file in found for member in _unpacked(file)])
-    files = [file for group in groups for file in group]
+    files, footers = _without_own_files([file for group in groups for file in group], named)
     if not files:
         raise FileNotFoundError("None of these files holds data.")
     kind = "CSV" if settings is not None else choose_format(files, named)
-    reader = _open_files(kind, files, settings, options)
-    if len(files) == 1 or kind == "NetCDF":  # whose labels have coordinates
+    reader = _open_files(kind, files, settings, options, footers)
+    if len(files) == 1:
         return reader
     from bimodal.sources.files.origins import SeveralFiles
 
-    return SeveralFiles(reader, groups)
+    kept = {file.path for file in files}
+    return SeveralFiles(reader, [[file for file in group if file.path in kept] for group in groups])
 
 
 def _find(fs: Any, path: str) -> list[File]:
@@ -74,7 +88,24 @@ def _unpacked(file: File) -> list[File]:
     return [inner for member in members for inner in _unpacked(member)]
 
 
-def _open_files(kind: str, files: list[File], settings: CSV | None, options: Options) -> Reader:
+def _without_own_files(files: list[File], named: set[str]) -> tuple[list[File], dict[File, Any]]:
+    """Leaves out our labels and models that lie among data. Also gives the footers that it read."""
+    found = [file for file in files if file.path not in named and not isinstance(file, Member)]
+    footers: dict[File, Any] = {}
+    if tables := [file for file in found if file.name.rpartition(".")[2] in LABEL_SUFFIXES[1:]]:
+        require("Reading Parquet", "tables", "pyarrow")
+        from bimodal.sources.files.parquet import read_footers
+
+        footers = read_footers(tables)
+    own = {file for file, footer in footers.items() if is_label_table(footer.schema)}
+    if len(unknown := [file for file in found if not named_format(file.name)]) < len(found):
+        own.update(filter(is_model_or_checkpoint, unknown))
+    return [file for file in files if file not in own] or files, footers
+
+
+def _open_files(
+    kind: str, files: list[File], settings: CSV | None, options: Options, footers: dict[File, Any]
+) -> Reader:
     if kind == "CSV":
         require("Reading CSV", "csv", "pyarrow")
         from bimodal.sources.files.csv.reader import CsvReader
@@ -85,9 +116,10 @@ def _open_files(kind: str, files: list[File], settings: CSV | None, options: Opt
             file.check_seekable()
     if kind == "Parquet":
         require("Reading Parquet", "tables", "pyarrow")
-        from bimodal.sources.files.parquet import ParquetReader
+        from bimodal.sources.files.parquet import ParquetReader, read_footers
 
-        return ParquetReader(files, options)
+        footers |= read_footers([file for file in files if file not in footers])
+        return ParquetReader([footers[file] for file in files], options)
     if kind == "npy":
         from bimodal.sources.files.npy import open_npy
 
