@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bimodal.algorithms import SOSK, BigMeans, BiModalClust, Lloyd
-    from bimodal.api import fit
+    from bimodal.api import fit, sweep
     from bimodal.display.watching import dashboard_link
     from bimodal.estimator import KMeans as KMeans  # not in __all__: scikit-learn is optional
     from bimodal.model import Evaluation, Model, load
     from bimodal.outputs import write_labels
-    from bimodal.selection.sweep import Sweep, sweep
+    from bimodal.selection.sweep import Sweep
     from bimodal.sources import CSV
 
 # Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
@@ -27,7 +27,7 @@ _HOMES = {
     "dashboard_link": "display.watching",
     "fit": "api",
     "load": "model",
-    "sweep": "selection.sweep",
+    "sweep": "api",
     "write_labels": "outputs",
 }
 _MODULES = (

@@ -1,21 +1,27 @@
-"""`fit`: its options, and the order in which they act."""
+"""`fit` and `sweep`: their options, and the order in which they act."""
 
 from __future__ import annotations
 
+import inspect
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from bimodal import clock
 from bimodal.algorithms import Algorithm
+from bimodal.clock import Stopwatch
+from bimodal.config import Numbered, check_against_source, check_ks, check_search, check_settings
 from bimodal.events import Callback
-from bimodal.fitting.checkpoints.checkpoint import Checkpoint
+from bimodal.fitting.checkpoints.checkpoint import Checkpoint, identify
+from bimodal.fitting.lifecycle import complete, open_run, rescue_model, warn_of_surprises
+from bimodal.fitting.sweep import Sweeping
 from bimodal.model import Model
-from bimodal.runner import complete, open_run, warn_of_surprises
-from bimodal.settings import Numbered, check_search, check_settings, fit_to_source, identity
+from bimodal.selection.sweep import Sweep
 from bimodal.sources import open_source
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_FIT_ONLY = frozenset({"algorithm", "strategy", "n_lanes", "init", "time_limit", "checkpoint"})
 
 
 def fit(
@@ -109,7 +115,7 @@ def fit(
     >>> model.centers.tolist(), model.counts.tolist(), model.inertia
     ([[1.0], [11.0]], [3, 2], 4.0)
     """
-    began = clock.now()
+    watch = Stopwatch()
     saved = None if checkpoint is None else Checkpoint(checkpoint)
     if saved is not None and saved.resumed and random_state is None:
         random_state = saved.get("identity")["random_state"]
@@ -133,12 +139,74 @@ def fit(
         n_centers=settings.k,
         in_part=settings.may_read_in_part,
     )
-    settings = fit_to_source(
+    settings = check_against_source(
         settings, source, init if earlier is None else Numbered(earlier.centers)
     )
     if saved is not None:
-        saved.claim(identity(settings, source, sample_weight is not None))
-    with open_run(source, settings, client, progress, callback, saved, began) as run:
+        saved.claim(identify(settings, source, sample_weight is not None))
+    with open_run(source, settings, client, progress, callback, rescue_model, saved, watch) as run:
         model = complete(run)
     warn_of_surprises(run, model)
     return model
+
+
+def sweep(
+    X: Any,
+    ks: Iterable[int],
+    *,
+    effort: float = 1.0,
+    max_passes: float | None = None,
+    random_state: Any = None,
+    sample_weight: Any = None,
+    metric: str = "euclidean",
+    standardize: bool = False,
+    progress: bool | None = None,
+    callback: Callback | None = None,
+    client: Client | Literal[False] | None = None,
+    **source_options: Any,
+) -> Sweep:
+    """Fit a model for each k, score them, and suggest one.
+
+    All values of k share the two reads of one fit, and each starts from its neighbours'
+    centres. Every model is exact, and inertia never rises with k.
+
+    Parameters
+    ----------
+    X
+        Anything that `fit` takes.
+    ks
+        The numbers of clusters, such as `range(2, 21)`.
+    effort, max_passes, random_state, sample_weight, metric, standardize, progress, client
+        As in `fit`.
+    callback
+        As in `fit`. A sweep that it stops holds the values of k reached so far.
+    **source_options
+        `feature_dim`, `columns`, `variables`, `nodata`, `storage_options` and `device`, as in
+        `fit`.
+
+    Examples
+    --------
+    >>> rows = [[0.0], [1.0], [2.0], [10.0], [11.0], [20.0], [21.0], [22.0]]
+    >>> models = sweep(rows, range(1, 6), random_state=0)
+    >>> models.suggested_k, models[3].inertia
+    (3, 4.5)
+    """
+    ks = check_ks(ks)
+    for name in source_options:
+        if name in _FIT_ONLY:
+            raise TypeError(f"sweep() does not take {name}, which is an option of fit() only.")
+        if name == "k" or name not in inspect.signature(fit).parameters:
+            raise TypeError(f"sweep() got an unexpected keyword argument {name!r}.")
+    settings = check_settings(ks[-1], effort, max_passes, metric, standardize, random_state)
+    source = open_source(
+        X,
+        sample_weight=sample_weight,
+        n_centers=ks[-1],
+        in_part=settings.may_read_in_part,
+        **source_options,
+    )
+    settings, sweeping = check_against_source(settings, source), Sweeping(ks)
+    with open_run(source, settings, client, progress, callback, sweeping.rescue) as run:
+        result = sweeping.complete(run)
+    warn_of_surprises(run, result[max(result)])
+    return result

@@ -16,13 +16,13 @@ from bimodal.algorithms import SOSK, Lloyd
 from bimodal.assignment.numbering import order_by_weight, order_like
 from bimodal.assignment.predictor import Predictor
 from bimodal.assignment.tally import Tally, merge_tallies, tally_blocks
+from bimodal.config import Settings
 from bimodal.events import Event
 from bimodal.execution.executor import open_executor
 from bimodal.execution.reading import Reading
-from bimodal.fitting.run import Settings
 from bimodal.kernels.arrays import Counts, Doubles
 from bimodal.rows.space import Space
-from bimodal.search.polish import Measured
+from bimodal.search.lloyd import Measured
 from bimodal.sources import Features, Output, map_rows, open_source
 
 if TYPE_CHECKING:

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bimodal.config import Settings
 from bimodal.execution.executor import open_executor
 from bimodal.fitting.phases.first_read import read_reservoirs
-from bimodal.fitting.run import Run, Settings
+from bimodal.fitting.run import Run
 from bimodal.kernels.random import make_stream
 from bimodal.rows.layout import make_sample
 from bimodal.search.published.bimodalclust import Sampler

@@ -169,7 +169,7 @@ def test_a_refreshed_coreset_holds_other_rows(monkeypatch, searches):
 def test_against_the_clock_lanes_share_and_the_coreset_is_refreshed(monkeypatch):
     monkeypatch.setattr(coreset_size, "_CORESET_BYTES", 32 * 500)
     # However long the first read takes, a second is wanted and there is time to start it.
-    monkeypatch.setattr("bimodal.fitting.bimodalclust._LEAST_STRETCH", 1e-6)
+    monkeypatch.setattr("bimodal.fitting.bimodalclust._LEAST_SECONDS", 1e-6)
     monkeypatch.setattr("bimodal.fitting.bimodalclust._READING_SHARE", 1e6)
     monkeypatch.setattr("bimodal.fitting.budget._GRACE", 1e6)
     algorithm = BiModalClust(sample_size=100)

@@ -84,7 +84,7 @@ def test_a_second_press_in_the_first_read_does_not_cancel_the_model(monkeypatch)
 
     wait_any = ThreadExecutor.wait_any
     monkeypatch.setattr(ThreadExecutor, "wait_any", press)
-    monkeypatch.setattr("bimodal.runner._SECONDS_AFTER_INTERRUPT", 60)
+    monkeypatch.setattr("bimodal.fitting.lifecycle._SECONDS_AFTER_INTERRUPT", 60)
     callback = Press(of_kind(BlocksRead), monkeypatch)
     with pytest.raises(KeyboardInterrupt) as caught:
         bimodal.fit(uniform_blocks(), 10, client=False, random_state=0, callback=callback)

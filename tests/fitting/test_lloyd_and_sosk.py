@@ -15,7 +15,7 @@ from bimodal.assignment.nearest import Finder
 from bimodal.coreset import size as coreset_size
 from bimodal.coreset.importance import WeightedRows
 from bimodal.events import PassFinished
-from bimodal.fitting import lloyd
+from bimodal.fitting import sosk
 from bimodal.rows.block import BadRow
 from bimodal.rows.space import Space
 from bimodal.search.published.norm_bound import NormFinder
@@ -131,13 +131,13 @@ def test_selection_starts_densest_prefers_even_preclusters_and_takes_outliers_la
 
 
 def test_sosk_starts_from_the_best_of_different_seedings(monkeypatch):
-    seedings, seed = [], lloyd.seed_from_sample
+    seedings, seed = [], sosk.seed_from_sample
 
     def watched(*args):
         seedings.append(seed(*args))
         return seedings[-1]
 
-    monkeypatch.setattr(lloyd, "seed_from_sample", watched)
+    monkeypatch.setattr(sosk, "seed_from_sample", watched)
     model = bimodal.fit(UNIFORM, 10, algorithm=SOSK(n_samples=4), random_state=0, client=False)
     assert len({inertia for inertia, _ in seedings}) == 4
     first = next(event for event in model.history if isinstance(event, PassFinished))
@@ -180,7 +180,7 @@ def test_the_norm_bound_skips_centres_and_refuses_infinity():
 def test_sosk_gives_the_same_bits_with_the_bound_and_without(monkeypatch):
     models = []
     for pays in True, False:
-        monkeypatch.setattr(lloyd, "bound_pays", lambda *_, pays=pays: pays)
+        monkeypatch.setattr(sosk, "bound_pays", lambda *_, pays=pays: pays)
         models.append(bimodal.fit(UNIFORM, 12, algorithm="sosk", random_state=0, client=False))
     np.testing.assert_array_equal(models[0].centers, models[1].centers)
     assert models[0].inertia == models[1].inertia

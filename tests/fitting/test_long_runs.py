@@ -15,11 +15,14 @@ from counting import READS, events_of, inertia_of, is_idle, uniform_blocks, unif
 from planted import counting_reads
 
 import bimodal
+from bimodal.clock import Stopwatch
+from bimodal.config import Settings
 from bimodal.events import BlocksRead, Finished, LegFinished, PassFinished, PhaseStarted
 from bimodal.execution.executor import open_executor
+from bimodal.fitting.budget import make_budget
 from bimodal.fitting.history import History
 from bimodal.fitting.phases import search as searching
-from bimodal.fitting.run import Run, Settings
+from bimodal.sources import open_source
 from bimodal.threads import thread_map
 
 
@@ -31,7 +34,7 @@ def _compiled():
 @pytest.fixture(autouse=True)
 def _on_any_machine(monkeypatch):
     """Many cores would read every block before a stop, and slow ones make no model in a second."""
-    monkeypatch.setattr("bimodal.runner._SECONDS_AFTER_INTERRUPT", 60)
+    monkeypatch.setattr("bimodal.fitting.lifecycle._SECONDS_AFTER_INTERRUPT", 60)
     with dask.config.set(num_workers=2):
         yield
 
@@ -144,14 +147,14 @@ def compile_something():
 
 
 def test_compiling_is_not_taken_for_the_pace_of_the_work(any_client, monkeypatch):
-    monkeypatch.setattr("bimodal.fitting.run._LEAST_COMPILING", 0)
+    monkeypatch.setattr("bimodal.fitting.budget._LEAST_COMPILING", 0)
     with open_executor(any_client) as executor:
-        run, began = Run(executor, None, Settings(1, time_limit=60)), time.monotonic()
+        watch, source = Stopwatch(), open_source(uniform_rows(1, 10))
+        budget = make_budget(Settings(1, time_limit=60), source, executor, watch)
         executor.map("compile", compile_something, [()])
-        took = time.monotonic() - began
-        assert executor.compiling_seconds(took + 1) > 0
+        assert executor.compiling_seconds(watch.seconds + 1) > 0
         monkeypatch.setattr(executor, "compiling_seconds", lambda last: last - 0.25)
-        assert run.worked_since(began) == pytest.approx(0.25)
+        assert budget.worked(watch) == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize("kind", [BlocksRead, LegFinished])
@@ -211,7 +214,7 @@ def test_timed_lanes_take_in_new_workers(start_client):
 
 def test_timed_lanes_do_not_wait_for_a_slow_leg(any_client, monkeypatch):
     numbers, others, release = itertools.count(), itertools.count(), threading.Event()
-    run_leg = searching.run_leg
+    run_leg = searching._leg
 
     def stall_the_fifth(*args):
         if next(numbers) == 5:
@@ -221,7 +224,7 @@ def test_timed_lanes_do_not_wait_for_a_slow_leg(any_client, monkeypatch):
     def after_a_dozen_more(event):
         return isinstance(event, LegFinished) and next(others) > 16
 
-    monkeypatch.setattr(searching, "run_leg", stall_the_fifth)
+    monkeypatch.setattr(searching, "_leg", stall_the_fifth)
     try:
         model = fit(
             uniform_rows(1, 5000), client=any_client, time_limit=120, callback=after_a_dozen_more
@@ -280,12 +283,12 @@ import bimodal
 from bimodal.fitting.phases import search as searching
 from counting import uniform_rows
 
-def endless_leg(prepared, k, leg, *args):
+def endless_leg(search, prepared, inner, scale, leg, *args):
     print("searching", flush=True)
-    return run_leg(prepared, k, leg._replace(n_shakes=10**9), *args)
+    return run_leg(search, prepared, inner, scale, leg._replace(n_shakes=10**9), *args)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-run_leg, searching.run_leg = searching.run_leg, endless_leg
+run_leg, searching._leg = searching._leg, endless_leg
 bimodal.fit(uniform_rows(1, 3000), 100, n_lanes=2)
 """
 

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import dask
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from counting import bits, events_of, inertia_of, uniform_rows
 
 import bimodal
 from bimodal.events import LegFinished, Planned
+from bimodal.execution.cluster import ClusterExecutor
 from bimodal.fitting.phases import search as searching
 from bimodal.search.small_k import inner
 
@@ -99,12 +102,23 @@ def test_inner_finds_planted_clusters(monkeypatch):
     assert model.counts.tolist() == [100] * 16
 
 
+@pytest.mark.parametrize("delegated", [False, True], ids=["legs as tasks", "in one task"])
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_each_strategy_is_exact_and_the_same_on_a_cluster(strategy, client):
+def test_each_strategy_is_exact_and_the_same_on_a_cluster(strategy, delegated, client, monkeypatch):
+    def count_tasks(executor, name, fn, calls, *args, **options):
+        tasks[name] += len(calls)
+        return run_tasks(executor, name, fn, calls, *args, **options)
+
     model = fit(strategy)
     assert model.inertia == pytest.approx(inertia_of(model, ROWS), rel=1e-9)
-    assert bits(fit(strategy, client=client)) == bits(model)
     assert events_of(model, Planned)[0].strategy == strategy
+
+    tasks, run_tasks = Counter(), ClusterExecutor.map
+    monkeypatch.setattr(ClusterExecutor, "map", count_tasks)
+    monkeypatch.setattr(searching, "_SHORT_WORK", np.inf if delegated else 0)
+    assert bits(fit(strategy, client=client)) == bits(model)
+    n_legs = len(events_of(model, LegFinished))
+    assert (tasks["search"], tasks["leg"]) == ((1, 0) if delegated else (0, n_legs))
 
 
 @pytest.mark.parametrize("n_lanes", [1, 2, 7])
@@ -122,5 +136,5 @@ def test_history_says_what_auto_chose():
 
 
 def test_long_legs_are_cut(monkeypatch):
-    monkeypatch.setattr(searching, "_MOST_WORK", 1)
+    monkeypatch.setattr("bimodal.search.small_k.search.MOST_LEG_COST", 1)
     assert max(leg.n_steps for leg in events_of(fit("sequential", effort=5), LegFinished)) <= 100

@@ -15,9 +15,8 @@ import pytest
 from counting import events_of, inertia_of, uniform_blocks, uniform_rows
 
 import bimodal
-from bimodal.clock import Deadline, now
+from bimodal.clock import Deadline
 from bimodal.events import LegFinished, NewIncumbent
-from bimodal.search.large_k import search as large
 
 LIMIT, N_BLOCKS, N_ROWS = 3.0, 20, 10_000
 ROWS = uniform_rows(N_BLOCKS, N_ROWS)
@@ -121,7 +120,7 @@ def test_setting_the_wall_clock_does_not_move_the_limit(clock, hours):
 
 
 def test_a_deadline_travels_as_the_seconds_left(clock):
-    sent = pickle.dumps(Deadline(now() + 5))
+    sent = pickle.dumps(Deadline.after(5))
     clock.sleep(3600)
     assert pickle.loads(sent).seconds_left == pytest.approx(5, abs=0.01)
 
@@ -138,7 +137,7 @@ def shift_clocks(seconds):
 
 
 def seconds_left(deadline):
-    return os.getpid(), deadline.wall_time() - large.time.time()
+    return os.getpid(), deadline.seconds_left
 
 
 @pytest.mark.parametrize("hours", [-1, 1])
@@ -148,10 +147,10 @@ def test_workers_whose_clocks_are_an_hour_out(process_client, hours):
 
     process_client.run(shift_clocks, 3600 * hours)
     try:
-        pid, left = process_client.submit(seconds_left, Deadline(now() + 600), pure=False).result()
+        pid, left = process_client.submit(seconds_left, Deadline.after(600), pure=False).result()
         assert pid != os.getpid()
         assert 500 < left < 601
-        X = uniform_blocks(1, 600_000)  # one block of several blocks, which a deadline can cut
+        X = uniform_blocks(1, 600_000)  # one batch of several blocks, which a deadline can cut
         model = bimodal.fit(X, 90, time_limit=600, client=process_client, callback=has_shaken)
     finally:
         process_client.run(shift_clocks, 0)

@@ -15,7 +15,7 @@ from bimodal.kernels.search.merging import merge_clusters
 from bimodal.kernels.search.shakes import Shaking
 from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.layout import make_sample
-from bimodal.search.small_k.search import search_sample
+from bimodal.search.small_k.shakes import search_sample
 
 
 def lloyd_step(rows, weights, centers):

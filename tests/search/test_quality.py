@@ -76,7 +76,7 @@ def test_tight_clusters_beside_a_distant_one_are_resolved():
 
 def test_rows_that_the_coreset_never_saw_get_their_centre_in_a_third_read(monkeypatch):
     # The rows are hidden by changing them between reads, which a fit would otherwise refuse.
-    monkeypatch.setattr("bimodal.fitting.phases.consistency.check_profile", lambda *_: None)
+    monkeypatch.setattr("bimodal.fitting.reading.consistency.check_profile", lambda *_: None)
     rows, reads = blobs(400_000, 2, 1, 0)[0], []
     rows[-10:] += 5000
 

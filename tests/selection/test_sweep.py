@@ -15,12 +15,11 @@ import bimodal
 from bimodal import events
 from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import tally_blocks
-from bimodal.fitting.phases.exact_pass import polish_centers
-from bimodal.fitting.phases.search import search_coreset
+from bimodal.fitting.phases.search import polish_centers, search_coreset
 from bimodal.fitting.sweep import keep_falling
 from bimodal.rows.block import Block
 from bimodal.rows.space import Space
-from bimodal.search.polish import Measured
+from bimodal.search.lloyd import Measured
 
 
 def three_groups(scale=1):
@@ -186,9 +185,9 @@ def test_a_stopped_sweep_keeps_what_it_reached(kind, reached):
 
 
 def test_inertia_does_not_rise_in_a_stopped_sweep(monkeypatch):
-    def spoil_three(run, held, plan, *args, **options):
-        found = search_coreset(run, held, plan, *args, **options)
-        return polish_centers(run, held, rows[:3], None) if plan.k == 3 else found
+    def spoil_three(run, held, search, *args, **options):
+        found = search_coreset(run, held, search, *args, **options)
+        return polish_centers(run, held, rows[:3], None) if search.k == 3 else found
 
     def stop(event):
         return isinstance(event, events.SweepStep) and event.k == 4

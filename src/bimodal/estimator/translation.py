@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_random_state
 
-from bimodal import options
+from bimodal import config
 from bimodal.algorithms import Lloyd
 from bimodal.api import fit
 from bimodal.model import Model
-from bimodal.settings import Numbered
 
 if TYPE_CHECKING:
     from bimodal.estimator.kmeans import KMeans
@@ -28,13 +27,13 @@ _PASSED_ON = (
 
 
 def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Model:
-    k = options.whole_number("n_clusters", kmeans.n_clusters, 1)
-    n_init = 1 if kmeans.n_init == "auto" else options.whole_number("n_init", kmeans.n_init, 1)
-    max_iter = options.whole_number("max_iter", kmeans.max_iter, 1)
-    tol = 0.0 if kmeans.tol == 0 else options.positive_number("tol", kmeans.tol)
+    k = config.whole_number("n_clusters", kmeans.n_clusters, 1)
+    n_init = 1 if kmeans.n_init == "auto" else config.whole_number("n_init", kmeans.n_init, 1)
+    max_iter = config.whole_number("max_iter", kmeans.max_iter, 1)
+    tol = 0.0 if kmeans.tol == 0 else config.positive_number("tol", kmeans.tol)
     lloyd = Lloyd(max_iterations=max_iter, tolerance=tol)
     # As in scikit-learn, `numpy.random.seed` decides a fit that has no seed of its own.
-    seed = options.choose_seed(
+    seed = config.choose_seed(
         check_random_state(None) if kmeans.random_state is None else kmeans.random_state
     )
     given = {name: getattr(kmeans, name) for name in _PASSED_ON}
@@ -49,19 +48,19 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Model:
         if callable(init):
             init = init(X, k, random_state=np.random.RandomState((seed + number) % 2**32))
         algorithm = lloyd if plain or kmeans.algorithm == "auto" else kmeans.algorithm
-        numbered = init if isinstance(init, Model) else Numbered(init)
+        numbered = init if isinstance(init, Model) else config.Numbered(init)
         return run(number, algorithm=algorithm, init=numbered)
 
     if not isinstance(kmeans.init, str):
         return _best(map(run_from_init, range(n_init if callable(kmeans.init) else 1)))
-    options.one_of("init", kmeans.init, _SEEDINGS)
+    config.one_of("init", kmeans.init, _SEEDINGS)
     if plain or kmeans.algorithm != "auto":
         if kmeans.init == "random":
             message = f"init='random' has no effect: {kmeans.algorithm} seeds itself."
             warnings.warn(message, stacklevel=3)
         algorithm = lloyd if plain else kmeans.algorithm
         return _best(run(number, algorithm=algorithm) for number in range(n_init))
-    effort = options.positive_number("effort", kmeans.effort) * max(1, n_init / _USUAL_N_INIT)
+    effort = config.positive_number("effort", kmeans.effort) * max(1, n_init / _USUAL_N_INIT)
     # The first read builds the coreset, and each later one is an iteration.
     cap = np.inf if kmeans.max_passes is None else kmeans.max_passes
     model = run(0, effort=effort, max_passes=min(cap, max_iter + 1))

@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from bimodal.events import BlocksRead, Event, LegFinished, NewIncumbent
+from collections.abc import Iterator
 
-_MOST = 4000
+from bimodal.events import (
+    BlocksRead,
+    Event,
+    LegFinished,
+    NewIncumbent,
+    PhaseStarted,
+    Planned,
+    SweepStep,
+)
+
+_MOST = 4000  # events
+_N_PERIODS, _MOST_LANES = 64, 16  # a thinned history has a leg for each pair of these
 
 
 class History:
@@ -18,17 +29,31 @@ class History:
             events.pop()
         events.append(event)
         if len(events) > self._room:
-            # Keep one of each lane's legs, and one incumbent, from each stretch of time.
-            stretch = event.seconds / 64 or 1.0
-            self._events = list({_slot(other, stretch): other for other in events}.values())
+            # Keep one of each lane's legs, and one incumbent, from each period.
+            period = event.seconds / _N_PERIODS or 1.0
+            self._events = list({_slot(other, period): other for other in events}.values())
             self._events.sort(key=lambda other: other.seconds)
             self._room = max(_MOST, 2 * len(self._events))
 
     def events(self) -> tuple[Event, ...]:
         return tuple(self._events)
 
+    def events_of(self, k: int) -> Iterator[Event]:
+        """Of a sweep: the shared reads, and the search for this k."""
+        searching = None
+        for event in self._events:
+            if isinstance(event, SweepStep):
+                searching = event.k
+            elif isinstance(event, Planned | BlocksRead):
+                yield event
+            elif isinstance(event, PhaseStarted) and event.phase != "search":
+                searching = None
+                yield event
+            elif searching == k:
+                yield event
 
-def _slot(event: Event, stretch: float) -> object:
+
+def _slot(event: Event, period: float) -> object:
     if isinstance(event, LegFinished):
-        return event.lane % 16, event.seconds // stretch
-    return (None, event.seconds // stretch) if isinstance(event, NewIncumbent) else id(event)
+        return event.lane % _MOST_LANES, event.seconds // period
+    return (None, event.seconds // period) if isinstance(event, NewIncumbent) else id(event)

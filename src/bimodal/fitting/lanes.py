@@ -4,45 +4,31 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from bimodal import clock
-from bimodal.clock import Deadline
+from bimodal.clock import AT_ONCE, Deadline, Stopwatch, time_call
 from bimodal.events import LegFinished, NewIncumbent
 from bimodal.execution.executor import Handle
 from bimodal.fitting.run import Run
-from bimodal.fitting.strategies import Strategy, pair_lanes
-from bimodal.search.plan import Leg
+from bimodal.fitting.strategies import Lane, Strategy, pair_lanes
+from bimodal.search.leg import Leg
 
 # A leg against the clock: long beside a task's overhead, short beside a person's patience.
 _LEG_SECONDS, _LEAST_LEGS = 0.25, 8
 _SECONDS_PER_TASK = 0.01  # so that legs on a large cluster end no faster than they can be sent
 _GROWTH = 8  # the most that a leg's shakes grow from the one that was timed
 _POLL_SECONDS = 0.5  # how often to look for new workers
-_LARGE_K_SHAKES = 24  # in a leg by cells
-_EARLY = 0.03  # the share of the time that such a leg leaves to return
+# A leg that watches its deadline is asked for at least so many shakes, and ends this share of the
+# search's time early, so that its result is back in time.
+_LONG_LEG_SHAKES, _EARLY = 24, 0.03
 
 _Running = dict[Handle, tuple[int, int | None, Leg]]  # each leg's lane and where it started from
 
 
-class Lane(NamedTuple):
-    number: int
-    level: int  # of its last leg. Inertias can be compared only within a level.
-    found: Any  # that leg's result
-
-
 def _rank(lane: Lane) -> tuple[int, float]:
     return -lane.level, lane.found.inertia
-
-
-def _timed(fn: Callable[..., Any], until: Deadline, *args: Any) -> tuple[Any, float]:
-    """A leg that is to end by `until`, and its seconds."""
-    *shared, leg, own, partner, seed = args
-    leg, began = leg._replace(until=until.wall_time()), time.perf_counter()
-    return fn(*shared, leg, own, partner, seed), time.perf_counter() - began
 
 
 class Lanes:
@@ -50,7 +36,8 @@ class Lanes:
 
     A leg returns a named tuple with at least the fields of `Incumbent`. `own` and `partner` are
     earlier results, or None; a first leg's `own` is `start`. `attempt` tells one search of a fit
-    from another.
+    from another. With `lone_start`, lanes after the first seed afresh, despite `start`. With
+    `watch_deadline`, legs end by their `deadline` themselves.
     """
 
     def __init__(
@@ -61,14 +48,15 @@ class Lanes:
         args: Sequence[Any],
         start: Any = None,
         attempt: int = 0,
+        lone_start: bool = False,
+        watch_deadline: bool = False,
     ) -> None:
         self._run, self.strategy, self._fn, self.args = run, strategy, fn, args
         self._start, self._attempt, self._entry = start, attempt, f"lanes {attempt}"
         saved: tuple[int, list[Lane]] = run.recall(self._entry) or (0, [])
         self._n_saved = saved[0]  # rounds that a broken run had finished
         self.ranked = saved[1]  # from the best
-        self.small = False  # whether a round is over before another thread could be woken for it
-        self.lone_start = False  # whether lanes after the first seed afresh, despite `start`
+        self._lone_start, self.watch_deadline = lone_start, watch_deadline
         self._n_rounds = 0
         self._n_legs: Counter[int] = Counter()
         self._announced: tuple[int, float] = (1, math.inf)
@@ -86,14 +74,14 @@ class Lanes:
         own, partner = pair_lanes(self.strategy.name, leg, rank, len(ranked), number, late)
         seed = (self._run.settings.seed, self._attempt, stream, number)
         if own >= len(ranked):
-            start = None if rank and self.lone_start else self._start
+            start = None if rank and self._lone_start else self._start
             return None, (*self.args, leg, start, None, seed)
         other = None if partner is None else ranked[partner % len(ranked)].found
         return ranked[own].number, (*self.args, leg, ranked[own].found, other, seed)
 
     def _report(self, finished: Sequence[tuple[Lane, int | None]]) -> None:
         run, best = self._run, self.ranked[0]
-        run.centers = best.found.centers
+        run.keep_incumbent(best.found.centers)
         run.remember(self._entry, (self._n_rounds, self.ranked))
         for (lane, _, found), origin in finished:
             leg, origin = self._n_legs[lane], lane if origin is None else origin
@@ -109,9 +97,12 @@ class Lanes:
             run.emit(NewIncumbent(run.seconds, best.found.inertia, best.number, shares))
 
     def run_rounds(
-        self, rounds: Sequence[Leg], late_from: int | None = None, until: float = math.inf
+        self, rounds: Sequence[Leg], late_from: int | None = None, small: bool = False
     ) -> None:
-        """Hybrid lanes turn collective at round `late_from`: half way, unless they recombine."""
+        """Hybrid lanes turn collective at round `late_from`: half way, unless they recombine.
+
+        `small` legs are not worth waking a thread for.
+        """
         if late_from is None:
             recombines = any(leg.n_crosses for leg in rounds)
             late_from = len(rounds) if recombines else -(-len(rounds) // 2)
@@ -124,10 +115,7 @@ class Lanes:
             numbers += list(itertools.islice(unused, leg.n_lanes - len(numbers)))
             late = position >= late_from
             calls = [self._call(leg, rank, rank, late) for rank in range(leg.n_lanes)]
-            tasks = [(self._fn, Deadline(until), *args) for _, args in calls]
-            results = [
-                found for found, _ in self._run.executor.map("leg", _timed, tasks, self.small)
-            ]
+            results = self._run.executor.map("leg", self._fn, [args for _, args in calls], small)
             lanes = [Lane(n, leg.level, found) for n, found in zip(numbers, results, strict=True)]
             self.ranked = sorted(lanes, key=_rank)
             self._n_rounds += 1
@@ -142,57 +130,70 @@ class Lanes:
             (found,) = self._run.executor.map("leg", self._fn, [call])
         return found
 
-    def run_until(self, stages: Sequence[Leg], deadline: float) -> None:
+    def make_first_result(self, stages: Sequence[Leg]) -> float:
+        """Find any centres soon. Returns the seconds below which no leg is worth starting."""
+        if not self.watch_deadline:
+            self.run_for(stages, 0.0)
+            return 0.0
+        budget, watch = self._run.budget, Stopwatch()
+        halfway = Deadline.after(budget.end.seconds_left / 2)
+        self.run_rounds([stages[0]._replace(n_shakes=0, n_lanes=1, deadline=halfway)])
+        return budget.worked(watch)
+
+    def run_for(self, stages: Sequence[Leg], seconds: float) -> None:
         """Keep every thread in legs like these, each kind for an equal time, and wait for none.
 
-        Ends at the deadline, once there is a result. Legs by cells are few and long, and watch
-        the clock themselves, so the first of them is waited for.
+        Ends after `seconds`, once there is a result. Legs that watch their deadline are few and
+        long, so the first of them is waited for.
         """
         running: _Running = {}
         try:
-            self._keep_busy(running, stages, deadline)
+            self._keep_busy(running, stages, seconds)
         finally:
             self._run.executor.cancel(list(running))
 
-    def _keep_busy(self, running: _Running, stages: Sequence[Leg], deadline: float) -> None:
-        executor, began = self._run.executor, clock.now()
-        span = max(deadline - began, 1e-6)
+    def _keep_busy(self, running: _Running, stages: Sequence[Leg], seconds: float) -> None:
+        executor, end, span = self._run.executor, Deadline.after(seconds), max(seconds, 1e-6)
         recombines = any(leg.n_crosses for leg in stages)
         self._n_rounds = max(self._n_rounds, self._n_saved)
-        n_threads, counted = 0, -math.inf
-        waiting = not self.ranked or stages[0].large_k
-        while (now := clock.now()) < deadline or waiting:
+        n_threads, recount = 0, AT_ONCE
+        waiting = not self.ranked or self.watch_deadline
+        while (left := end.seconds_left) > 0 or waiting:
             if self.ranked and self.best.inertia == 0:
                 break
-            if now > counted + _POLL_SECONDS:
-                n_threads, counted = executor.n_threads, now
+            if recount.passed:
+                n_threads, recount = executor.n_threads, Deadline.after(_POLL_SECONDS)
             n_lanes = max(self.strategy.n_lanes, n_threads * self.strategy.elastic)
-            share = min((now - began) / span, 0.999) if now < deadline else 0.0
+            share = min(1 - left / span, 0.999) if left > 0 else 0.0
             stage = stages[int(share * len(stages))]
-            ranks = {lane.number: rank for rank, lane in enumerate(self.ranked)}
-            idle = set(range(n_lanes)).difference(lane for lane, _, _ in running.values())
-            longest = max(_LEG_SECONDS, n_threads * _SECONDS_PER_TASK)
-            seconds = min(longest, span * n_threads / (_LEAST_LEGS * n_lanes), deadline - now)
-            for lane in sorted(idle, key=self._n_legs.__getitem__):
-                if len(running) >= n_threads or (running and self.ranked and now >= deadline):
-                    break
-                leg = stage._replace(n_shakes=self._shakes_in(seconds, stage.level))
-                until = math.inf
-                if stage.large_k:
-                    turn = span / len(stages) * min(n_threads / n_lanes, 1)
-                    until = min(now + turn, deadline - _EARLY * span)
-                    leg = stage._replace(n_shakes=max(stage.n_shakes, _LARGE_K_SHAKES))
-                late = share >= 0.5 and not recombines
-                origin, args = self._call(leg, ranks.get(lane, len(ranks)), lane, late)
-                task = executor.submit("leg", _timed, self._fn, Deadline(until), *args)
-                running[task] = lane, origin, leg
-                self._n_rounds += 1
-            patience = _POLL_SECONDS if waiting else min(deadline - now, _POLL_SECONDS)
+            turns = min(n_threads / n_lanes, 1)  # the share of the time in which a lane runs
+            if self.watch_deadline:
+                deadline = Deadline.after(min(span / len(stages) * turns, left - _EARLY * span))
+                n_shakes = max(stage.n_shakes, _LONG_LEG_SHAKES)
+                leg = stage._replace(n_shakes=n_shakes, deadline=deadline)
+            else:
+                longest = max(_LEG_SECONDS, n_threads * _SECONDS_PER_TASK)
+                length = min(longest, span * n_threads / (_LEAST_LEGS * n_lanes), left)
+                leg = stage._replace(n_shakes=self._shakes_in(length, stage.level))
+            # With no time left, one leg is enough to wait for.
+            n_free = (min(n_threads, 1) if self.ranked and left <= 0 else n_threads) - len(running)
+            self._start_legs(running, leg, n_lanes, n_free, late=share >= 0.5 and not recombines)
+            patience = _POLL_SECONDS if waiting else min(left, _POLL_SECONDS)
             if done := executor.wait_any(list(running), patience):
                 self._take([running.pop(handle) for handle in done], executor.gather(done))
                 waiting = False
-                if stage.large_k and deadline - clock.now() < self._rates[stage.level][1] / 4:
+                if self.watch_deadline and end.seconds_left < self._rates[stage.level][1] / 4:
                     break  # another would only find its way back to where this one ended
+
+    def _start_legs(self, running: _Running, leg: Leg, n_lanes: int, most: int, late: bool) -> None:
+        """Start this leg in up to `most` idle lanes, those that have run the fewest first."""
+        ranks = {lane.number: rank for rank, lane in enumerate(self.ranked)}
+        idle = set(range(n_lanes)).difference(lane for lane, _, _ in running.values())
+        for lane in sorted(idle, key=self._n_legs.__getitem__)[: max(most, 0)]:
+            origin, args = self._call(leg, ranks.get(lane, len(ranks)), lane, late)
+            task = self._run.executor.submit("leg", time_call, self._fn, *args)
+            running[task] = lane, origin, leg
+            self._n_rounds += 1
 
     def _shakes_in(self, seconds: float, level: int) -> int:
         n_shakes, took = self._rates.get(level, (1, math.inf))

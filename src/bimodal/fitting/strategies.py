@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from bimodal.search.plan import Leg
-
-STRATEGIES = ("auto", "sequential", "inner", "competitive", "collective", "hybrid")
-ONE_LANE = ("sequential", "inner")
+from bimodal.config import ONE_LANE
+from bimodal.search.leg import Leg, cut_leg
 
 _LEAST_LANES = 4  # for a strategy that was asked for by name
 _EXCHANGES = 4  # times that collective lanes meet in what would be one round
+
+
+class Lane(NamedTuple):
+    number: int
+    level: int  # of its last leg. Inertias can be compared only within a level.
+    found: Any  # that leg's result
 
 
 class Strategy(NamedTuple):
@@ -58,14 +62,6 @@ def adapt_rounds(rounds: Sequence[Leg], strategy: Strategy) -> list[Leg]:
         else:
             adapted.append(leg)
     return adapted
-
-
-def cut_leg(leg: Leg, most: int) -> list[Leg]:
-    """Legs of at most `most` shakes that add up to this one."""
-    if leg.n_shakes <= most:
-        return [leg]
-    count = -(-leg.n_shakes // most)
-    return [leg._replace(n_shakes=(leg.n_shakes + i) // count) for i in range(count)]
 
 
 def pair_lanes(

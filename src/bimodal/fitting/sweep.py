@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,30 +12,23 @@ import numpy as np
 
 from bimodal.assignment.nearest import Finder
 from bimodal.coreset.coreset import Coreset
-from bimodal.events import Planned, SweepStep
-from bimodal.fitting import budget
-from bimodal.fitting.default import rescuer
-from bimodal.fitting.phases.exact_pass import (
-    Candidate,
-    announce,
-    estimated,
-    lowest,
-    measure,
-    needs_pass,
-    polish_centers,
-    refine,
-)
-from bimodal.fitting.phases.first_read import CoresetHandle, read_coreset
-from bimodal.fitting.phases.search import search_coreset
+from bimodal.events import Finished, Planned, Stopped, SweepStep
+from bimodal.fitting.phases.exact_pass import Candidate, announce, measure, needs_pass
+from bimodal.fitting.phases.first_read import CoresetHandle, estimated, read_coreset
+from bimodal.fitting.phases.refinement import Refinement, refine
+from bimodal.fitting.phases.search import polish_centers, prepare_for, search_coreset, strategy_for
 from bimodal.fitting.run import Outcome, Run, Stop
-from bimodal.fitting.stopping import best_so_far, shown_outcome
-from bimodal.fitting.strategies import Strategy, adapt_rounds, choose_strategy
+from bimodal.fitting.stopping import best_so_far
+from bimodal.fitting.strategies import adapt_rounds, choose_strategy
 from bimodal.kernels.arrays import Doubles
-from bimodal.rows.space import Space
-from bimodal.search.leg import run_leg
-from bimodal.search.plan import Plan, make_plan
-from bimodal.search.polish import Measured, polish
-from bimodal.search.preparation import PreparedCoreset, prepare_coreset
+from bimodal.model import make_model
+from bimodal.search.lloyd import Measured, lowest
+from bimodal.search.plan import plan_search
+from bimodal.search.polish import polish
+from bimodal.search.preparation import PreparedCoreset
+from bimodal.search.protocol import Search
+from bimodal.selection.scores import sampled_silhouettes
+from bimodal.selection.sweep import Sweep, score_models
 
 # Measures several sets of centres at once, or gives None if the limits allow no more.
 Remeasure = Callable[[list[Doubles]], list[Measured] | None]
@@ -42,112 +37,113 @@ Remeasure = Callable[[list[Doubles]], list[Measured] | None]
 class Sweeping:
     """Reads the source as often as one fit does. The run's own k is the largest."""
 
-    def __init__(self, run: Run, ks: Sequence[int]) -> None:
-        self._run, self._ks = run, ks
+    def __init__(self, ks: Sequence[int]) -> None:
+        self._ks = ks
         self._outcomes: dict[int, Outcome] = {}
 
-    def complete(self) -> tuple[dict[int, Outcome], bool]:
-        """An outcome for each k reached, in rising order, and whether a callback stopped it."""
+    def complete(self, run: Run) -> Sweep:
+        stopped: Stopped = None
         try:
-            self._complete()
+            self._fit_all(run)
+            outcomes = self._outcomes
         except Stop:
-            outcomes = _falling(self._outcomes) or self.from_coreset()
-            assert outcomes, "a sweep stops only once it has rows"
-            return outcomes, True
-        return self._outcomes, False
+            outcomes, stopped = _falling(self._outcomes) or self._first_only(run), "callback"
+        for outcome in outcomes.values():
+            run.confirm(outcome)
+        measured = [outcome.measured for outcome in outcomes.values()]
+        centers, space = [each.centers for each in measured], measured[0].space
+        call = (run.coreset(), space, centers, run.settings.seed)
+        return _conclude(run, outcomes, run.call("silhouette", sampled_silhouettes, *call), stopped)
 
-    def at_hand(self) -> dict[int, Outcome]:
-        """What needs no worker: the values of k that are done, and the one being searched."""
-        shown = shown_outcome(self._run)
-        current = {} if shown is None else {len(shown.measured.centers): shown}
-        return _falling(dict(sorted((current | self._outcomes).items())))
+    def rescue(self, run: Run, patience: float | None) -> dict[str, Any]:
+        """What an interrupted sweep has reached. Silhouettes would need the workers."""
+        if patience is None:  # the values of k that are done, and the one being searched
+            shown = run.shown_outcome()
+            current = {} if shown is None else {len(shown.measured.centers): shown}
+            outcomes = _falling(dict(sorted((current | self._outcomes).items())))
+        else:
+            outcomes = self._first_only(run, patience)
+        if not outcomes:
+            return {}
+        found = _conclude(run, outcomes, [math.nan] * len(outcomes), "interrupt")
+        return {"sweep": found, "model": found.best}
 
-    def from_coreset(self, patience: float | None = None) -> dict[int, Outcome]:
+    def _first_only(self, run: Run, patience: float | None = None) -> dict[int, Outcome]:
         """An outcome for the first k, if the rows read so far give one in time."""
-        run, k = self._run, self._ks[0]
-        run.settings = run.settings._replace(k=k)
-        return {k: found} if (found := best_so_far(run, patience)) else {}
+        k = self._ks[0]
+        return {k: found} if (found := best_so_far(run, k, patience)) else {}
 
-    def _complete(self) -> None:
-        run = self._run
+    def _fit_all(self, run: Run) -> None:
         held = read_coreset(run)
         shape = held.census.n_kept, run.source.n_features
         # A long read pays for more shakes, but there is only one for all values of k to share.
         n_read = held.census.n_usable // len(self._ks)
-        plans = {k: make_plan(*shape, k, run.settings.effort, n_read) for k in self._ks}
-        estimates = self._search(held, plans)
+        searches = {k: plan_search(*shape, k, run.budget.effort, n_read) for k in self._ks}
+        estimates = self._search(run, held, searches)
         if needs_pass(run, held):
-            self._refine(held, plans, estimates)
-            return
+            refinements = [Refinement(run, held, searches[k], estimates[k]) for k in self._ks]
+            refine(run, refinements, self._record)
+            results = {k: each.best for k, each in zip(self._ks, refinements, strict=True)}
+            keep_falling(results, lambda new: measure(run, [*map(Candidate, new)], held.space))
+            self._record([*results.values()])
+            announce(run, results[self._ks[-1]])
+        else:
+            tolerance = searches[self._ks[-1]].tolerance
+            keep_falling(
+                estimates, lambda new: [polish_centers(run, held, each, tolerance) for each in new]
+            )
+            self._outcomes = {k: estimated(run, held, found) for k, found in estimates.items()}
 
-        def on_coreset(solutions: list[Doubles]) -> list[Measured]:
-            tolerance = plans[self._ks[-1]].tolerance
-            return [polish_centers(run, held, each, tolerance) for each in solutions]
-
-        keep_falling(estimates, on_coreset)
-        self._outcomes = {k: estimated(run, held, found) for k, found in estimates.items()}
-
-    def _search(self, held: CoresetHandle, plans: dict[int, Plan]) -> dict[int, Measured]:
+    def _search(
+        self, run: Run, held: CoresetHandle, searches: dict[int, Search]
+    ) -> dict[int, Measured]:
         """Search for each k from the centres of the k below, and then from those of the k above.
 
-        Merging centres finds optima that adding them misses. With many centres the optima differ
-        too little for that to pay.
+        Merging centres finds optima that adding them misses.
         """
-        run, space, seed = self._run, held.space, self._run.settings.seed
         # Each kind of search has one prepared coreset, made for its largest k.
-        largest = {plan.large_k: plan for plan in plans.values()}
-        preparations = {
-            kind: run.executor.submit("prepare", prepare_coreset, held.handle, space, plan, seed)
-            for kind, plan in largest.items()
-        }
-        run.emit(Planned(run.seconds, "auto", *_strategy(plans[self._ks[-1]])[:3]))
-        plans = {k: _on_levels_of(largest[plan.large_k], plan) for k, plan in plans.items()}
+        largest = {type(search): search for search in searches.values()}
+        prepared = {kind: prepare_for(run, held, search) for kind, search in largest.items()}
+        run.emit(Planned(run.seconds, "auto", *strategy_for(run, searches[self._ks[-1]])[:3]))
+        searches = {k: _on_levels_of(largest[type(own)], own) for k, own in searches.items()}
         estimates: dict[int, Measured] = {}
         start = None
-        for done, (k, plan) in enumerate(plans.items()):
-            run.emit(SweepStep(run.seconds, k, done, len(plans)))
-            prepared = preparations[plan.large_k]
+        for done, (k, search) in enumerate(searches.items()):
+            run.emit(SweepStep(run.seconds, k, done, len(searches)))
             found = search_coreset(
-                run, held, plan, _strategy(plan), start, done, prepared, lone_start=True
+                run, held, search, start, done, prepared[type(search)], lone_start=True
             )
             estimates[k], self._outcomes[k] = found, estimated(run, held, found)
             start = found.centers
 
-        above = {k: estimates[more].centers for k, more in pairwise(plans) if not plans[k].large_k}
-        calls = [(held.handle, preparations[False], plans[k], above[k], space, seed) for k in above]
-        for k, found in zip(above, run.executor.map("leg", _search_down, calls), strict=True):
+        seed = run.settings.seed
+        calls = {
+            k: (search, held.handle, prepared[type(search)], estimates[above].centers, seed)
+            for (k, search), (above, _) in pairwise(searches.items())
+            if search.restarts_pay
+        }
+        merged = run.executor.map("leg", _search_down, [*calls.values()])
+        for k, found in zip(calls, merged, strict=True):
             estimates[k] = lowest(estimates[k], found)
             self._outcomes[k] = estimated(run, held, estimates[k])
         return estimates
 
-    def _refine(
-        self, held: CoresetHandle, plans: dict[int, Plan], estimates: dict[int, Measured]
-    ) -> None:
-        """Measure every k in one read, and again those for which another read pays."""
-        run, steps = self._run, {}
-        results: dict[int, Measured] = {}
-        for k, plan in plans.items():
-            steps[k] = refine(run, estimates[k], plan, rescuer(run, held, plan, _strategy(plan)))
-        waiting = {k: next(step) for k, step in steps.items()}
-        while waiting and (found := self._measure(held, list(waiting.values()))):
-            results |= dict(zip(waiting, found, strict=True))
-            self._record(results)
-            for k in list(waiting):
-                try:
-                    waiting[k] = steps[k].send(results[k])
-                except StopIteration as end:
-                    results[k] = end.value
-                    del waiting[k]
-        keep_falling(results, lambda new: self._measure(held, [Candidate(c) for c in new]))
-        self._record(results)
-        announce(run, results[self._ks[-1]])
+    def _record(self, results: list[Measured]) -> None:
+        self._outcomes = {k: Outcome(each, True) for k, each in zip(self._ks, results, strict=True)}
 
-    def _record(self, results: dict[int, Measured]) -> None:
-        self._outcomes = self._outcomes | {k: Outcome(each, True) for k, each in results.items()}
 
-    def _measure(self, held: CoresetHandle, candidates: list[Candidate]) -> list[Measured] | None:
-        run = self._run
-        return measure(run, candidates, held.space) if budget.may_try_pass(run) else None
+def _conclude(
+    run: Run, outcomes: dict[int, Outcome], silhouettes: Sequence[float], stopped: Stopped
+) -> Sweep:
+    """Make the models, and announce the end with the figures of the suggested one."""
+    models, ends = {}, {}
+    for k, (found, exact) in outcomes.items():
+        model = make_model(found, exact, run.settings, run.source.features)
+        ends[k] = Finished(run.seconds, model.inertia, tuple(model.counts.tolist()), exact, stopped)
+        models[k] = dataclasses.replace(model, history=(*run.history.events_of(k), ends[k]))
+    sweep = score_models(models, [each.measured for each in outcomes.values()], silhouettes)
+    run.finish(ends[sweep.suggested_k])
+    return sweep
 
 
 def _falling(outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
@@ -157,32 +153,23 @@ def _falling(outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
 
 
 def _search_down(
-    coreset: Coreset,
-    prepared: PreparedCoreset,
-    plan: Plan,
-    centers: Doubles,
-    space: Space,
-    seed: int,
+    search: Search, coreset: Coreset, prepared: PreparedCoreset, centers: Doubles, seed: int
 ) -> Measured:
-    """All of a plan's shakes in one lane and one task, from more centres than it wants."""
-    for number, leg in enumerate(adapt_rounds(plan.rounds, choose_strategy("sequential", 1, 1))):
-        centers = run_leg(prepared, plan.k, leg, centers, None, (seed, plan.k, number)).centers
-    return polish(coreset, space, centers, plan.tolerance)
+    """All of a search's shakes in one lane and one task, from more centres than it wants."""
+    for number, leg in enumerate(adapt_rounds(search.rounds, choose_strategy("sequential", 1, 1))):
+        centers = search.run_leg(prepared, leg, centers, None, (seed, search.k, number)).centers
+    return polish(coreset, prepared.space, centers, search.tolerance)
 
 
-def _strategy(plan: Plan) -> Strategy:
-    return choose_strategy("auto", None, plan.rounds[0].n_lanes)
-
-
-def _on_levels_of(largest: Plan, own: Plan) -> Plan:
+def _on_levels_of(largest: Search, own: Search) -> Search:
     """The rounds that suit the largest k's summaries, with as many shakes as this k's own fit."""
     wanted, planned = (
-        sum(leg.n_shakes * leg.n_lanes for leg in plan.rounds) for plan in (own, largest)
+        sum(leg.n_shakes * leg.n_lanes for leg in each.rounds) for each in (own, largest)
     )
     rounds = [
         leg._replace(n_shakes=-(-leg.n_shakes * wanted // (planned or 1))) for leg in largest.rounds
     ]
-    return largest._replace(k=own.k, rounds=tuple(rounds))
+    return dataclasses.replace(largest, k=own.k, rounds=tuple(rounds))
 
 
 def keep_falling(results: dict[int, Measured], remeasure: Remeasure) -> None:

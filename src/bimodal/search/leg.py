@@ -1,19 +1,34 @@
-"""A leg: a bounded stretch of one lane's search, and a pure function of its arguments."""
+"""A leg: a bounded amount of one lane's search, and what it finds."""
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
-from bimodal.kernels.arrays import Descent, Doubles
-from bimodal.kernels.random import make_stream
-from bimodal.kernels.search.shakes import Shaking
-from bimodal.search.large_k.search import search_large_k
-from bimodal.search.plan import Leg
-from bimodal.search.preparation import PreparedCoreset
-from bimodal.search.small_k.search import search_sample
+from bimodal.clock import NEVER, Deadline
+from bimodal.kernels.arrays import Counts, Doubles, Floats
 
-_MOMENTUM = 0.9
+_ROW_OVERHEAD = 8  # in features: twice that of `distance_cost`, as a search also moves the centres
+
+
+class Leg(NamedTuple):
+    """One lane's work in one round."""
+
+    level: int  # which of the prepared coreset's samples it searches, from the coarsest
+    n_shakes: int
+    n_crosses: int = 0  # recombinations with another lane's centres, before the shakes
+    tolerance: float = 1e-4  # the relative gain at which Lloyd stops
+    n_lanes: int = 1  # how many of the lanes run it: the best so far
+    deadline: Deadline = NEVER  # a search that watches it makes fewer shakes to end in time
+
+
+class Found(NamedTuple):
+    """What a search found on one sample, in that sample's units."""
+
+    centers: Floats
+    inertia: float
+    accepted: Counts  # shakes that improved it, by p
+    weights: Doubles  # of each centre's rows
+    n_shakes: int
 
 
 class Incumbent(NamedTuple):
@@ -24,30 +39,14 @@ class Incumbent(NamedTuple):
     shares: tuple[float, ...] = ()  # each centre's share of the weight
 
 
-def run_leg(
-    prepared: PreparedCoreset,
-    k: int,
-    leg: Leg,
-    start: Doubles | None,
-    partner: Doubles | None,
-    seed: tuple[int, ...],
-    inner: bool = False,
-) -> Incumbent:
-    """Descend from `start` or from k-means++, recombine with `partner`, then shake."""
-    stream, level = make_stream(*seed, "leg"), prepared.levels[leg.level]
-    spherical, sparsity = prepared.space.spherical, k / len(level.sample.rows)
-    # Hartigan's moves gain in proportion to a row's share of its cluster.
-    leeway = 0.1 * sparsity if sparsity > 0.005 and not spherical else 0.0
-    descent = Descent(300, leg.tolerance, _MOMENTUM, spherical, leeway)
-    centers = None if start is None else prepared.enter(start, level)
-    other = None if partner is None or not leg.n_crosses else prepared.enter(partner, level)
-    shaking = Shaking(leg.n_shakes, 0 if other is None else leg.n_crosses)
-    given = (level.sample, centers, k, shaking, descent, stream, other)
-    found = search_large_k(*given, leg.until) if leg.large_k else search_sample(*given, inner)
-    return Incumbent(
-        prepared.leave(found.centers, level),
-        prepared.report(found.inertia, level),
-        leg.n_shakes if leg.until == math.inf else found.n_shakes,
-        tuple(found.accepted[1:].tolist()),
-        tuple((found.weights / found.weights.sum()).tolist()),
-    )
+def shake_cost(n_rows: int, k: int, n_features: int) -> int:
+    """The unit in which legs are sized. One thread does about 2e9 to 6e9 of it in a second."""
+    return n_rows * k * (n_features + _ROW_OVERHEAD)
+
+
+def cut_leg(leg: Leg, most: int) -> list[Leg]:
+    """Legs of at most `most` shakes that add up to this one."""
+    if leg.n_shakes <= most:
+        return [leg]
+    count = -(-leg.n_shakes // most)
+    return [leg._replace(n_shakes=(leg.n_shakes + i) // count) for i in range(count)]

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bimodal.assignment.micro_clusters import Level, summarize
+from bimodal.assignment.micro_clusters import Level
 from bimodal.coreset.coreset import Coreset
 from bimodal.coreset.importance import WeightedRows
-from bimodal.kernels.arrays import Descent, Doubles, Floats, Sample, Stream
-from bimodal.kernels.random import make_stream
-from bimodal.kernels.search.shakes import Shaking
-from bimodal.rows.layout import centered, convert_parts, make_sample, middle
+from bimodal.kernels.arrays import Doubles, Floats
+from bimodal.rows.layout import centered, convert_parts, middle
 from bimodal.rows.space import Space
-from bimodal.search.large_k.search import needs_float64
-from bimodal.search.plan import Plan, make_plan
-from bimodal.search.small_k.projection import project
-from bimodal.search.small_k.search import search_sample
 
 # Below this share of the rows' squared norms, float32 blurs the clusters.
-_FLOAT32_RESOLVES = 1e-9
+FLOAT32_RESOLVES = 1e-9
 
 
 class PreparedCoreset(NamedTuple):
@@ -51,39 +46,6 @@ class PreparedCoreset(NamedTuple):
         return self.space.report((inertia + level.residual) * self.mass / self.scale / self.scale)
 
 
-def prepare_coreset(coreset: Coreset, space: Space, plan: Plan, seed: int) -> PreparedCoreset:
-    """The coreset must hold some weight."""
-    stream = make_stream(seed, "ground")  # another name would change every seeded result
-    if not plan.large_k:  # so few centres keep no GPU busy
-        coreset = coreset._replace(parts=[part.on_host() for part in coreset.parts])
-    prepared = _build(coreset, space, plan, np.float32, stream)
-    if plan.large_k:
-        blurred = needs_float64(prepared.levels[0].sample.rows, plan.k, _FLOAT32_RESOLVES)
-    else:
-        blurred = _looks_blurred(prepared.levels, plan.k, stream)
-    return _build(coreset, space, plan, np.float64, stream) if blurred else prepared
-
-
-def _looks_blurred(levels: list[Level], k: int, stream: Stream) -> bool:
-    """Whether k centres leave next to no inertia. A few values mostly show that they don't."""
-    (coarsest, residual, _), whole = levels[0], levels[-1].sample
-    floor = _FLOAT32_RESOLVES * float(np.einsum("i,i", whole.norms, whole.weights)) - residual
-    if floor <= 0:
-        return False
-    few = np.ascontiguousarray(coarsest.rows[: 4 * k + 32, :: coarsest.rows.shape[1] // 16 + 1])
-    samples = make_sample(few, coarsest.weights[: len(few)]), coarsest
-    return all(
-        search_sample(sample, None, k, Shaking(0), Descent(2), stream).inertia < floor
-        for sample in samples
-    )
-
-
-def prepare_plain(coreset: Coreset, space: Space, k: int, seed: int) -> PreparedCoreset:
-    """A prepared coreset whose one level is the coreset itself."""
-    plan = make_plan(coreset.census.n_kept, coreset.parts[0].rows.shape[1], 1, 1.0)
-    return prepare_coreset(coreset, space, plan._replace(k=k, summaries=(), rank=0), seed)
-
-
 def _weighty_rows(
     parts: list[WeightedRows], dtype: DTypeLike
 ) -> tuple[list[Floats], Floats, float]:
@@ -103,9 +65,13 @@ def _weighty_rows(
     return blocks, np.maximum(weights / mass, 1e-30).astype(dtype, copy=False), mass
 
 
-def _build(
-    coreset: Coreset, space: Space, plan: Plan, dtype: DTypeLike, stream: Stream
+def prepare_coreset(
+    coreset: Coreset,
+    space: Space,
+    dtype: DTypeLike,
+    make_levels: Callable[[Floats, Floats], list[Level]],
 ) -> PreparedCoreset:
+    """Bring rows and weights near 1, where `dtype` resolves them best, and make levels of them."""
     blocks, weights, mass = _weighty_rows(coreset.parts, dtype)
     if space.spherical:  # centres are kept on the unit sphere, so it must not move
         origin, scale = np.zeros(blocks[0].shape[1]), 1.0
@@ -121,12 +87,4 @@ def _build(
         origin = middle(np.array([middle(block) for block in blocks]))
         rows, scale = centered(blocks, origin, dtype, space.scale)
         origin = space.enter(origin[None])[0].astype(np.float64)
-    if plan.large_k:  # which packs rows as it goes
-        bare = Sample(rows, rows[:0], weights, weights[:0])
-        return PreparedCoreset([Level(bare, 0.0)], space, origin, scale, mass)
-    levels = [Level(make_sample(rows, weights), 0.0)]
-    if plan.rank:
-        levels.insert(0, project(levels[0], plan.rank, plan.n_probed, stream))
-    for size in reversed(plan.summaries):
-        levels.insert(0, summarize(levels[0], size, stream))
-    return PreparedCoreset(levels, space, origin, scale, mass)
+    return PreparedCoreset(make_levels(rows, weights), space, origin, scale, mass)

@@ -13,7 +13,7 @@ from bimodal.coreset.importance import WeightedRows, join
 from bimodal.device import beside, to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats
 from bimodal.rows.layout import middle
-from bimodal.search.polish import Measured
+from bimodal.search.lloyd import Measured
 
 _LEAST_SEEDS, _MOST_OFFERS = 64, 2**22  # rows tried as centres, and their distances to the others
 

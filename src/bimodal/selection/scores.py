@@ -15,7 +15,7 @@ from bimodal.kernels.arrays import Counts, Doubles, Labels
 from bimodal.kernels.random import make_stream
 from bimodal.rows.layout import middle
 from bimodal.rows.space import Space
-from bimodal.search.polish import Measured
+from bimodal.search.lloyd import Measured
 
 _LEAST_ROWS, _MOST_ROWS, _ROWS_PER_CENTER = 2000, 6000, 20
 _STRIP = 256  # rows whose distances to all others are held at once

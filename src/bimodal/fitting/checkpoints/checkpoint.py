@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bimodal.execution.tree import MOST_FAN_IN
+from bimodal.clock import AT_ONCE, Deadline, Stopwatch
+from bimodal.config import Settings
 from bimodal.fitting.checkpoints.records import stored_records
-from bimodal.sources.source import Batch
+from bimodal.sources.source import Batch, Source
 from bimodal.storage.atomic import remove_partial_files
 from bimodal.storage.checkpoint_file import (
     decode,
@@ -43,7 +44,7 @@ class Checkpoint:
             raise ValueError(f"checkpoint must be a file, but {path} is a folder or a device.")
         self._entries = read_checkpoint(self.path) if self.resumed else {}
         self._pending: dict[str, Callable[[], Any]] = {}
-        self._due = 0.0
+        self._due, self._read_numbers = AT_ONCE, itertools.count()
 
     def get(self, name: str) -> Any:
         return decode(*self._entries[name], stored_records()) if name in self._entries else None
@@ -51,19 +52,18 @@ class Checkpoint:
     def put(self, name: str, make_value: Callable[[], Any]) -> None:
         """Save soon. The value is fetched only then, since that may mean gathering a coreset."""
         self._pending[name] = make_value
-        if time.monotonic() >= self._due:
+        if self._due.seconds_left <= 0:
             self.save()
 
     def save(self) -> None:
         if not self._pending:
             return
-        began = time.monotonic()
+        watch = Stopwatch()
         for name, make_value in self._pending.items():
             self._entries[name] = encode(name, make_value(), stored_records())
         write_checkpoint(self.path, self._entries)
         self._pending.clear()
-        now = time.monotonic()
-        self._due = now + max(_LEAST_INTERVAL, (now - began) / _MOST_SHARE)
+        self._due = Deadline.after(max(_LEAST_INTERVAL, watch.seconds / _MOST_SHARE))
 
     def claim(self, identity: Mapping[str, Any]) -> None:
         """Record what is being fitted, or check that the file is of the same fit."""
@@ -81,6 +81,18 @@ class Checkpoint:
             raise self.refusal("; ".join(differences))
         return None
 
+    def name_next_read(
+        self,
+        batches: Sequence[Batch],
+        order: Sequence[int] | None,
+        fan_in: int,
+        args: Sequence[Any],
+    ) -> str:
+        """A read's entry. A release that would batch, merge or sample otherwise finds none."""
+        places = [batch.where for batch in batches]
+        plan = repr((places, order, fan_in, tuple(map(_Spelled, args))))
+        return f"read {next(self._read_numbers)} {hashlib.sha256(plan.encode()).hexdigest()[:16]}"
+
     def refusal(self, reason: str) -> ValueError:
         return ValueError(
             f"The checkpoint {self.path} belongs to another fit: {reason}. "
@@ -93,17 +105,22 @@ def _brief(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:50]} ... {text[-25:]}"
 
 
-def name_read(
-    number: int,
-    batches: Sequence[Batch],
-    order: Sequence[int] | None,
-    fan_in: int | None,
-    args: Sequence[Any],
-) -> str:
-    """A read's entry. A release that would batch, merge or sample otherwise finds none."""
-    places = [batch.where for batch in batches]
-    plan = repr((places, order, fan_in or MOST_FAN_IN, tuple(map(_Spelled, args))))
-    return f"read {number} {hashlib.sha256(plan.encode()).hexdigest()[:16]}"
+def identify(settings: Settings, source: Source, weighted: bool) -> dict[str, Any]:
+    """All that must be the same for a checkpoint to be resumed, under the names users know."""
+    named = settings._asdict()
+    del named["keeps_numbers"]  # no work that a checkpoint saves depends on it
+    if settings.time_limit is not None:
+        del named["effort"]
+    named["random_state"] = named.pop("seed")
+    named["metric"] = "cosine" if settings.metric.cosine else "euclidean"
+    named["algorithm"] = repr(settings.algorithm or "auto")
+    named["standardize"] = settings.metric.standardize
+    if settings.init is not None:
+        named["init"] = f"centres {hashlib.sha256(settings.init.data).hexdigest()[:12]}"
+    named["sample_weight"] = "given" if weighted else None
+    named["shape"] = (source.n_rows, source.n_features)
+    named["columns"] = source.feature_names
+    return {**source.layout, **named}
 
 
 class _Spelled:

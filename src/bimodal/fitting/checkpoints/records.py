@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import functools
+from typing import Any, NamedTuple
 
 from bimodal.coreset.coreset import Census, Coreset, Sampling
 from bimodal.coreset.importance import WeightedRows
 from bimodal.coreset.reservoir import Reservoir
-from bimodal.fitting.checkpoints.checksums import Checksummed
+from bimodal.fitting.strategies import Lane
 from bimodal.rows.space import Metric, Moments
 from bimodal.search.leg import Incumbent
 from bimodal.search.published.bimodalclust import Record
 from bimodal.storage.checkpoint_file import Records
+
+
+class Checksummed(NamedTuple):
+    """A saved result of a read, with a checksum of the rows and weights behind it."""
+
+    value: Any
+    checksum: int
 
 
 @functools.cache
@@ -21,8 +29,6 @@ def stored_records() -> Records:
     Classes can be renamed and moved freely. To rename a field, write `stored:attribute`. A new
     field needs a default, for the files that lack it.
     """
-    from bimodal.fitting.lanes import Lane  # that module imports this one, through `Run`
-
     table = {
         "checksummed": (Checksummed, "value checksum"),
         "coreset": (Coreset, "blocks:parts census moments reservoirs weighted_batches:holders"),

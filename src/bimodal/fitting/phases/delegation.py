@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from bimodal import clock
+from bimodal.clock import Stopwatch
+from bimodal.config import Settings
 from bimodal.coreset.coreset import Coreset
 from bimodal.events import Event
 from bimodal.execution.threads import ThreadExecutor
@@ -16,17 +17,7 @@ from bimodal.sources.source import Source
 
 T = TypeVar("T")
 
-_News = list[tuple[Event, Doubles | None]]
-
-
-class _Recorded(Run):
-    """A run that keeps its events, each with the lanes' best centres at that moment."""
-
-    news: _News
-
-    def notify(self, event: Event) -> bool:
-        self.news.append((event, self.centers))
-        return False
+_News = list[tuple[Event, Doubles | None]]  # each event, with the incumbent at that moment
 
 
 def delegate(step: Callable[..., T], run: Run, held: CoresetHandle, *args: Any) -> T:
@@ -37,9 +28,9 @@ def delegate(step: Callable[..., T], run: Run, held: CoresetHandle, *args: Any) 
     source = Source((), run.source.n_features, run.source.itemsize, run.source.in_memory)
     call = (step, source, run.settings, run.seconds, run.scale, held._replace(handle=None))
     result: T
-    ((result, news),) = run.executor.map("search", _step, [(*call, held.handle, *args)], True)
-    for event, centers in news:
-        run.centers = centers  # what a callback that stops the fit here would get on threads
+    result, news = run.call("search", _step, *call, held.handle, *args)
+    for event, incumbent in news:
+        run.keep_incumbent(incumbent)  # what a callback that stops here would get on threads
         run.emit(event)
     return result
 
@@ -47,14 +38,19 @@ def delegate(step: Callable[..., T], run: Run, held: CoresetHandle, *args: Any) 
 def _step(
     step: Callable[..., T],
     source: Source,
-    settings: Any,
+    settings: Settings,
     seconds: float,
     scale: float,
     held: CoresetHandle,
     coreset: Coreset,
     *args: Any,
 ) -> tuple[T, _News]:
+    news: _News = []
+
+    def record(event: Event) -> None:
+        news.append((event, run.incumbent))
+
     with ThreadExecutor() as executor:
-        run = _Recorded(executor, source, settings, began=clock.now() - seconds)
-        run.news, run.scale = [], scale
-        return step(run, held._replace(handle=coreset), *args), run.news
+        run = Run(executor, source, settings, [record], watch=Stopwatch(seconds))
+        run.note_first_read(held.census, held.space, scale)
+        return step(run, held._replace(handle=coreset), *args), news

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bimodal.clock import Deadline
 from bimodal.coreset.coreset import (
     LEAST_RATE,
     Census,
@@ -22,16 +23,18 @@ from bimodal.coreset.coreset import (
 from bimodal.coreset.reservoir_sampling import Drawing, draw_batch, merge_drawn
 from bimodal.coreset.size import choose_coreset_size
 from bimodal.execution.executor import Handle
-from bimodal.execution.tree import choose_fan_in
-from bimodal.fitting import budget
+from bimodal.execution.tree import MOST_FAN_IN, choose_fan_in
 from bimodal.fitting.phases.footprint import check_coreset_fits
-from bimodal.fitting.run import Run
+from bimodal.fitting.reading.reads import Job, Read
+from bimodal.fitting.run import Outcome, Run
 from bimodal.rows.space import Metric, Space
-from bimodal.search.plan import worth_a_read
-from bimodal.search.polish import Measured, whole_counts
+from bimodal.search.lloyd import Measured
+from bimodal.search.polish import whole_counts
+from bimodal.search.protocol import worth_a_read
 from bimodal.sources.source import Source
 
-_MANY_ROWS = 10_000
+_MANY_ROWS = 10_000  # with fewer, an error about too few rows is worth a read to count them
+_STARVED = 5  # times the noise of `size` even rows; a full coreset has at most 4 times that
 
 
 class CoresetHandle(NamedTuple):
@@ -43,94 +46,69 @@ class CoresetHandle(NamedTuple):
     holders: tuple[int, ...] | None  # as in `Coreset`
 
 
-def choose_batches(run: Run) -> list[int]:
-    """All, or a seeded share. Where the clock may cut the read short, in a seeded order."""
-    n_batches, max_passes = len(run.source.batches), run.settings.max_passes
-    share = 1 if max_passes is None else min(max_passes, 1)
-    if share == 1 and run.deadline is None:
-        return list(range(n_batches))
-    order = np.random.default_rng(run.settings.seed).permutation(n_batches).tolist()
-    order = order[: max(1, int(share * n_batches))]
-    return sorted(order) if run.deadline is None else order
-
-
 def read_coreset(run: Run, size: int | None = None) -> CoresetHandle:
     """Keep `size` rows by importance.
 
     Reads the source once, or as much as the limits allow. A batch's share of the rows follows from
     its length, so where a few turn out to hold nearly all the weight, those are read again.
     """
-    settings, source, order = run.settings, run.source, choose_batches(run)
+    settings, source, order = run.settings, run.source, run.budget.choose_batches()
     shape, n_rows = (source.n_features, source.itemsize), _count_rows(source, order)
     if not size:
-        size = choose_coreset_size(settings.k, *shape, settings.effort, n_rows)
+        size = choose_coreset_size(settings.k, *shape, run.budget.effort, n_rows)
         check_coreset_fits(run.executor, source, order, size, settings.k)
     sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed, settings.k)
-    deadline = budget.end_of_reading(run)
-    held = _read(run, sample_batch, merge_coresets, sampling, order, deadline=deadline)
+    fan_in, deadline = _coresets_per_merge(source, size), run.budget.end_of_reading
+    job = Job("sample", sample_batch, merge_coresets, (sampling,), order, fan_in)
+    # If the batches keep few coresets' worth in all, one merge can take many of them.
+    few = n_rows is not None and n_rows * LEAST_RATE <= size
+    held = _read(run, job._replace(fan_in=MOST_FAN_IN) if few else job, deadline)
     if not (held.whole and _is_starved(run, held.noise, size)):
         return held
-    sampling, seconds = sampling._replace(weight=held.census.weight), run.read_seconds
-    call = ("sample", sample_batch, merge_coresets, (sampling,), held.holders)
-    again = run.read("read", *call, fan_in=_coresets_per_merge(source, size), deadline=deadline)
-    run.read_seconds, run.n_coreset_reads = seconds, 2
-    if not again.complete:
+    job = job._replace(args=(sampling._replace(weight=held.census.weight),), order=held.holders)
+    again = Read(run, "read", job, deadline, resumable=True)
+    run.budget.charge_refill()
+    if not again.complete(sets_pace=False):
         return held
-    coreset = run.executor.submit("refill", with_rows_of, held.handle, again.handle, small=True)
-    run.coreset = lambda: coreset
+    call = (held.handle, again.result()[0])
+    coreset = run.executor.submit("refill", with_rows_of, *call, small=True)
+    run.hold_coreset(lambda: (coreset, 1.0))
     return _describe(run, coreset, True)
 
 
 def _is_starved(run: Run, noise: float, size: int) -> bool:
     """Whether a fuller coreset is worth a read, and the limits leave room for one and a pass."""
-    settings = run.settings
-    # At worst a full coreset equals size / 4 even rows, and n rows leave the inertia 2 k / n high.
-    starved = noise * size > 5 and 2 * settings.k * noise > worth_a_read(settings.effort)
-    allowed = (settings.max_passes or 3) >= 3
-    return starved and allowed and budget.has_time_for(run, 3 * run.read_seconds)
+    budget, excess = run.budget, 2 * run.settings.k * noise  # n rows leave the inertia 2 k / n high
+    starved = noise * size > _STARVED and excess > worth_a_read(budget.effort)
+    return starved and budget.max_passes >= 3 and budget.has_time_for(n_reads=3)
 
 
-def _read(
-    run: Run,
-    visit: Callable[..., Coreset],
-    merge: Callable[..., Coreset],
-    sampling: Sampling,
-    order: list[int],
-    **options: Any,
-) -> CoresetHandle:
-    source, settings, size, n_rows = run.source, run.settings, sampling.size, sampling.n_rows
-    if not order:
-        check_census(Census(), settings.k)
-    # With few rows it is worth a read to say how many are usable.
-    if source.n_rows is not None and _MANY_ROWS < source.n_rows < settings.k:
-        check_census(Census(source.n_rows), settings.k)
-    keeps_all = n_rows is not None and n_rows <= size
-    if n_rows is None or n_rows * LEAST_RATE > size:  # the batches keep many coresets' worth in all
-        options.setdefault("fan_in", _coresets_per_merge(source, size))
-    read = run.read(
-        "read",
-        "sample",
-        visit,
-        merge,
-        (sampling,),
-        order,
-        makes_coreset=True,
-        keeps_all=keeps_all,
-        small=source.in_memory and keeps_all,
-        **options,
-    )
-    held = _describe(run, read.handle, read.complete and len(order) == len(source.batches))
-    if run.first_read is not None:  # a later read, which the caller drops if it is not whole
-        return held
-    limit = None if held.whole else "max_passes" if read.complete else "time_limit"
-    check_census(held.census, settings.k, limit)
-    run.n_partial, run.first_read = held.census.n_partial, (held.census, held.space)
-    run.scale = _scale(run, held.census.n_usable + held.census.n_skipped)
+def _read(run: Run, job: Job, deadline: Deadline) -> CoresetHandle:
+    """The job's one argument is its `Sampling`."""
+    source, k, (sampling,) = run.source, run.settings.k, job.args
+    if not job.order:
+        check_census(Census(), k)
+    if source.n_rows is not None and _MANY_ROWS < source.n_rows < k:
+        check_census(Census(source.n_rows), k)
+    keeps_all = sampling.n_rows is not None and sampling.n_rows <= sampling.size
+    first = run.first_read is None  # a later read is cheaper to repeat than to save
+    read = Read(run, "read", job, deadline, resumable=first, keeps_all=keeps_all)
+    if first:
+        run.hold_coreset(read.result)
+    complete = read.complete()
+    coreset, share = read.result()
+    if first or complete:
+        run.hold_coreset(lambda: (coreset, share))
+    held = _describe(run, coreset, complete and share == 1)
+    if first:
+        census, limit = held.census, "max_passes" if complete else "time_limit"
+        check_census(census, k, None if held.whole else limit)
+        run.note_first_read(census, held.space, run.scale_of(census.n_usable + census.n_skipped))
     return held
 
 
 def _describe(run: Run, coreset: Handle, whole: bool) -> CoresetHandle:
-    (facts,) = run.executor.map("census", describe, [(coreset, run.settings.metric)], True)
+    facts = run.call("census", _facts_of, coreset, run.settings.metric)
     return CoresetHandle(coreset, whole, *facts)
 
 
@@ -142,15 +120,12 @@ def read_reservoirs(
     longest = max((batch.n_rows or 0 for batch in run.source.batches), default=0)
     drawing = Drawing(sizes, by_weight, number, longest if known else None)
     # A merge holds all of its inputs, and without lengths each may be a whole reservoir.
-    fan_in, order = 4 if known else 2, choose_batches(run)
+    fan_in, order = 4 if known else 2, run.budget.choose_batches()
     settings, n_rows = run.settings, _count_rows(run.source, order)
     sampling = Sampling(min(sizes), n_rows, len(order), settings.metric, settings.seed)
     visit, merge = partial(draw_batch, drawing), partial(merge_drawn, drawing)
-    deadline = run.deadline if number else budget.end_of_reading(run)
-    # A later read is cheaper to repeat than to save.
-    return _read(
-        run, visit, merge, sampling, order, fan_in=fan_in, resumable=not number, deadline=deadline
-    )
+    deadline = run.budget.end if number else run.budget.end_of_reading
+    return _read(run, Job("sample", visit, merge, (sampling,), order, fan_in), deadline)
 
 
 def _coresets_per_merge(source: Source, size: int) -> int:
@@ -162,7 +137,7 @@ def _count_rows(source: Source, order: Sequence[int]) -> int | None:
     return None if None in lengths else int(sum(lengths))
 
 
-def describe(
+def _facts_of(
     coreset: Coreset, metric: Metric
 ) -> tuple[Census, Space, float, tuple[int, ...] | None]:
     space = coreset_space(coreset, metric) if coreset.parts else Space()
@@ -182,15 +157,18 @@ def check_census(census: Census, k: int, limit: str | None = None) -> None:
         raise ValueError("sample_weight is zero for all usable rows. Some weight must be positive.")
 
 
-def _scale(run: Run, n_read: int) -> float:
-    return (run.source.n_rows or n_read / run.share_read) / n_read
+def estimated(run: Run, held: CoresetHandle, measured: Measured) -> Outcome:
+    """What a measurement on the coreset says of the source."""
+    if held.whole:
+        return Outcome(measured, held.census.complete)
+    return Outcome(extrapolate(run, measured), False)
 
 
 def extrapolate(run: Run, measured: Measured) -> Measured:
     """Scale the figures for the rows that were read up to estimates for the whole source."""
     tally = measured.tally
     n_read = int(tally.counts.sum()) + tally.n_skipped
-    if (factor := _scale(run, n_read)) == 1:
+    if (factor := run.scale_of(n_read)) == 1:
         return measured
     counts = whole_counts(np.append(tally.counts, tally.n_skipped), round(n_read * factor))
     scaled = tally._replace(

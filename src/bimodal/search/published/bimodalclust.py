@@ -13,9 +13,9 @@ from bimodal.kernels.sampling.micro_clusters import fill_sample
 from bimodal.kernels.sampling.reservoir import draw_uniformly
 from bimodal.kernels.search.shakes import Shaking
 from bimodal.rows.layout import empty_sample, read_only
-from bimodal.search.plan import Leg
+from bimodal.search.leg import Leg
 from bimodal.search.preparation import PreparedCoreset
-from bimodal.search.small_k.search import search_sample
+from bimodal.search.small_k.shakes import search_sample
 from bimodal.threads import check_wanted
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import time
-
 import numpy as np
 
 from bimodal.assignment.nearest import Finder, Nearest
+from bimodal.clock import time_call
 from bimodal.coreset.coreset import Coreset
 from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats
@@ -58,8 +57,4 @@ def bound_pays(coreset: Coreset, centers: Doubles, space: Space) -> bool:
 
 def _seconds(finder: Finder, rows: Floats) -> float:
     """The quickest of three runs, since the first may compile or build tables."""
-    marks = [time.perf_counter()]
-    for _ in range(3):
-        finder.label(rows)
-        marks.append(time.perf_counter())
-    return float(np.diff(marks).min())
+    return min(time_call(finder.label, rows)[1] for _ in range(3))

@@ -17,8 +17,8 @@ from bimodal.kernels.random import make_stream
 from bimodal.kernels.search.shakes import Shaking
 from bimodal.rows.block import Block
 from bimodal.rows.space import Space
-from bimodal.search.preparation import prepare_plain
-from bimodal.search.small_k.search import search_sample
+from bimodal.search.small_k.levels import prepare_levels
+from bimodal.search.small_k.shakes import search_sample
 
 _SAMPLE_FACTOR = 10  # times the least size that the paper allows
 
@@ -40,7 +40,7 @@ def count_preclusters(n_rows: int, k: int, alpha: float) -> int:
 
 def seed_greedily(coreset: Coreset, space: Space, k: int, seed: int) -> Doubles:
     """Greedy k-means++ on the coreset."""
-    prepared, stream = prepare_plain(coreset, space, k, seed), make_stream(seed, "seeding")
+    prepared, stream = prepare_levels(coreset, space, k, seed), make_stream(seed, "seeding")
     found = search_sample(prepared.levels[-1].sample, None, k, Shaking(0), Descent(0), stream)
     return prepared.leave(found.centers, prepared.levels[-1])
 
@@ -57,7 +57,7 @@ def seed_from_sample(
     sample = samples[number]
     count = max(k, min(count, len(sample.rows)))
 
-    prepared = prepare_plain(coreset_of([sample], coreset), space, count, seed)
+    prepared = prepare_levels(coreset_of([sample], coreset), space, count, seed)
     level = prepared.levels[-1]
     # Equal rows would start pre-clusters that stay empty.
     first = _distinct(space.enter(sample.rows[np.argsort(-sample.keys)[: 16 * count]]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,9 @@ from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.assignment.norm_bound import find_ends
 from bimodal.rows.block import Block
-from bimodal.rows.layout import read_only, row_ranges
+from bimodal.rows.layout import read_only
 from bimodal.rows.space import Space
-from bimodal.threads import thread_map
+from bimodal.search.lloyd import tally_in_threads
 
 _RESOLVED = 1e-12  # a smaller share of a cluster's weight is lost in the rounding of its sums
 
@@ -69,14 +70,8 @@ def tally_trimmed(
 
 def tally_coreset(coreset: Coreset, finder: Finder, space: Space, trim: bool) -> Trimmed:
     """The same for the coreset's rows, each with the weight of those it stands for."""
-    blocks = [
-        Block(part.rows[span], None if (masses := part.masses) is None else masses[span])
-        for part in coreset.parts
-        for span in row_ranges(len(part.rows), 10 + finder.centers.size / 30)
-    ]
-    tally, ends = merge_trimmed(
-        thread_map(lambda block: tally_trimmed([block], 0, finder, space, trim), blocks)
-    )
+    visit = partial(tally_trimmed, index=0, finder=finder, space=space, trim=trim)
+    tally, ends = merge_trimmed(tally_in_threads(coreset.parts, finder, visit))
     return Trimmed(tally._replace(n_skipped=tally.n_skipped + coreset.census.n_skipped), ends)
 
 

@@ -13,6 +13,7 @@ from bimodal.kernels.jit import as_kernel, interpreted
 from bimodal.kernels.search.lloyd import descend, reassign
 from bimodal.kernels.search.shakes import improve
 from bimodal.kernels.simd.vector import SLOTS
+from bimodal.rows.cost import distance_cost
 from bimodal.rows.layout import stretch_of
 from bimodal.threads import thread_map
 
@@ -23,7 +24,7 @@ _LEAST_WORK, _MOST_BLOCKS = 4e6, 16
 def improve_on_threads(sample: Sample, k: int) -> Callable[..., float]:
     """`improve` for this sample. Python runs its loops, since a kernel cannot wake threads."""
     (n_rows, width), n_panels = sample.rows.shape, len(sample.panels)
-    most = int(min(n_rows * k * (width + 4) / _LEAST_WORK, _MOST_BLOCKS, n_panels))
+    most = int(min(k * distance_cost(n_rows, width) / _LEAST_WORK, _MOST_BLOCKS, n_panels))
     if most < 2:
         return improve
     count = 1 << most.bit_length() - 1  # divides evenly among most numbers of threads

@@ -1,53 +1,78 @@
-"""The compiled search on one sample, as Python calls it."""
+"""The search for few centres: many cheap shakes on summaries, then fewer on the coreset."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Self
 
-import numpy as np
+from bimodal.coreset.coreset import Coreset
+from bimodal.kernels.arrays import Descent, Floats, Sample, Stream
+from bimodal.kernels.search.shakes import Shaking
+from bimodal.rows.space import Space
+from bimodal.search.leg import Found, Leg, cut_leg, shake_cost
+from bimodal.search.preparation import PreparedCoreset
+from bimodal.search.protocol import LEAST_LEG_SHAKES, MOST_LEG_COST, Search
+from bimodal.search.small_k.levels import Levels, prepare_levels
+from bimodal.search.small_k.plan import plan_levels, plan_rounds
+from bimodal.search.small_k.shakes import search_sample
 
-from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats, Sample, Stream
-from bimodal.kernels.search.shakes import Scratch, Shaking, improve
-from bimodal.rows.layout import make_partition
-from bimodal.search.small_k.inner import improve_on_threads
+_PASS_TOLERANCE = 5  # times the last descent's: an iteration in float64 costs about that much more
+_TIME_MARGIN, _LEAST_EFFORT = 8, 0.01  # a timed fit leaves most of its time for repeated legs
+_FEWEST_SHAKES = 10  # in a leg of costly shakes, which cannot be interrupted as they are compiled
 
 
-class Found(NamedTuple):
-    centers: Floats
-    inertia: float  # on the sample
-    accepted: Counts  # shakes that improved it, by p
-    weights: Doubles  # of each centre's rows
-    n_shakes: int = 0  # made by the search by cells, which can make more or fewer than asked
+@dataclass(frozen=True)
+class SmallKSearch(Search):
+    watches_deadline = False
+    restarts_pay = True
 
+    levels: Levels
 
-def search_sample(
-    sample: Sample,
-    start: Floats | None,
-    k: int,
-    shaking: Shaking,
-    descent: Descent,
-    stream: Stream,
-    partner: Floats | None = None,
-    inner: bool = False,
-) -> Found:
-    """Descend from `start`, which is first filled up or merged down to k centres, then shake.
+    @classmethod
+    def plan(cls, n_rows: int, n_features: int, k: int, effort: float, n_read: int) -> Self:
+        levels = plan_levels(n_rows, n_features, k, effort)
+        rounds = plan_rounds(levels.shapes(n_rows, n_features), k, effort, n_read)
+        return cls(k, n_rows, n_features, rounds, _PASS_TOLERANCE * rounds[-1].tolerance, levels)
 
-    With `inner`, threads share the rows of each Lloyd iteration.
-    """
-    (n_rows, width), dtype = sample.rows.shape, sample.rows.dtype
-    n_given = 0 if start is None else len(start)
-    room = max(n_given, k + max(shaking.p_max, 0 if partner is None else len(partner)))
-    scratch = Scratch(
-        np.zeros((room, width), dtype),
-        make_partition(n_rows, room, width, dtype),
-        make_partition(n_rows, room, width, dtype),
-        np.empty((3, width), dtype),
-        np.empty((room, 3)),
-    )
-    if start is not None:
-        scratch.centers[:n_given] = start
-    centers, accepted = np.empty((k, width), dtype), np.zeros(shaking.p_max + 1, np.int64)
-    partner = centers[:0] if partner is None else partner
-    search = improve_on_threads(sample, k) if inner else improve
-    inertia = search(sample, centers, n_given, partner, shaking, descent, scratch, stream, accepted)
-    return Found(centers, inertia, accepted, scratch.kept.sums[:k, width])
+    @staticmethod
+    def effort_within(seconds: float, usual_seconds: float) -> float:
+        return max(seconds / (_TIME_MARGIN * usual_seconds), _LEAST_EFFORT)
+
+    def cost_of_shake(self, level: int) -> int:
+        """As if the rows were not projected."""
+        return shake_cost(self._rows_of(level), self.k, self.n_features)
+
+    def _rows_of(self, level: int) -> int:
+        summaries = self.levels.summaries
+        return summaries[level] if level < len(summaries) else self.n_rows
+
+    def shorten_legs(self, rounds: list[Leg]) -> list[Leg]:
+        legs, width = [], self.levels.rank or self.n_features
+        for leg in rounds:
+            if leg.n_shakes <= _FEWEST_SHAKES:
+                legs.append(leg)
+                continue
+            if_projected = MOST_LEG_COST / shake_cost(self._rows_of(leg.level), self.k, width)
+            least = min(max(if_projected, _FEWEST_SHAKES), LEAST_LEG_SHAKES)
+            legs += cut_leg(leg, int(max(least, MOST_LEG_COST / self.cost_of_shake(leg.level))))
+        return legs
+
+    def polishes_before_pass(self, in_memory: bool) -> bool:
+        """Not in a search of one lane, where it would take a good share of the fit's time."""
+        return not (in_memory and self.rounds[0].n_lanes == 1 and self.k > 1)
+
+    def prepare(self, coreset: Coreset, space: Space, seed: int) -> PreparedCoreset:
+        return prepare_levels(coreset, space, self.k, seed, self.levels)
+
+    def improve(
+        self,
+        sample: Sample,
+        leg: Leg,
+        start: Floats | None,
+        partner: Floats | None,
+        descent: Descent,
+        stream: Stream,
+        inner: bool,
+    ) -> Found:
+        shaking = Shaking(leg.n_shakes, 0 if partner is None else leg.n_crosses)
+        return search_sample(sample, start, self.k, shaking, descent, stream, partner, inner)

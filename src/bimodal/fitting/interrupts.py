@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from bimodal import clock
+from bimodal.clock import Deadline
 from bimodal.display.progress import in_notebook
 from bimodal.fitting.run import Run
 
+# Gives the attributes for a `KeyboardInterrupt`: from what is at hand, or if given some seconds
+# to wait for the workers, from the rows read so far.
+Rescue = Callable[[Run, float | None], dict[str, Any]]
 
-def rescue(run: Run | None, patience: float | None = None) -> dict[str, Any]:
+
+def attempt(rescue: Rescue, run: Run | None, patience: float | None = None) -> dict[str, Any]:
     """What is at hand, or with `patience`, what the workers give in so many seconds.
 
     Either is soon over, so a further interrupt only starts it again.
     """
-    end = clock.now() + (patience or 0.0)
-    while run is not None and run.rescue is not None:
+    end = Deadline.after(patience or 0.0)
+    while run is not None:
         try:
-            return run.rescue(run, patience and max(end - clock.now(), 1e-3))
+            return rescue(run, patience and max(end.seconds_left, 1e-3))
         except KeyboardInterrupt:
-            if patience and clock.now() > end:
+            if patience and end.passed:
                 break
         except Exception:  # nothing may take the interrupt's place
             break

@@ -5,11 +5,9 @@ The comparison allows for rounding and for another order of the rows, as a shuff
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from bimodal.coreset.coreset import Census
 from bimodal.device import to_host
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.rows.block import Block
-from bimodal.search.polish import Measured
+from bimodal.search.lloyd import Measured
 from bimodal.sources.source import Source
 
 # Rows in memory keep their order, so one in this many is enough. A prime meets few periods.
@@ -36,35 +34,9 @@ class Profile(NamedTuple):
     sizes: Doubles | float = 0.0  # the sums of their absolute values, in a first read only
 
 
-class Profiled(NamedTuple):
-    """A read's result. The part that comes from a checkpoint has no profile."""
-
-    value: Any
-    profile: Profile | None
-
-
-def visit_profiled(
-    visit: Callable[..., Any], in_memory: bool, first: bool, blocks: Iterator[Block], *args: Any
-) -> Profiled:
-    profile, step = Profile(), _STEP_IN_MEMORY if in_memory else 1
-
-    def profiled() -> Iterator[Block]:
-        nonlocal profile
-        for block in blocks:
-            yield block  # first, so that `visit` refuses bad rows and weights
-            profile = _add(profile, _profile(block, step, first))
-
-    return Profiled(visit(profiled(), *args), profile)
-
-
-def merge_profiled(merge: Callable[..., Any], results: Sequence[Profiled], *args: Any) -> Profiled:
-    known = [result.profile for result in results if result.profile is not None]
-    profile = functools.reduce(_add, known) if len(known) == len(results) else None
-    return Profiled(merge([result.value for result in results], *args), profile)
-
-
 @np.errstate(all="ignore")
-def _profile(block: Block, step: int, first: bool) -> Profile:
+def profile_block(block: Block, in_memory: bool, first: bool) -> Profile:
+    step = _STEP_IN_MEMORY if in_memory else 1
     rows, n_missing = block.rows[::step], 0
     if not np.isfinite(sums := _column_sums(rows)).all():
         usable = np.isfinite(rows)
@@ -84,7 +56,7 @@ def _column_sums(rows: Floats) -> Doubles:
 
 
 @np.errstate(all="ignore")
-def _add(one: Profile, other: Profile) -> Profile:
+def add_profiles(one: Profile, other: Profile) -> Profile:
     return Profile(*map(operator.add, one, other))
 
 
@@ -103,7 +75,7 @@ def check_profile(first: Profile, later: Profile, source: Source) -> None:
         raise _changed("a later one gave other values")
 
 
-def check_census(first: Census, measured: Measured) -> None:
+def check_totals(first: Census, measured: Measured) -> None:
     """Compare an exact result with the first read. In memory, a profile skips most rows."""
     tally = measured.tally
     if measured.space.spherical:  # rows can lose their direction after the first read

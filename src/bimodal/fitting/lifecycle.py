@@ -10,17 +10,20 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal.algorithms import SOSK, Lloyd
+from bimodal.clock import Stopwatch
+from bimodal.config import Settings
 from bimodal.display.watching import watch
 from bimodal.events import Callback, Finished, Stopped
 from bimodal.execution.executor import open_executor
-from bimodal.fitting import budget
-from bimodal.fitting.bimodalclust import fit_by_steps
+from bimodal.fitting.bimodalclust import fit_bimodalclust
 from bimodal.fitting.checkpoints.checkpoint import Checkpoint
 from bimodal.fitting.default import fit_default
-from bimodal.fitting.lloyd import fit_by_passes
-from bimodal.fitting.run import Outcome, Run, Settings, Stop
+from bimodal.fitting.interrupts import Rescue, attach, attempt
+from bimodal.fitting.lloyd import fit_lloyd
+from bimodal.fitting.reading.reads import verify_checkpoint
+from bimodal.fitting.run import Outcome, Run, Stop
+from bimodal.fitting.sosk import fit_sosk
 from bimodal.fitting.stopping import best_so_far, model_at_hand
-from bimodal.interrupts import attach, rescue
 from bimodal.model import Model, make_model
 from bimodal.sources import Source
 
@@ -37,12 +40,13 @@ def open_run(
     client: Client | Literal[False] | None,
     progress: bool | None,
     callback: Callback | None,
+    rescue: Rescue,
     checkpoint: Checkpoint | None = None,
-    began: float | None = None,
+    stopwatch: Stopwatch | None = None,
 ) -> Iterator[Run]:
     """Hold an executor and the displays. Reads no rows.
 
-    A `KeyboardInterrupt` leaves with what the run's `rescue` gives.
+    A `KeyboardInterrupt` leaves with what `rescue` gives.
     """
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function that takes an event, not {callback!r}.")
@@ -50,57 +54,61 @@ def open_run(
     try:
         with open_executor(client, source) as executor, watch(progress, executor.client) as shows:
             callbacks = shows if callback is None else [*shows, callback]
-            run = Run(executor, source, settings, callbacks, checkpoint, began)
+            run = Run(executor, source, settings, callbacks, checkpoint, stopwatch)
             try:
                 yield run
             except KeyboardInterrupt:
-                saved = rescue(run)
+                saved = attempt(rescue, run)
                 if not saved.get("model"):
-                    saved = rescue(run, _SECONDS_AFTER_INTERRUPT)
+                    saved = attempt(rescue, run, _SECONDS_AFTER_INTERRUPT)
                 with suppress(Exception):  # nothing may take the interrupt's place
                     run.save()
                 raise
     except KeyboardInterrupt as interrupt:  # the last of them, if the key was pressed again
-        attach(interrupt, saved or rescue(run))
+        attach(interrupt, saved or attempt(rescue, run))
         raise
     finally:
-        if run is not None:  # these refer back to the run, which would keep the rows alive
-            run.coreset = run.rescue = None
+        if run is not None:  # a read refers back to its run, which would keep the rows alive
+            run.hold_coreset(None)
 
 
-def _rescue_model(run: Run, patience: float | None) -> dict[str, Any]:
-    found = model_at_hand(run) if patience is None else best_so_far(run, patience)
+def rescue_model(run: Run, patience: float | None) -> dict[str, Any]:
+    found = model_at_hand(run) if patience is None else best_so_far(run, run.settings.k, patience)
     return {"model": found and _finish(run, found, "interrupt")}
 
 
-def _run_algorithm(run: Run) -> Outcome:
-    if (algorithm := run.settings.algorithm) is None:
-        return fit_default(run)
-    if isinstance(algorithm, Lloyd | SOSK):
-        return fit_by_passes(run, algorithm)
-    return fit_by_steps(run, algorithm)
+def _run_algorithm(run: Run) -> None:
+    """Each algorithm leaves its result as the run's outcome."""
+    match algorithm := run.settings.algorithm:
+        case None:
+            fit_default(run)
+        case Lloyd():
+            fit_lloyd(run, algorithm)
+        case SOSK():
+            fit_sosk(run, algorithm)
+        case _:
+            fit_bimodalclust(run, algorithm)
 
 
 def complete(run: Run) -> Model:
-    run.rescue = _rescue_model
     try:
-        outcome = _run_algorithm(run)
-        if outcome.exact:
-            run.verify(budget.end_of_pass(run))
-        stopped: Stopped = "time_limit" if run.short_of_time else None
+        _run_algorithm(run)
+        if run.exact_result is not None:
+            verify_checkpoint(run)
+        stopped: Stopped = "time_limit" if run.budget.ran_short else None
+        outcome = run.outcome
     except Stop:
-        found, stopped = best_so_far(run), "callback"
-        assert found is not None, "a fit stops only once it has rows"
-        outcome = found
+        outcome, stopped = best_so_far(run, run.settings.k), "callback"
+    assert outcome is not None, "a fit stops only once it has rows"
     run.confirm(outcome)
-    run.outcome, run.centers = outcome, None
+    run.keep_result(outcome)
     run.save()
     return _finish(run, outcome, stopped)
 
 
 def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
     """Announce the end of the fit and make its model."""
-    measured, exact = outcome.measured, outcome.exact and run.verified
+    measured, exact = outcome.measured, outcome.exact and run.audit.verified
     inertia = measured.space.report(measured.tally.inertia)
     if not math.isfinite(inertia):
         raise OverflowError(
@@ -113,9 +121,9 @@ def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
 
 
 def warn_of_surprises(run: Run, model: Model) -> None:
-    if run.n_partial:
+    if n_partial := run.first_read and run.first_read.census.n_partial:
         warnings.warn(
-            f"{run.n_partial:,} rows are partly missing and were skipped whole. "
+            f"{n_partial:,} rows are partly missing and were skipped whole. "
             "Fill in or drop the features that are missing to keep them.",
             stacklevel=3,
         )

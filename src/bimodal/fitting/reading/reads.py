@@ -1,0 +1,157 @@
+"""One read of the source by a fit, with its progress, checks, checkpoints and stopping."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from bimodal.clock import NEVER, Deadline, Stopwatch
+from bimodal.events import BlocksRead, Phase, PhaseStarted
+from bimodal.execution.executor import Handle
+from bimodal.execution.reading import Reading
+from bimodal.execution.tree import MOST_FAN_IN
+from bimodal.fitting.checkpoints.records import Checksummed
+from bimodal.fitting.reading.audit import Checked
+from bimodal.fitting.run import Run, Stop
+from bimodal.rows.block import Block
+
+
+class Job(NamedTuple):
+    """What a read does with the rows. The fields are the arguments of a `Reading`."""
+
+    name: str
+    visit: Callable[..., Any]
+    merge: Callable[..., Any]
+    args: Sequence[Any] = ()
+    order: Sequence[int] | None = None
+    fan_in: int = MOST_FAN_IN
+
+
+def make_pass(run: Run, job: Job) -> Any:
+    """Read every row and return the job's value, or None if the time runs out.
+
+    A pass never resumes, so that what it reports is true of the source as it is now. It is of no
+    use unless complete, so it is given up as soon as it cannot end in time.
+    """
+    read = Read(run, "pass", job, run.budget.end_of_pass)
+    return run.executor.gather([read.result()[0]])[0] if read.complete() else None
+
+
+def verify_checkpoint(run: Run) -> None:
+    """Read the source once if rows came from a checkpoint and no pass has confirmed them."""
+    if not run.audit.verified:
+        make_pass(run, Job("verify", _skim, _nothing))
+
+
+class Read:
+    """Announces a read. `complete` then carries it out.
+
+    A `resumable` read is saved as it goes, and goes on where a broken run left it. One that
+    `keeps_all` rows is the fit's last, so it needs no profile to compare the next with.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        phase: Phase,
+        job: Job,
+        deadline: Deadline = NEVER,
+        resumable: bool = False,
+        keeps_all: bool = False,
+    ) -> None:
+        self._run, self._phase, batches = run, phase, run.source.batches
+        self._total = len(batches if job.order is None else job.order)
+        self._whole = self._total == len(batches)
+        run.emit(PhaseStarted(run.seconds, phase, self._total))
+        self._entry = None
+        saved: dict[int, Checksummed] = {}
+        if resumable and run.checkpoint is not None:
+            self._entry = run.checkpoint.name_next_read(batches, job.order, job.fan_in, job.args)
+            saved = run.recall(self._entry) or {}
+        profile = self._whole and not keeps_all and run.budget.max_passes >= 2
+        self._checks = run.audit.choose_checks(run.source, bool(self._entry), profile)
+        visit, merge = job.visit, job.merge
+        if self._checks:
+            visit, merge = partial(self._checks.visit, visit), partial(self._checks.merge, merge)
+        run.budget.begin_read(phase == "pass")
+        run.prepare_source()
+        self._reading = Reading(
+            run.executor,
+            run.source,
+            job.name,
+            visit,
+            merge,
+            job.args,
+            job.order,
+            small=keeps_all and run.source.in_memory,
+            fan_in=job.fan_in,
+            deadline=deadline.moment if deadline.is_set else None,
+            done={node: Checked(*value) for node, value in saved.items()},
+        )
+        self._resumed, self._watch = bool(saved), Stopwatch()
+        self._value: Handle = None
+
+    def complete(self, sets_pace: bool = True) -> bool:
+        """Run the read, and return whether it saw every row that it was to see."""
+        run, reading = self._run, self._reading
+        reading.run(self._on_batch)
+        folded = reading.result()
+        if sets_pace:
+            n_saved = self._total - len(reading.fold.todo)
+            run.budget.time_read(self._watch, (len(folded.batches) - n_saved) / self._total)
+        if self._entry:
+            self._save_soon()
+            run.save()
+        if run.must_stop:
+            raise Stop
+        if not folded.complete:
+            run.budget.fall_short(in_pass=self._phase == "pass")
+        elif self._checks and self._whole:
+            checksum, profile = run.call("unpack", operator.getitem, folded.handle, slice(1, None))
+            if self._checks.checksum:
+                run.audit.compare_checksum(checksum, self._resumed)
+            if profile is not None:
+                run.audit.compare_profile(profile, run.source)
+        return folded.complete
+
+    def result(self) -> tuple[Handle, float]:
+        """The job's value once the read has ended, if any, and the share of the batches in it."""
+        if not self._reading.frontier.handles:
+            return None, 0.0
+        folded, executor = self._reading.result(), self._run.executor
+        if self._value is None:
+            self._value = folded.handle
+            if self._checks:
+                self._value = executor.submit("unpack", _value_of, folded.handle, small=True)
+        return self._value, len(folded.batches) / len(self._run.source.batches)
+
+    def _on_batch(self, n_read: int) -> bool:
+        """Returns whether to end the read."""
+        run = self._run
+        self._save_soon()
+        run.notify(BlocksRead(run.seconds, self._phase, n_read, self._total))
+        hopeless = self._phase == "pass" and run.budget.is_hopeless(self._watch, n_read)
+        return hopeless or run.must_stop
+
+    def _save_soon(self) -> None:
+        if self._entry and self._run.checkpoint is not None:
+            self._run.checkpoint.put(self._entry, self._snapshot)
+
+    def _snapshot(self) -> dict[int, Checksummed]:
+        found = self._reading.snapshot()
+        return {node: Checksummed(each.value, each.checksum) for node, each in found.items()}
+
+
+def _value_of(checked: Checked) -> Any:
+    return checked.value
+
+
+def _skim(blocks: Iterator[Block], index: int) -> None:
+    for _ in blocks:
+        pass
+
+
+def _nothing(*_: object) -> None:
+    return None

@@ -1,0 +1,108 @@
+"""Lloyd's iterations in float64: the one loop that polishing, exact passes and `Lloyd` share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bimodal.assignment.nearest import Finder
+from bimodal.assignment.tally import Tally, Update, apply_settled, next_update
+from bimodal.coreset.coreset import Coreset
+from bimodal.coreset.importance import WeightedRows, join
+from bimodal.device import on_gpu
+from bimodal.kernels.arrays import Doubles
+from bimodal.rows.block import Block
+from bimodal.rows.layout import row_ranges
+from bimodal.rows.space import Space
+from bimodal.threads import thread_map
+
+T = TypeVar("T")
+
+_ROWS_PER_TALLY = 32  # for each centre: a tally is as large as the centres, so few are made
+
+
+class Measured(NamedTuple):
+    """Centres, in the space's units, and what they make of the rows."""
+
+    centers: Doubles
+    tally: Tally
+    space: Space
+
+
+def lowest(*options: Measured | None) -> Measured:
+    """The first of those with the least inertia."""
+    return min(filter(None, options), key=lambda measured: measured.tally.inertia)
+
+
+class Iterations(ABC):
+    """The caller measures `centers` and hands that to `advance`, until `centers` is None.
+
+    So the caller chooses the rows, and one read can serve several runs of iterations.
+    """
+
+    def __init__(self, centers: Doubles, n_measured: int = 0) -> None:
+        self.centers: Doubles | None = centers
+        self.n_measured = n_measured
+
+    def advance(self, measured: Measured, update: Update | None = None) -> Measured:
+        """Choose the next centres: by default, the means. Returns the latest known result."""
+        centers, tally, space = measured
+        update = update or next_update(centers, tally, space.spherical)
+        self.n_measured += 1
+        self.centers = self.repair(measured, update)
+        if self.centers is None and update.settled:
+            return Measured(update.centers, apply_settled(tally, update), space)
+        if self.centers is None and self.goes_on(measured, update):
+            self.centers = update.centers
+        return measured
+
+    @abstractmethod
+    def repair(self, measured: Measured, update: Update) -> Doubles | None:
+        """Centres to try in place of the update's, as when some have no rows."""
+
+    @abstractmethod
+    def goes_on(self, measured: Measured, update: Update) -> bool:
+        """Whether the update is worth measuring, and the limits allow it."""
+
+
+def tally_in_threads(
+    parts: list[WeightedRows], finder: Finder, tally: Callable[[list[Block]], T]
+) -> list[T]:
+    """`tally` on each share of a coreset's rows. The shares follow from shapes alone."""
+    k, width = finder.centers.shape
+    blocks = [Block(part.rows, part.masses) for part in parts]
+    if len(blocks) == 1 and not on_gpu(blocks[0].rows):
+        rows, masses = blocks[0]
+        nanoseconds_per_row = 10 + (k + 20) * width / 50
+        spans = row_ranges(len(rows), nanoseconds_per_row)
+        blocks = [Block(rows[span], None if masses is None else masses[span]) for span in spans]
+    n_shares = sum(len(part.rows) for part in parts) // (_ROWS_PER_TALLY * k)
+    n_shares = min(len(blocks), max(2, n_shares - n_shares % 2))
+    return thread_map(lambda share: tally(blocks[share::n_shares]), range(n_shares))
+
+
+def on_sphere(centers: Doubles) -> Doubles:
+    lengths = np.linalg.norm(centers, axis=1, keepdims=True)
+    anywhere = np.full(centers.shape, centers.shape[1] ** -0.5)  # for rows that cancel out
+    np.divide(centers, lengths, out=anywhere, where=lengths > 0)
+    return anywhere
+
+
+def revive(coreset: Coreset, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
+    """Put idle centres on the worst-fitted rows. Once all rows are centres, double the first."""
+    part = join(coreset.parts).on_host()
+    rows, masses, centers = space.enter(part.rows), part.masses, centers.copy()
+    labels = Finder(centers[~idle]).label(rows).labels
+    gaps = np.nan_to_num(((rows - centers[~idle][labels]) ** 2).sum(axis=1))
+    inertias = gaps if masses is None else gaps * masses
+    for center in np.flatnonzero(idle):
+        if inertias[row := inertias.argmax()] == 0:
+            centers[center:][idle[center:]] = centers[idle.argmin()]
+            break
+        centers[center] = rows[row]
+        gaps = np.fmin(gaps, ((rows - centers[center]) ** 2).sum(axis=1))
+        inertias = gaps if masses is None else gaps * masses
+    return centers
