@@ -105,7 +105,7 @@ def check_against_source(settings: Settings, source: Source, init: Any = None) -
     if isinstance(init, Numbered):
         settings, init = settings._replace(keeps_numbers=True), init.centers
     need_direction = metric.cosine and not metric.standardize
-    return settings._replace(init=_starting_centers(init, k, source.n_features, need_direction))
+    return settings._replace(init=starting_centers(init, k, source.n_features, need_direction))
 
 
 def check_ks(ks: Iterable[int]) -> list[int]:
@@ -167,7 +167,7 @@ def _check_size(k: int, n_features: int) -> None:
         )
 
 
-def _starting_centers(init: Any, k: int, n_features: int, need_direction: bool) -> Doubles | None:
+def starting_centers(init: Any, k: int, n_features: int, need_direction: bool) -> Doubles | None:
     if isinstance(init, str) and init == "k-means++":
         return None
     if isinstance(init, str) or callable(init) or np.iscomplexobj(init):

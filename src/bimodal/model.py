@@ -66,7 +66,7 @@ class Model:
     weights : numpy.ndarray
         The total weight of each cluster's rows.
     inertias : numpy.ndarray
-        Each cluster's part of the inertia.
+        Each cluster's share of the inertia.
 
     Examples
     --------

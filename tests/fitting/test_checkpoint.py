@@ -270,13 +270,13 @@ def test_the_table_names_every_field_of_every_stored_record():
 def test_renaming_a_record_and_its_fields_changes_nothing_stored(path, monkeypatch):
     kind, fields = stored_records()["metric"]
     Renamed = namedtuple("Renamed", "scaled angular")
-    name = checkpoint.name_read(0, [], None, None, (kind(cosine=True),))
+    name = checkpoint.Checkpoint(path).name_next_read([], None, 8, (kind(cosine=True),))
     checkpoint.Checkpoint(path).put("metric", lambda: kind(cosine=True))
     renamed = Renamed, dict(zip(fields, ["angular", "scaled"], strict=True))
     monkeypatch.setitem(stored_records(), "metric", renamed)
     found = checkpoint.Checkpoint(path).get("metric")
     assert (type(found), found.angular, found.scaled) == (Renamed, True, False)
-    assert checkpoint.name_read(0, [], None, None, (found,)) == name
+    assert checkpoint.Checkpoint(path).name_next_read([], None, 8, (found,)) == name
 
 
 def test_values_come_back_with_their_types_and_bits(path):

@@ -26,6 +26,10 @@ def shakes(rounds):
     return sum(leg.n_shakes * leg.n_lanes for leg in rounds)
 
 
+def moves(rounds):
+    return shakes(rounds) + sum(leg.n_crosses * leg.n_lanes for leg in rounds)
+
+
 def cost(search):
     return sum(search.cost_of_leg(leg) * leg.n_lanes for leg in search.rounds)
 
@@ -44,7 +48,7 @@ def test_more_effort_buys_more_work_and_a_finer_ending():
     for shape in SHAPES:
         low, usual, high = (plan_search(*shape, effort) for effort in (0.01, 1, 100))
         assert low.tolerance > usual.tolerance > high.tolerance
-        assert shakes(low.rounds) <= shakes(usual.rounds) <= shakes(high.rounds)
+        assert moves(low.rounds) <= moves(usual.rounds) <= moves(high.rounds)
         assert shape[2] == 1 or cost(usual) < cost(high)
 
 

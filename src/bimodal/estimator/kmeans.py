@@ -15,7 +15,7 @@ from sklearn.base import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from bimodal import options
+from bimodal import config
 from bimodal.estimator.translation import USUAL_TOL, fit_model
 from bimodal.events import PassFinished
 from bimodal.model import Model
@@ -204,7 +204,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             )
         if np.array_equal(self.cluster_centers_, model.centers):
             return model
-        centers = options.starting_centers(
+        centers = config.starting_centers(
             self.cluster_centers_, len(self.cluster_centers_), model.n_features, False
         )
         assert centers is not None

@@ -114,7 +114,7 @@ class Clusters:
         return stride * moves.reassign(self.partition, self.centers, self._give(1.0), stride)[1]
 
     def split(self, extra: Counts, n_steps: int, random: np.random.Generator) -> Clusters:
-        """Divide each cluster into `extra` more, with steps that keep rows among its parts."""
+        """Divide each cluster into `extra` more, with steps that keep rows among those."""
         means = self.partition.means
         parents = np.flatnonzero(extra)
         counts = extra[parents] + 1
@@ -124,7 +124,7 @@ class Clusters:
         children = parents[family]
         children[rank > 0] = np.flatnonzero(~self.live)[: extra.sum()]
         marks = (rank + random.random(len(rank))) / size
-        # Two parts face away from each other, so that the cut goes through the mean.
+        # Two halves face away from each other, so that the cut goes through the mean.
         marks[size == 2] = random.random((size == 2).sum() // 2).repeat(2)
         reach = np.where((size == 2) & (rank == 0), -_SEED_REACH, _SEED_REACH)
         seeds, middles = (

@@ -86,9 +86,9 @@ def regroup(old: Partition, labels: Labels) -> tuple[Partition, NDArray[np.bool_
     new = Partition(old.rows, old.weights, group(labels, len(old.masses)), *tables)
     clusters = np.flatnonzero(changed[:-1])
 
-    def update(part: slice) -> None:
+    def update(span: slice) -> None:
         scratch = aligned((2, old.rows.shape[1]), np.float64)
-        update_clusters(*old[:3], new.grouping, clusters[part], *tables, scratch)
+        update_clusters(*old[:3], new.grouping, clusters[span], *tables, scratch)
 
     _share(update, new, clusters, 8)
     return new, changed[:-1]
@@ -102,11 +102,11 @@ def choose(
     labels, room = old.grouping.labels.copy(), candidates.shape[1] + 3
     width, dtype = old.rows.shape[1], old.rows.dtype
 
-    def choose(part: slice) -> None:
+    def choose(span: slice) -> None:
         shapes = (SLOTS, width), (1, width, SLOTS), (room, width), (3, room + SLOTS)
         tile, panel, table, lines = (aligned(shape, dtype) for shape in shapes)
         scratch = Scratch(tile, panel, table, lines, np.empty(room, np.int32))
-        choose_clusters(*old[:3], clusters[part], centers, candidates, give, scratch, labels)
+        choose_clusters(*old[:3], clusters[span], centers, candidates, give, scratch, labels)
 
     _share(choose, old, clusters, room + 24)
     return labels
@@ -145,8 +145,8 @@ def draw(old: Partition, clusters: Counts, firsts: Counts, marks: Doubles) -> Fl
     """Rows drawn from the clusters, as `draw_seeds` describes."""
     seeds = np.empty(len(marks), np.int64)
 
-    def draw(part: slice) -> None:
-        draw_seeds(*old[:3], clusters[part], *old[3:], firsts[part.start :], marks, seeds)
+    def draw(span: slice) -> None:
+        draw_seeds(*old[:3], clusters[span], *old[3:], firsts[span.start :], marks, seeds)
 
     _share(draw, old, clusters, 16)
     return old.rows[seeds]
@@ -176,7 +176,7 @@ def _blocks(count: int, size: int) -> list[slice]:
 
 
 def _share(work: Callable[[slice], None], old: Partition, clusters: Counts, cost: int) -> None:
-    """Run `work` on stretches of `clusters` with about as many rows, at `cost` for each feature."""
+    """Run `work` on spans of `clusters` that hold about equal rows, at `cost` for each feature."""
     ends = np.diff(old.grouping.starts)[clusters].cumsum()
     total = int(ends[-1]) if len(clusters) else 0
     n_tasks = min(total * (old.rows.shape[1] + 8) * cost // _LEAST_TASK, 4 * thread_count())

@@ -17,7 +17,10 @@ from bimodal.search.leg import Found, Leg
 
 _FAN = 32  # clusters into which one is split, on average, as the centres grow
 _ROWS_PER_COARSE_CLUSTER = 100
-_MOST_NEIGHBORS = 32
+_MOST_NEIGHBORS, _NEIGHBORS_PER_FEATURE = 32, 4  # a cluster of narrow rows has few neighbours
+# On narrow rows a step is cheaper, and carries a change less far.
+_NARROW, _NARROW_STEPS, _WIDE_STEPS = 32, 4, 2
+_STEPS_PER_LISTING = 16  # after so many, centres have moved enough to have other neighbours
 _FIRST_SHARE, _LAST_SHARE = 1 / 3, 1 / 20  # of the centres, that a shake moves
 _NOISE = 0.5  # in the logarithm of a cluster's claim to be split
 # A gain is clear at so many times the tolerance, and in any case at this share of the inertia.
@@ -27,6 +30,8 @@ _HEAVY_CLUSTERS, _HEAVY_GAINS = 10, 50
 _MOST_REDIVIDED, _N_DIVISIONS = 4, 8
 _MOST_REFILLS = 8
 _CYCLE = 24  # shakes after which their size starts anew
+# A shake that gains so many times the tolerance, within these bounds, earns one more.
+_REWARDING, _LEAST_REWARD, _MOST_REWARD = 30, 0.01, 0.1
 _SHAKING_TIME = 0.85  # of what there is; the rest is for the closing steps
 _UNDERFLOWS = 1e-28  # squared distances so small, beside one enormous row, fade out in float32
 
@@ -121,14 +126,13 @@ class _Search(NamedTuple):
 
     def settle(self, clusters: Clusters, n_steps: int = 0, tolerance: float = 0.0) -> Clusters:
         """Let rows move among neighbours for `n_steps`, or a few, or until they gain too little."""
-        # On narrow rows a step is cheaper, and carries a change less far.
-        n_steps = n_steps or (4 if self.rows.shape[1] <= 32 else 2)
-        m, boldness = min(_MOST_NEIGHBORS, 4 * self.rows.shape[1]), 1.0
+        n_steps = n_steps or (_NARROW_STEPS if self.rows.shape[1] <= _NARROW else _WIDE_STEPS)
+        m, boldness = min(_MOST_NEIGHBORS, _NEIGHBORS_PER_FEATURE * self.rows.shape[1]), 1.0
         everywhere = moves.reassign_cost(clusters.centers, clusters.count) < 1.5 * m
         if everywhere and clusters.count >= 1.5 * m:  # it is cheap only because it rounds the rows
             everywhere = not clusters.tight
         for step in range(n_steps):
-            if step % 16 == 0 and not everywhere:
+            if step % _STEPS_PER_LISTING == 0 and not everywhere:
                 candidates = clusters.neighbors(m)[0]
             moved = (
                 clusters.reassign(boldness) if everywhere else clusters.step(candidates, boldness)
@@ -168,7 +172,7 @@ class _Search(NamedTuple):
             share = _FIRST_SHARE * (last / _FIRST_SHARE) ** (step / n_planned)
             shaken = self._shake(clusters, k, math.ceil(share * k))
             gain = 1 - shaken.inertia / clusters.inertia
-            rewarding = gain > min(max(30 * tolerance, 0.01), 0.1)
+            rewarding = gain > min(max(_REWARDING * tolerance, _LEAST_REWARD), _MOST_REWARD)
             n_done, n_accepted, stage = n_done + 1, n_accepted + (gain > 0), stage + (not rewarding)
             clusters = _lowest(clusters, shaken)
         if n_shakes and not self.deadline.passed:
