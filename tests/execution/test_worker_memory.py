@@ -42,7 +42,7 @@ def test_chunks_that_take_no_memory_are_not_counted():
 
 @pytest.mark.parametrize("n_bands", [3, 5])
 def test_an_image_with_one_large_chunk_a_band_is_read_in_strips(monkeypatch, n_bands):
-    monkeypatch.setattr(chunking, "MAX_BLOCK_BYTES", 220_000)
+    monkeypatch.setattr(chunking, "MAX_CHUNK_BYTES", 220_000)
     values = np.random.default_rng(0).random((n_bands, 160, 150), "f4")
     image = xr.DataArray(values, dims=["band", "y", "x"])
     lazy = image.chunk(band=1) + 0

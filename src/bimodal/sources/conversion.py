@@ -1,7 +1,8 @@
-"""Blocks of any dtype, order and number of dimensions, cut into blocks that kernels accept.
+"""Chunks of any dtype, order and number of dimensions, cut into the blocks that kernels take.
 
-A block is a sequence of parts, each of shape ``(*row_shape, width)``. Side by side they make its
-rows, which are numbered in C order. Every conversion of values happens in `as_rows`.
+A chunk is what Dask, Zarr or the caller holds. It arrives as groups of features, each an array of
+shape ``(*row_shape, width)``. Side by side they make its rows, which are numbered in C order. A
+block is a few MB of those rows, as one matrix of floats. `as_rows` does every conversion of values.
 """
 
 from __future__ import annotations
@@ -20,15 +21,15 @@ from bimodal.kernels.rows.columns import join_columns
 from bimodal.rows.block import Block
 
 BLOCK_BYTES = 4 * 2**20
-_MIN_BLOCK_ROWS = 1024
-_TILE_VALUES = 2**17
-_FEW = 8  # features
+_MIN_BLOCK_ROWS = 1024  # so that wide rows do not each cost a call
+_TILE_VALUES = 2**17  # that are transposed at a time, within the cache
+_FEW = 8  # features, up to which a loop along the rows is faster than one along the features
 _GPU_BLOCK_BYTES = 2**30
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Stream(ABC):
-    """A block that converts or reads its own rows, block by block: a table or part of a file."""
+    """A chunk that converts or reads its own rows, block by block, from a table or a file."""
 
     n_rows: int | None
     n_features: int
@@ -69,13 +70,13 @@ def working_dtype(dtype: np.dtype[Any], what: str = "X") -> np.dtype[Any]:
     raise ValueError(f"{what} has dtype {dtype}, but k-means needs real numbers. Convert it first.")
 
 
-def common_dtype(parts: Iterable[Any]) -> np.dtype[Any]:
-    return max([working_dtype(dtype) for dtype in {part.dtype for part in parts}])
+def common_dtype(groups: Iterable[Any]) -> np.dtype[Any]:
+    return max([working_dtype(dtype) for dtype in {group.dtype for group in groups}])
 
 
-def device_dtype(parts: Sequence[Any]) -> np.dtype[Any]:
+def device_dtype(groups: Sequence[Any]) -> np.dtype[Any]:
     """As `common_dtype`, but the GPU's kernels also take float16."""
-    return FLOAT16 if all(part.dtype == FLOAT16 for part in parts) else common_dtype(parts)
+    return FLOAT16 if all(group.dtype == FLOAT16 for group in groups) else common_dtype(groups)
 
 
 def block_rows(n_features: int, dtype: np.dtype[Any]) -> int:
@@ -83,9 +84,9 @@ def block_rows(n_features: int, dtype: np.dtype[Any]) -> int:
 
 
 def slabs(shape: Sequence[int], max_rows: int) -> list[tuple[slice, ...]]:
-    """Cut `shape` evenly into runs of at most `max_rows` cells, consecutive in C order."""
-    if (n_cells := math.prod(shape)) <= max_rows:
-        return [(slice(0, shape[0]),)] if n_cells else []
+    """Cut `shape` evenly into runs of at most `max_rows` rows, consecutive in C order."""
+    if (n_rows := math.prod(shape)) <= max_rows:
+        return [(slice(0, shape[0]),)] if n_rows else []
     axis, inner = len(shape) - 1, 1
     while axis > 0 and inner * shape[axis] <= max_rows:
         inner *= shape[axis]
@@ -97,7 +98,7 @@ def slabs(shape: Sequence[int], max_rows: int) -> list[tuple[slice, ...]]:
     return list(itertools.product(*leads, cuts))
 
 
-def as_block(values: Any) -> Any:
+def as_loaded(values: Any) -> Any:
     """A NumPy array, unless the values are a masked or a CuPy array already."""
     if on_gpu(values):
         return values
@@ -105,95 +106,95 @@ def as_block(values: Any) -> Any:
     return values if np.ma.isMaskedArray(values) else np.asarray(values)
 
 
-def as_rows(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """The parts as one C-ordered matrix of `dtype`, NaN where masked; a view if possible."""
-    first = parts[0]
+def as_rows(groups: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The groups as one C-ordered matrix of `dtype`, NaN where masked; a view if possible."""
+    first = groups[0]
     if on_gpu(first):
-        joined = np.concatenate(parts, axis=-1) if len(parts) > 1 else first
+        joined = np.concatenate(groups, axis=-1) if len(groups) > 1 else first
         working_dtype(joined.dtype)
         matrix: NDArray[Any] = joined.astype(dtype, order="C", copy=False)
         return matrix.reshape(-1, joined.shape[-1])
-    plain = len(parts) == 1 and type(first) is np.ndarray
+    plain = len(groups) == 1 and type(first) is np.ndarray
     if plain and first.dtype == dtype and first.flags.c_contiguous and first.flags.aligned:
         return np.asarray(first.reshape(-1, first.shape[-1]))
-    n_features = sum(part.shape[-1] for part in parts)
+    n_features = sum(group.shape[-1] for group in groups)
     rows = np.empty((*first.shape[:-1], n_features), dtype)
-    if n_features >= 4 and (addresses := _column_addresses(parts, dtype)) is not None:
+    if n_features >= 4 and (addresses := _column_addresses(groups, dtype)) is not None:
         join_columns(addresses, rows := rows.reshape(-1, n_features))
         return rows
-    if len(parts) == n_features > _FEW and all(_is_plain(part, dtype) for part in parts):
+    if len(groups) == n_features > _FEW and all(_is_plain(group, dtype) for group in groups):
         # Joining columns and transposing is thrice as fast as scattering each. Small tiles stay
         # in cache, and their memory is reused without page faults.
-        for slab in slabs(first.shape[:-1], max(_MIN_BLOCK_ROWS, _TILE_VALUES // n_features)):
-            joined = np.concatenate([part[slab] for part in parts], axis=None)
-            rows[slab] = np.moveaxis(joined.reshape(n_features, *rows[slab].shape[:-1]), 0, -1)
+        for index in slabs(first.shape[:-1], max(_MIN_BLOCK_ROWS, _TILE_VALUES // n_features)):
+            joined = np.concatenate([group[index] for group in groups], axis=None)
+            rows[index] = np.moveaxis(joined.reshape(n_features, *rows[index].shape[:-1]), 0, -1)
         return rows.reshape(-1, n_features)
     start = 0
-    for part in parts:
-        working_dtype(part.dtype)  # a computed block need not have the declared dtype
-        target = rows[..., start : start + part.shape[-1]]
-        _copy(part, target)
-        if type(part) is not np.ndarray and np.ma.is_masked(part):
-            np.copyto(target, np.nan, where=part.mask)
-        start += part.shape[-1]
+    for group in groups:
+        working_dtype(group.dtype)  # a computed chunk need not have the declared dtype
+        target = rows[..., start : start + group.shape[-1]]
+        _copy(group, target)
+        if type(group) is not np.ndarray and np.ma.is_masked(group):
+            np.copyto(target, np.nan, where=group.mask)
+        start += group.shape[-1]
     return rows.reshape(-1, n_features)
 
 
-def _column_addresses(parts: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[np.int64] | None:
+def _column_addresses(groups: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[np.int64] | None:
     """Where each feature's values start, if each lies in one run of `dtype`, as in a table."""
     addresses: list[int] = []
-    for part in parts:
-        in_runs = _is_plain(part, dtype) and part[..., :1].flags.c_contiguous
-        if not in_runs or dtype == FLOAT16 or part.shape[:-1] != parts[0].shape[:-1]:
+    for group in groups:
+        in_runs = _is_plain(group, dtype) and group[..., :1].flags.c_contiguous
+        if not in_runs or dtype == FLOAT16 or group.shape[:-1] != groups[0].shape[:-1]:
             return None
-        start, step = part.ctypes.data, part.strides[-1]
-        addresses += [start + feature * step for feature in range(part.shape[-1])]
+        start, step = group.ctypes.data, group.strides[-1]
+        addresses += [start + feature * step for feature in range(group.shape[-1])]
     return np.array(addresses, np.int64)
 
 
-def _is_plain(part: Any, dtype: np.dtype[Any]) -> bool:
-    return type(part) is np.ndarray and part.dtype == dtype
+def _is_plain(group: Any, dtype: np.dtype[Any]) -> bool:
+    return type(group) is np.ndarray and group.dtype == dtype
 
 
-def _copy(part: Any, target: NDArray[Any]) -> None:
-    """``target[...] = part``, without an inner loop along short rows, which is thrice as slow."""
-    width = part.shape[-1]
-    short = 1 < width <= _FEW and part.size > 4096
-    by_row = part.strides[-1] == part.itemsize
-    if short and by_row and _is_plain(part, target.dtype):
-        whole = np.dtype((np.void, width * part.itemsize))
-        target.view(whole)[...] = part.view(whole)
+def _copy(group: Any, target: NDArray[Any]) -> None:
+    """``target[...] = group``, without an inner loop along short rows, which is thrice as slow."""
+    width = group.shape[-1]
+    short = 1 < width <= _FEW and group.size > 4096
+    by_row = group.strides[-1] == group.itemsize
+    if short and by_row and _is_plain(group, target.dtype):
+        whole = np.dtype((np.void, width * group.itemsize))
+        target.view(whole)[...] = group.view(whole)
     elif short and not by_row and target.flags.c_contiguous:
         for feature in range(width):
-            target[..., feature] = part[..., feature]
+            target[..., feature] = group[..., feature]
     else:
-        target[...] = part
+        target[...] = group
 
 
 def as_weights(weights: Any) -> NDArray[np.float64]:
     return as_rows([weights[..., None]], FLOAT64).reshape(-1)
 
 
-def cut(parts: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[Block]:
-    """The blocks of one block. At most one block's worth is copied at a time."""
-    if isinstance(parts[0], Stream):
+def cut(groups: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[Block]:
+    """The blocks of one chunk. At most one block's worth is copied at a time."""
+    if isinstance(groups[0], Stream):
         start = 0
-        for block in parts[0].blocks():
+        for block in groups[0].blocks():
             stop = start + len(block.rows)
             if weights is not None:
                 block = Block(block.rows, to_host(as_weights(weights[start:stop])))
             yield block
             start = stop
         return
-    n_features = sum(part.shape[-1] for part in parts)
+    n_features = sum(group.shape[-1] for group in groups)
     n_rows = block_rows(n_features, dtype)
-    if on_gpu(parts[0]):
-        dtype = device_dtype(parts) if dtype == FLOAT32 == common_dtype(parts) else dtype
+    if on_gpu(groups[0]):
+        dtype = device_dtype(groups) if dtype == FLOAT32 == common_dtype(groups) else dtype
         row_bytes = max(n_features * dtype.itemsize, 64)  # each row's results need room too
         n_rows = max(_GPU_BLOCK_BYTES // row_bytes, 1)
-    for slab in slabs(parts[0].shape[:-1], n_rows):
-        rows = as_rows([part[slab] for part in parts], dtype)
-        yield Block(rows, None if weights is None else beside(as_weights(weights[slab]), rows))
+    for index in slabs(groups[0].shape[:-1], n_rows):
+        rows = as_rows([group[index] for group in groups], dtype)
+        yield Block(rows, None if weights is None else beside(as_weights(weights[index]), rows))
 
 
 def coalesce(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -206,7 +207,7 @@ def coalesce(blocks: Iterable[Block]) -> Iterator[Block]:
             held, n_bytes = [], 0
         held.append(block)
         n_bytes += block.rows.nbytes
-        del block  # or it would keep its block alive while the next is read
+        del block  # or it would keep its chunk alive while the next is read
         if n_bytes >= BLOCK_BYTES // 4:
             yield _joined(held)
             held, n_bytes = [], 0

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from bimodal.sources.containers import open_container
 from bimodal.sources.gpu import place
 from bimodal.sources.graphs.guards import guarded
 from bimodal.sources.kinds import is_instance
-from bimodal.sources.nodata import MaskedReader, checked_nodata, stored_dtypes
+from bimodal.sources.nodata import checked_nodata, masked, noting_nodata
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
 from bimodal.sources.source import Source
 
@@ -33,12 +32,7 @@ def open_source(
     """
     opening = _checked(Options(_real_weights(sample_weight), **options))
     source = _open(X, opening, device, in_part).source(opening.weights)
-    if not (nodata := opening.remembered("nodata")):
-        return source
-    features = replace(source.features, options={**source.features.options, **nodata})
-    # As text, since False equals 0.
-    layout = {**source.layout, "nodata": f"{nodata['nodata']!r}".removesuffix(".0")}
-    return replace(source, features=features, layout=layout)
+    return source if (nodata := opening.get("nodata")) is None else noting_nodata(source, nodata)
 
 
 def map_rows(
@@ -64,22 +58,16 @@ def _open(X: Any, options: Options, device: str | None, in_part: bool = False) -
     opened = open_container(X, options)
     if options.fitted is not None:
         options.fitted.check(opened.features)
-    reader = place(opened, device, in_part)
-    # Zarr and xarray input is guarded where it is opened, since paths also lead there.
-    if _is_dask(X) and not is_instance(X, "xarray", "DataArray", "Dataset"):
-        reader = guarded(reader, X)
-    if _is_dask(weights := options.weights):
-        is_labelled = is_instance(weights, "xarray", "DataArray")
-        reader = guarded(reader, weights.variable if is_labelled else weights)
-    marker = options.get("nodata")
-    # A reader that unpacks values applies the marker first, and says so in its features.
-    if marker is None or marker is False or "nodata" in opened.features.options:
-        return reader
-    return MaskedReader(reader, marker, stored_dtypes(opened))
+    reader = guarded(place(opened, device, in_part), *_dask_inputs(X, options.weights))
+    return masked(reader, opened, options.get("nodata"))
 
 
-def _is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
+def _dask_inputs(X: Any, weights: Any) -> list[Any]:
+    """Not an xarray X, which is guarded where it is opened, since paths also lead there."""
+    if is_instance(weights, "xarray", "DataArray"):
+        weights = weights.variable
+    inputs = [weights] if is_instance(X, "xarray", "DataArray", "Dataset") else [X, weights]
+    return [value for value in inputs if hasattr(type(value), "__dask_graph__")]
 
 
 def _real_weights(weights: Any) -> Any:

@@ -37,6 +37,22 @@ def checked_nodata(nodata: Any) -> float | None:
     return nodata if isinstance(nodata, int) else float(nodata)
 
 
+def masked(reader: Reader, opened: Reader, nodata: Any) -> Reader:
+    """`reader`, which wraps `opened`, with the option applied unless `opened` has done that."""
+    # A reader that unpacks values applies the marker first, and says so in its features.
+    if nodata is None or nodata is False or "nodata" in opened.features.options:
+        return reader
+    return MaskedReader(reader, nodata, _stored_dtypes(opened))
+
+
+def noting_nodata(source: Source, nodata: Any) -> Source:
+    """The source, with the option where a model remembers it and a checkpoint compares it."""
+    options = {**source.features.options, "nodata": nodata}
+    layout = {**source.layout, "nodata": repr(nodata).removesuffix(".0")}  # False would equal 0
+    features = dataclasses.replace(source.features, options=options)
+    return dataclasses.replace(source, features=features, layout=layout)
+
+
 def as_stored(marker: Any, dtype: np.dtype[Any]) -> Any:
     """The marker as `dtype` holds it, or NaN, which equals nothing, if it cannot."""
     if dtype.kind in "iu":
@@ -48,7 +64,7 @@ def as_stored(marker: Any, dtype: np.dtype[Any]) -> Any:
     return stored if np.isfinite(stored) or math.isinf(marker) else np.nan
 
 
-def stored_dtypes(reader: Any) -> list[np.dtype[Any]]:
+def _stored_dtypes(reader: Any) -> list[np.dtype[Any]]:
     """The type of each feature before features are joined into rows, as far as it is known."""
     reader = getattr(reader, "reader", reader)  # the one inside a wrapper
     if hasattr(reader, "stored_dtype"):
@@ -56,7 +72,7 @@ def stored_dtypes(reader: Any) -> list[np.dtype[Any]]:
     if hasattr(reader, "selection"):
         widths = [(column.dtype, column.width or 1) for column in reader.selection.columns]
     else:
-        widths = [(part.dtype, part.shape[-1]) for part in getattr(reader, "parts", ())]
+        widths = [(group.dtype, group.shape[-1]) for group in getattr(reader, "parts", ())]
     return [dtype for dtype, width in widths for _ in range(width)] or [np.dtype(np.float64)]
 
 
@@ -71,7 +87,7 @@ class _Mask:
         found = {dtype: as_stored(marker, dtype) for dtype in dict.fromkeys(dtypes)}
         own = [found[dtype] for dtype in (dtypes if len(found) > 1 else found)]
         markers = [np.array(own, np.float64)]
-        # A float32 marker stays rounded in a block or file that was widened to float64. A rounded
+        # A float32 marker stays rounded in a chunk or file that was widened to float64. A rounded
         # marker that is a whole number may be a real value.
         narrow = float(as_stored(marker, np.dtype(np.float32)))
         if narrow != marker and (narrow % 1 > 0 or abs(narrow) > _LARGEST_EXACT_INTEGER):

@@ -116,7 +116,7 @@ def fill_results(
         from bimodal.gpu.upload import upload
 
         blocks, step = itertools.starmap(Block, upload(blocks)), _GPU_CALLS * step
-    for rows in (block.rows[slab] for block in blocks for slab in slabs([len(block.rows)], step)):
+    for rows in (block.rows[index] for block in blocks for index in slabs([len(block.rows)], step)):
         try:
             values = fn(rows)
         except BadRow as error:
@@ -147,12 +147,12 @@ def within(error: BadRow, where: str) -> BadRow:
     return BadRow(error.row, error.template.replace("{row}", f"{{row}} of {where}"))
 
 
-def at_cell(
-    error: BadRow, cell: Sequence[Any], shape: Sequence[int], dims: Sequence[str]
+def at_position(
+    error: BadRow, position: Sequence[Any], shape: Sequence[int], dims: Sequence[str]
 ) -> BadRow:
     """A bad row of N-dimensional input, counted in C order and named by its position."""
-    row = int(np.ravel_multi_index(tuple(cell), tuple(shape)))
-    place = ", ".join(f"{dim}={i}" for dim, i in zip(dims, cell, strict=False))
+    row = int(np.ravel_multi_index(tuple(position), tuple(shape)))
+    place = ", ".join(f"{dim}={i}" for dim, i in zip(dims, position, strict=False))
     return BadRow(row, error.template.replace("{row}", f"{{row}} ({place})" if dims else "{row}"))
 
 

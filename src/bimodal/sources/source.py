@@ -26,7 +26,7 @@ class Batch:
     arrays: tuple[Any, ...] = ()  # the caller's own rows, sent to a cluster once a fit
     keys: tuple[Hashable, ...] = ()  # computed from `Source.graph`
     on_gpu: bool = False  # whether its blocks are CuPy arrays
-    n_spare: int = 0  # bytes beyond `n_bytes` for copies, if it makes its own blocks
+    n_spare: int = 0  # bytes beyond `n_bytes` for copies, if it makes its own chunks
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bimodal.sources.arrays.sliceable import find_decoder, open_array
-from bimodal.sources.conversion import as_block, working_dtype
+from bimodal.sources.conversion import as_loaded, working_dtype
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.refusals import refuse_by_name
 
@@ -115,7 +115,7 @@ def in_memory(weights: Any, row_shape: Sequence[int]) -> Any:
         if weights.ndim:
             refuse_shuffled(None, weights)
             refuse_sorted(given, "sample_weight")
-        weights = as_block(weights.compute())
+        weights = as_loaded(weights.compute())
     if weights.ndim == 0:
         return np.broadcast_to(weights, row_shape)
     check_shape(weights.shape, row_shape)

@@ -167,7 +167,7 @@ def test_a_persisted_array_gives_the_same_bits(client):
 
 
 def test_blocks_too_large_to_join_are_read_in_bands(monkeypatch):
-    monkeypatch.setattr(chunking, "MAX_BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(chunking, "MAX_CHUNK_BYTES", 50_000)
     wide = np.tile(B, 4)
     X = da.from_array(wide, chunks=(-1, 1)) + 0
     assert max(batch.n_bytes for batch in open_source(X).batches) <= 50_000

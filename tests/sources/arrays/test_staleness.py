@@ -10,7 +10,10 @@ import xarray as xr
 from source_helpers import rows_of
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:Consolidated metadata", "ignore:(Scales|Offsets) differ", "ignore:Use `@` matmul"
+    "ignore:Consolidated metadata",
+    "ignore:(Scales|Offsets) differ",
+    "ignore:Use `@` matmul",
+    "ignore:Supplying chunks as",
 )
 KELVIN = np.random.default_rng(0).integers(270, 310, (30, 2)).astype("f8")
 FLAGGED = np.where(KELVIN % 7 == 0, -999, KELVIN)
@@ -124,3 +127,13 @@ def test_bands_with_their_own_packing(tmp_path, scales, offsets):
     assert_rows(rioxarray.open_rasterio(path).to_dataset("band"), real)
     with pytest.raises(ValueError, match="no longer their numbers"):
         rows_of(X.assign_coords(band=["red", "nir"]), feature_dim="band")
+
+
+def test_a_range_in_the_tags_of_a_raster(tmp_path):
+    write_raster(path := tmp_path / "a.tif", [1, 1], [0, 0])
+    with rasterio.open(path, "r+") as file:
+        file.update_tags(valid_range="0, 300")
+    X = rioxarray.open_rasterio(path)
+    lazy = rioxarray.open_rasterio(path, chunks=True)
+    for form in (X, lazy, lazy.astype("f4"), X.compute()):
+        assert_rows(form, np.where(MASKED > 300, np.nan, MASKED), feature_dim="band")

@@ -91,7 +91,7 @@ def test_files_of_one_map_each_are_joined_and_read_in_bands(tmp_path, monkeypatc
     maps = xr.DataArray(wide.T.reshape(6, 60, 100), {"t": range(6)}, ("t", "y", "x"), name="v")
     for t in range(6):
         maps[t : t + 1].to_netcdf(tmp_path / f"{t}.nc")
-    monkeypatch.setattr(chunking, "MAX_BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(chunking, "MAX_CHUNK_BYTES", 50_000)
     assert max(b.n_bytes for b in open_source(tmp_path, feature_dim="t").batches) <= 50_000
     np.testing.assert_array_equal(rows_of(tmp_path, feature_dim="t"), wide)
 

@@ -74,7 +74,7 @@ def test_only_some_blocks_may_be_wider_than_declared():
 
 @pytest.fixture
 def many_centres(monkeypatch):
-    monkeypatch.setattr(chunking, "MAX_BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(chunking, "MAX_CHUNK_BYTES", 100_000)
     monkeypatch.setattr(chunking, "_RESULT_BYTES", 50_000)
     return bimodal.fit(ROWS, 70, effort=0.01, random_state=0)
 

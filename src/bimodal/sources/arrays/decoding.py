@@ -70,7 +70,8 @@ def _decoder(
     """Also gives the attributes that still hold."""
     attrs, encoding, nodata = dict(variable.attrs), variable.encoding, marked.get("nodata")
     what = "X" if name is None else f"The variable {name!r}"
-    history = staleness.find_history(variable)
+    is_described = not _ATTRIBUTES.isdisjoint(attrs)  # else no graph need be walked
+    history = staleness.find_history(variable) if is_described else staleness.History.COMPUTED
     is_packed = packing.scale_and_offset(attrs) != (1, 0) or attrs.keys() & BAND_PACKING
     if is_packed and not staleness.packing_holds(variable, history, what):
         attrs = {key: value for key, value in attrs.items() if key not in PACKING + BAND_PACKING}
@@ -129,13 +130,8 @@ def _is_netcdf(variable: Any, stored: np.dtype[Any]) -> bool:
 
 def _has_default_fill(variable: Any) -> bool:
     """Whether a Zarr 2 array's `fill_value` of 0 is all that marks zeros as missing."""
-    described = {**variable.encoding, **variable.attrs}
-    return (
-        "compressors" in variable.encoding
-        and "serializer" not in variable.encoding
-        and 0 in packing.numbers_in(described, "_FillValue")
-        and 0 not in packing.numbers_in(described, "missing_value", "nodata")
-    )
+    is_zarr_2 = "compressors" in variable.encoding and "serializer" not in variable.encoding
+    return is_zarr_2 and packing.only_fill_is_zero({**variable.encoding, **variable.attrs})
 
 
 def _refuse_lost_zeros(variable: Any, stored: np.dtype[Any], what: str) -> None:

@@ -13,15 +13,15 @@ import numpy as np
 from bimodal.rows.block import BadRow, Block
 from bimodal.sources import weights as weighting
 from bimodal.sources.arrays.sliceable import StoredArray
-from bimodal.sources.conversion import as_block, common_dtype, cut, slabs
+from bimodal.sources.conversion import as_loaded, common_dtype, cut, slabs
 from bimodal.sources.features import Features
-from bimodal.sources.reader import Output, RowFunction, at_cell, empty_results, fill_results
+from bimodal.sources.reader import Output, RowFunction, at_position, empty_results, fill_results
 from bimodal.sources.source import Batch, Source, describe_rows
 from bimodal.threads import thread_map
 
 _MAX_BATCH_BYTES = 32 * 2**20
 _THREAD_WORK = 10**7  # products of a row and a centre; less takes no longer than waking a thread
-_Block = tuple[int, int, tuple[Any, ...]]  # its first row, its number of rows, and their arrays
+_Batch = tuple[int, int, tuple[Any, ...]]  # its first row, its number of rows, and their arrays
 
 
 def batch_rows(n_rows: int, n_features: int, itemsize: int, n_centers: int) -> int:
@@ -34,7 +34,7 @@ def batch_rows(n_rows: int, n_features: int, itemsize: int, n_centers: int) -> i
 
 
 def _read(dtype: np.dtype[Any], weighted: bool, *arrays: Any) -> Iterator[Block]:
-    arrays = tuple([as_block(part) if type(part) is StoredArray else part for part in arrays])
+    arrays = tuple([as_loaded(group) if type(group) is StoredArray else group for group in arrays])
     return cut(arrays[:-1], arrays[-1], dtype) if weighted else cut(arrays, None, dtype)
 
 
@@ -42,11 +42,11 @@ class MemoryReader:
     """NumPy arrays of shape ``(*row_shape, width)`` that make up the rows side by side."""
 
     def __init__(
-        self, parts: Sequence[Any], features: Features, n_centers: int, dims: Sequence[str] = ()
+        self, groups: Sequence[Any], features: Features, n_centers: int, dims: Sequence[str] = ()
     ) -> None:
-        self.parts, self.features, self.dims = parts, features, dims
-        self.row_shape = parts[0].shape[:-1]
-        self.dtype = common_dtype(parts)
+        self.parts, self.features, self.dims = groups, features, dims
+        self.row_shape = groups[0].shape[:-1]
+        self.dtype = common_dtype(groups)
         self.batch_rows = batch_rows(
             math.prod(self.row_shape), features.count, self.dtype.itemsize, n_centers
         )
@@ -61,7 +61,7 @@ class MemoryReader:
         ]
         read = functools.partial(_read, self.dtype, weights is not None)
         batches: list[Batch] = []
-        for start, n_rows, views in self._blocks(arrays):
+        for start, n_rows, views in self._batches(arrays):
             where = f"block {len(batches)}{describe_rows(start, n_rows)}"
             batches.append(Batch(read, where, n_rows, sum(view.nbytes for view in views), views))
         return Source(
@@ -78,23 +78,23 @@ class MemoryReader:
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         results = empty_results(math.prod(self.row_shape), outputs, self.parts[0])
 
-        def fill(block: _Block) -> None:
-            start, _, views = block
+        def fill(batch: _Batch) -> None:
+            start, _, views = batch
             fill_results(results, fn, _read(self.dtype, False, *views), start)
 
         try:
-            thread_map(fill, self._blocks(self.parts))
+            thread_map(fill, self._batches(self.parts))
         except BadRow as error:
             raise _locate(self.row_shape, self.dims, error) from None
         return tuple([result.reshape(self.row_shape + result.shape[1:]) for result in results])
 
-    def _slabs(self) -> list[tuple[slice, ...]]:
+    def _batch_indexes(self) -> list[tuple[slice, ...]]:
         return slabs(self.row_shape, self.batch_rows)
 
-    def _blocks(self, arrays: Sequence[Any]) -> Iterator[_Block]:
+    def _batches(self, arrays: Sequence[Any]) -> Iterator[_Batch]:
         start = 0
-        for slab in self._slabs():
-            views = tuple([array[slab] for array in arrays])
+        for index in self._batch_indexes():
+            views = tuple([array[index] for array in arrays])
             n_rows = math.prod(views[0].shape[:-1])
             yield start, n_rows, views
             start += n_rows
@@ -106,7 +106,7 @@ class StoredReader(MemoryReader):
     def source(self, weights: Any) -> Source:
         return dataclasses.replace(super().source(weights), in_memory=False)
 
-    def _slabs(self) -> list[tuple[slice, ...]]:
+    def _batch_indexes(self) -> list[tuple[slice, ...]]:
         from bimodal.sources.graphs.chunking import block_shape
 
         (array,) = self.parts
@@ -118,4 +118,4 @@ class StoredReader(MemoryReader):
 
 
 def _locate(shape: Sequence[int], dims: Sequence[str], error: BadRow) -> BadRow:
-    return at_cell(error, np.unravel_index(error.row, shape), shape, dims)
+    return at_position(error, np.unravel_index(error.row, shape), shape, dims)

@@ -164,6 +164,12 @@ def numbers_in(attrs: Attrs, *names: str) -> list[Any]:
     return [value for value in found if isinstance(value, numbers.Real)]
 
 
+def only_fill_is_zero(attrs: Attrs) -> bool:
+    """Whether `_FillValue` is all that marks zeros as missing."""
+    others = numbers_in(attrs, "missing_value", "nodata")
+    return 0 in numbers_in(attrs, "_FillValue") and 0 not in others
+
+
 def scale_and_offset(attrs: Attrs) -> tuple[Any, Any]:
     scale, offset = (numbers_in(attrs, name) for name in PACKING)
     return scale[0] if scale else 1, offset[0] if offset else 0

@@ -10,14 +10,14 @@ from typing import Any
 
 from bimodal.sources.kinds import is_instance
 
-_MAX_PICKLE_BYTES = 2**16  # a larger object carries its values, and every block would copy it
+_MAX_PICKLE_BYTES = 2**16  # a larger object carries its values, and every batch would copy it
 
 
-def take(array: Any, slab: tuple[slice, ...]) -> Any:
-    """``array[slab]``, as one slice where that says as much: some arrays take nothing else."""
-    pairs = zip(slab[1:], array.shape[1:], strict=False)
-    whole_rows = all(part == slice(0, length) for part, length in pairs)
-    return array[slab[0] if slab and whole_rows else slab]
+def take(array: Any, index: tuple[slice, ...]) -> Any:
+    """``array[index]``, as one slice where that says as much: some arrays take nothing else."""
+    pairs = zip(index[1:], array.shape[1:], strict=False)
+    whole_rows = all(span == slice(0, length) for span, length in pairs)
+    return array[index[0] if index and whole_rows else index]
 
 
 def reopener(array: Any) -> Callable[[Any], Any] | None:
@@ -58,21 +58,21 @@ def _netcdf_reopener(variable: Any) -> Callable[[Any], Any] | None:
     return functools.partial(_read_netcdf, path, name, variable.mask, variable.scale)
 
 
-def _read_hdf5(path: str, name: str, slab: Any) -> Any:
+def _read_hdf5(path: str, name: str, index: Any) -> Any:
     import h5py  # type: ignore[import-untyped]
 
     with _explained(path), h5py.File(path, "r", locking=False) as file:
-        return file[name][slab]
+        return file[name][index]
 
 
-def _read_netcdf(path: str, name: str, mask: bool, scale: bool, slab: Any) -> Any:
+def _read_netcdf(path: str, name: str, mask: bool, scale: bool, index: Any) -> Any:
     import netCDF4
 
     with _explained(path), netCDF4.Dataset(path) as file:
         variable = file[name]
         variable.set_auto_mask(mask)
         variable.set_auto_scale(scale)
-        return variable[slab]
+        return variable[index]
 
 
 @contextmanager

@@ -16,13 +16,13 @@ import numpy as np
 
 from bimodal.sources.arrays import packing
 from bimodal.sources.arrays.reopening import reopener, take
-from bimodal.sources.conversion import BLOCK_BYTES, as_block
+from bimodal.sources.conversion import BLOCK_BYTES, as_loaded
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.nodata import as_stored
 
 _IN_MEMORY = ("__array_interface__", "__cuda_array_interface__", "__dlpack__")
 _LOCK = threading.RLock()  # the NetCDF and HDF5 libraries crash if two threads call them
-_Slab = tuple[slice, ...]
+_Index = tuple[slice, ...]
 _Decode = Callable[[Any], Any]
 
 
@@ -70,18 +70,18 @@ def find_decoder(
 def open_array(values: Any, decode: _Decode | None = None) -> Any:
     """A `StoredArray` if the values are stored and large, else an array in memory.
 
-    `decode` is applied to each block that is read from a stored array.
+    `decode` is applied to all that is read from a stored array.
     """
     if isinstance(values, StoredArray):
         return values
     if is_instance(values, "torch", "Tensor"):
         values = values.detach()
         narrow = values.is_floating_point() and values.element_size() < 4
-        return as_block(values.float() if narrow else values)  # NumPy has no bfloat16
+        return as_loaded(values.float() if narrow else values)  # NumPy has no bfloat16
     if not is_stored(values) or hasattr(values, "__arrow_c_stream__"):
-        return as_block(values)
+        return as_loaded(values)
     shape = tuple(map(int, values.shape))
-    origin = _Origin(values, decode or as_block)
+    origin = _Origin(values, decode or as_loaded)
     if math.prod(shape) * 8 <= BLOCK_BYTES:
         return origin.read(tuple(slice(0, length) for length in shape))
     # Unpacking makes the values' dtype differ from the declared one.
@@ -96,13 +96,13 @@ class _Origin:
         self.array, self.decode, self.token = array, decode, uuid.uuid4().hex
         _origins[os.getpid(), self.token] = self
 
-    def read(self, slab: _Slab) -> Any:
+    def read(self, index: _Index) -> Any:
         with _LOCK:
-            block = as_block(take(self.array, slab))
-        return self.decode(block)
+            values = as_loaded(take(self.array, index))
+        return self.decode(values)
 
     @functools.cached_property
-    def remote(self) -> Callable[[_Slab], Any] | None:
+    def remote(self) -> Callable[[_Index], Any] | None:
         with _LOCK:
             return reopener(self.array)
 
@@ -113,20 +113,20 @@ _origins: weakref.WeakValueDictionary[tuple[int, str], _Origin] = weakref.WeakVa
 class _Remote:
     """An origin after it was pickled."""
 
-    def __init__(self, token: str, remote: Callable[[_Slab], Any], decode: _Decode) -> None:
+    def __init__(self, token: str, remote: Callable[[_Index], Any], decode: _Decode) -> None:
         self.token, self.remote, self.decode = token, remote, decode
 
-    def read(self, slab: _Slab) -> Any:
+    def read(self, index: _Index) -> Any:
         # A worker in the caller's process may not open the same HDF5 file in another way.
         if (origin := _origins.get((os.getpid(), self.token))) is not None:
-            return origin.read(slab)
+            return origin.read(index)
         with _LOCK:
-            block = as_block(self.remote(slab))
-        return self.decode(block)
+            values = as_loaded(self.remote(index))
+        return self.decode(values)
 
 
 class StoredArray:
-    """A part of a stored array. Slicing narrows it, and `as_block` reads it."""
+    """A slice of a stored array. Slicing narrows it, and `as_loaded` reads it."""
 
     def __init__(self, origin: Any, spans: tuple[range, ...], dtype: np.dtype[Any]) -> None:
         self.origin, self.spans, self.dtype = origin, spans, dtype
@@ -146,21 +146,21 @@ class StoredArray:
             return [int(length) for length in chunks]
         return None
 
-    def __getitem__(self, slab: _Slab) -> StoredArray:
-        spans = [span[part] for span, part in zip(self.spans, slab, strict=False)]
-        return StoredArray(self.origin, (*spans, *self.spans[len(slab) :]), self.dtype)
+    def __getitem__(self, index: _Index) -> StoredArray:
+        spans = [span[cut] for span, cut in zip(self.spans, index, strict=False)]
+        return StoredArray(self.origin, (*spans, *self.spans[len(index) :]), self.dtype)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        block = self.origin.read(tuple(slice(span.start, span.stop) for span in self.spans))
-        if block.shape != self.shape:
+        values = self.origin.read(tuple(slice(span.start, span.stop) for span in self.spans))
+        if values.shape != self.shape:
             raise ValueError(
-                f"A slice of shape {self.shape} was read with shape {block.shape}. "
+                f"A slice of shape {self.shape} was read with shape {values.shape}. "
                 "Keep the array unchanged while it is in use."
             )
-        return block
+        return values
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.origin.remote is None:
-            return as_block, (as_block(self),)
+            return as_loaded, (as_loaded(self),)
         remote = _Remote(self.origin.token, self.origin.remote, self.origin.decode)
         return StoredArray, (remote, self.spans, self.dtype)

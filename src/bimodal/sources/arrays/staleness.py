@@ -103,7 +103,7 @@ def valid_range(variable: Any, history: History, name: Any, what: str) -> Range:
         return NO_RANGE
     own = _range_as_read(described, packing.stored_dtype(variable.dtype, described), variable)
     origins = [] if variable.chunks is None else find_origins(variable)
-    if history is History.KEPT and len(origins) <= 1 and "dtype" in described:
+    if history is History.KEPT and len(origins) <= 1 and _type_in_file(variable) is not None:
         return own
     with _stored_variables(origins or [variable.encoding.get("source")], name) as found:
         # The file's variables may be others than this one, as where it lies in a group.
@@ -158,7 +158,9 @@ def _values_confirm(valid: Range, stored: Sequence[Any], variable: Any, what: st
     else:
         import dask
 
-        chunks = _as_graph(values).to_delayed().ravel()
+        from bimodal.sources.graphs.expressions import as_graph_array
+
+        chunks = as_graph_array(values).to_delayed().ravel()
         found = dask.compute(*(dask.delayed(_probe)(chunk, valid) for chunk in chunks))
     probes = np.unique(np.concatenate([sample for sample, _ in found]))
     if not len(probes):
@@ -191,10 +193,12 @@ def _flags(stored: Sequence[Any], variable: Any) -> Any:
     """The values that the files hold outside their ranges, in the variable's units. Reads them."""
     from dask.array.routines import unique
 
+    from bimodal.sources.graphs.expressions import as_graph_array
+
     flags = [np.empty(0, variable.dtype)]
     for own in stored:
         if (valid := packing.limits(own.attrs, own.dtype)) != NO_RANGE:
-            values = _as_graph(own.chunk("auto").data)
+            values = as_graph_array(own.chunk("auto").data)
             values = values.astype(packing.value_dtype(own.dtype, own.attrs))
             found = unique(values[packing.outside(values, valid)]).compute(scheduler=dask_get)
             found = found[~np.isin(found, packing.numbers_in(own.attrs, *packing.MARKERS))]
@@ -202,12 +206,6 @@ def _flags(stored: Sequence[Any], variable: Any) -> Any:
             flags.append(packing.unpacked(found, applied, variable.dtype))
     # A marker that xarray has not masked yet is a flag too.
     return np.concatenate([*flags, packing.numbers_in(variable.attrs, *packing.MARKERS)])
-
-
-def _as_graph(array: Any) -> Any:
-    from bimodal.sources.graphs.expressions import as_graph_array
-
-    return as_graph_array(array)
 
 
 @contextmanager

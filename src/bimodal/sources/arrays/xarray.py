@@ -144,17 +144,17 @@ def _open_variables(
     if held and all(a is b for a, b in zip(variables, decoded, strict=True)):
         arrays = [_features_last(variable, sizes, feature_dims) for variable in variables]
         # Views of all but the last feature dimension, since joining them would copy.
-        parts = [
+        groups = [
             array[(..., *index, slice(None))]
             for array in arrays
             for index in np.ndindex(array.shape[len(sizes) : -1])
         ]
-        return MemoryReader(parts, features, n_centers, dims)
+        return MemoryReader(groups, features, n_centers, dims)
     from bimodal.sources.graphs.dask_array import DaskReader
     from bimodal.sources.graphs.expressions import as_graph_array
 
     chunks = _row_chunks(decoded, sizes, features.count)
-    parts = []
+    groups = []
     for variable in decoded:
         own = {dim: chunks[dim] for dim in variable.dims if dim in sizes}
         across = [dim for dim in variable.dims if dim not in sizes]
@@ -163,8 +163,8 @@ def _open_variables(
         lazy = variable.to_base_variable().chunk(own, name=fresh_name())  # an index has no chunks
         array = _features_last(lazy, sizes, feature_dims)
         array = as_graph_array(array).rechunk(dict(enumerate(chunks.values())))
-        parts.append(array.reshape(*sizes.values(), math.prod(array.shape[len(sizes) :])))
-    reader = DaskReader(parts, features, dims)
+        groups.append(array.reshape(*sizes.values(), math.prod(array.shape[len(sizes) :])))
+    reader = DaskReader(groups, features, dims)
     return Computed(reader) if held else reader
 
 
@@ -176,7 +176,7 @@ def _features_last(variable: Any, sizes: dict[Any, int], feature_dims: Sequence[
 
 
 def _row_chunks(variables: Sequence[Any], sizes: dict[Any, int], n_features: int) -> dict[Any, Any]:
-    """The caller's chunks if there are any, else blocks that suit the way the data is stored."""
+    """The caller's chunks if there are any, else some that suit the way the data is stored."""
     from dask.array.core import normalize_chunks
 
     from bimodal.sources.graphs.chunking import block_shape
@@ -187,8 +187,8 @@ def _row_chunks(variables: Sequence[Any], sizes: dict[Any, int], n_features: int
     preferred = main.encoding.get("preferred_chunks", {})
     stored = [int(np.max(preferred.get(dim, 1))) for dim in sizes] if preferred else None
     shape = list(sizes.values())
-    block = block_shape(shape, stored, n_features * main.dtype.itemsize, n_features)
-    return dict(zip(sizes, normalize_chunks(tuple(block), tuple(shape)), strict=True))
+    steps = block_shape(shape, stored, n_features * main.dtype.itemsize, n_features)
+    return dict(zip(sizes, normalize_chunks(tuple(steps), tuple(shape)), strict=True))
 
 
 class XarrayReader:

@@ -120,11 +120,7 @@ def _attributes(array: Any) -> dict[str, Any]:
 
 def _decoder(array: Any, marked: Mapping[str, Any]) -> Decoder:
     attrs = _attributes(array)
-    is_default = (
-        0 in packing.numbers_in(attrs, "_FillValue")
-        and "_FillValue" not in array.attrs
-        and 0 not in packing.numbers_in(attrs, "missing_value", "nodata")
-    )
+    is_default = "_FillValue" not in array.attrs and packing.only_fill_is_zero(attrs)
     doubt = packing.DEFAULT_ZERO if is_default else None
     # xarray copies NetCDF's unwritten floats as they are.
     may_be_copy = array.dtype.kind == "f" and bool(_dimension_names(array))

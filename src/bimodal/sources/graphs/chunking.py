@@ -1,4 +1,4 @@
-"""Choosing blocks for stored arrays, and narrowing blocks that would not fit in memory."""
+"""Choosing chunks for stored arrays, and narrowing chunks that would not fit in memory."""
 
 from __future__ import annotations
 
@@ -20,11 +20,12 @@ from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.graphs.tasks import Tasks, futures_in, is_task, optimize
 from bimodal.sources.graphs.worker_memory import reserve
 
-MAX_BLOCK_BYTES = 220 * 10**6  # with its copies, it fits a worker of 1 GB
+MAX_CHUNK_BYTES = 220 * 10**6  # with its copies, it fits a worker of 1 GB
 COPIES = 2  # of a chunk while it is read: a store holds it compressed, and again decoded
-_CONTIGUOUS_BYTES = 4 * 2**20
-_RESULT_BYTES = 2**26  # in a block of results, unless its rows take more
-_LEAST_BANDS = 3  # Dask cuts a band of half a chunk or more as a view, which keeps the chunk alive
+_CONTIGUOUS_BYTES = 4 * 2**20  # that are read at a time from an array without chunks
+_RESULT_BYTES = 2**26  # in a chunk of results, unless its rows take more
+# Dask cuts a strip of half a chunk or more as a view, which keeps the chunk alive.
+_LEAST_STRIPS = 3
 _CONSTANTS = ("ones", "zeros", "full", "empty", "broadcast_to")  # whose chunks take no memory
 
 
@@ -37,66 +38,66 @@ def shared(value: Any) -> Any:
 def block_shape(
     shape: Sequence[int], stored: Sequence[int] | None, row_bytes: int, n_across: int = 1
 ) -> list[int]:
-    """A block's extent along the row axes: whole `stored` chunks, since each is decoded whole.
+    """The rows to read at a time, by axis: whole `stored` chunks, since each is decoded whole.
 
-    `n_across` stored chunks make up a row. Where they would not fit in memory together, blocks
-    are cut smaller and chunks are decoded more than once.
+    `n_across` stored chunks make up a row. Where they would not fit in memory together, the
+    shape is cut smaller and chunks are decoded more than once.
     """
     if stored is None:
         stored = _grown(shape, [1] * len(shape), _CONTIGUOUS_BYTES // row_bytes)
-    block = [max(1, min(pair)) for pair in zip(shape, stored, strict=True)]
-    n_chunks = math.prod(-(-length // step) for length, step in zip(shape, block, strict=True))
-    block = _grown(shape, block, group_size(n_chunks, math.prod(block) * row_bytes))
-    for axis in range(len(block)) if n_across > 1 else ():
-        n_cuts = -(-math.prod(block) * row_bytes // MAX_BLOCK_BYTES)
-        block[axis] = -(-block[axis] // n_cuts)
-    return block
+    chunk = [max(1, min(pair)) for pair in zip(shape, stored, strict=True)]
+    n_chunks = math.prod(-(-length // step) for length, step in zip(shape, chunk, strict=True))
+    chunk = _grown(shape, chunk, group_size(n_chunks, math.prod(chunk) * row_bytes))
+    for axis in range(len(chunk)) if n_across > 1 else ():
+        n_cuts = -(-math.prod(chunk) * row_bytes // MAX_CHUNK_BYTES)
+        chunk[axis] = -(-chunk[axis] // n_cuts)
+    return chunk
 
 
-def _grown(shape: Sequence[int], block: Sequence[int], factor: int) -> list[int]:
-    grown = list(block)
+def _grown(shape: Sequence[int], chunk: Sequence[int], factor: int) -> list[int]:
+    grown = list(chunk)
     for axis in reversed(range(len(shape))):
-        times = max(1, min(factor, -(-shape[axis] // block[axis])))
-        grown[axis] = max(1, min(shape[axis], block[axis] * times))
+        times = max(1, min(factor, -(-shape[axis] // chunk[axis])))
+        grown[axis] = max(1, min(shape[axis], chunk[axis] * times))
         factor //= times
     return grown
 
 
-def narrowed(parts: Sequence[Any]) -> Sequence[Any]:
-    """Dask arrays whose blocks of whole rows fit in memory, as those of one map a chunk do not.
+def narrowed(groups: Sequence[Any]) -> Sequence[Any]:
+    """The same Dask arrays, in strips if the chunks that make up whole rows overfill memory.
 
-    Rechunking would hold every chunk at once. Instead, each band of rows gets a graph of its own,
-    in which a chunk is dropped once its band is cut out. Dask passes that cut down to the file
-    where it can; otherwise a chunk is read once for each band.
+    Rechunking would hold every chunk at once. Instead, each strip of rows gets a graph of its own,
+    in which a chunk is dropped once its strip is cut out. Dask passes that cut down to the file
+    where it can; otherwise a chunk is read once for each strip.
     """
-    chunks = parts[0].chunks[:-1]
+    chunks = groups[0].chunks[:-1]
     if not is_known(chunks):
-        return parts
+        return groups
     largest = [max(lengths) for lengths in chunks]
-    n_bytes = math.prod(largest) * sum(part.shape[-1] * part.dtype.itemsize for part in parts)
-    n_across = sum(part.numblocks[-1] for part in parts)
+    n_bytes = math.prod(largest) * sum(group.shape[-1] * group.dtype.itemsize for group in groups)
+    n_across = sum(group.numblocks[-1] for group in groups)
     chunk = n_bytes // n_across
-    in_vain = n_across == 1 or (n_across < 4 and chunk > MAX_BLOCK_BYTES)
-    if in_vain or n_bytes + COPIES * chunk <= 2 * MAX_BLOCK_BYTES:
-        return parts
-    # Reading a large chunk takes much of a small worker, which leaves less for the band.
-    band_bytes = MAX_BLOCK_BYTES if 4 * chunk <= MAX_BLOCK_BYTES else MAX_BLOCK_BYTES // 2
-    n_bands = max(-(-n_bytes // band_bytes), _LEAST_BANDS)
-    axis = next((i for i, n in enumerate(largest) if n >= n_bands), largest.index(max(largest)))
-    step = -(-largest[axis] // n_bands)
-    bands, start = [], 0
+    in_vain = n_across == 1 or (n_across < 4 and chunk > MAX_CHUNK_BYTES)
+    if in_vain or n_bytes + COPIES * chunk <= 2 * MAX_CHUNK_BYTES:
+        return groups
+    # Reading a large chunk takes much of a small worker, which leaves less for the strip.
+    strip_bytes = MAX_CHUNK_BYTES if 4 * chunk <= MAX_CHUNK_BYTES else MAX_CHUNK_BYTES // 2
+    n_strips = max(-(-n_bytes // strip_bytes), _LEAST_STRIPS)
+    axis = next((i for i, n in enumerate(largest) if n >= n_strips), largest.index(max(largest)))
+    step = -(-largest[axis] // n_strips)
+    strips, start = [], 0
     for length in chunks[axis]:
         stop = start + length
-        bands += [slice(i, min(i + step, stop)) for i in range(start, stop, step)]
+        strips += [slice(i, min(i + step, stop)) for i in range(start, stop, step)]
         start = stop
-    return [_in_bands(part, axis, bands) for part in parts]
+    return [_in_strips(group, axis, strips) for group in groups]
 
 
-def _in_bands(part: Any, axis: int, bands: Sequence[slice]) -> Any:
-    slices = [part[(*[slice(None)] * axis, band)] for band in bands]
-    if next(futures_in(part.dask), None) is None:
-        n_bytes = (1 + COPIES) * math.prod(part.chunksize) * part.itemsize
-        slices = [_with_own_tasks(band, n_bytes) for band in slices]
+def _in_strips(group: Any, axis: int, strips: Sequence[slice]) -> Any:
+    slices = [group[(*[slice(None)] * axis, strip)] for strip in strips]
+    if next(futures_in(group.dask), None) is None:
+        n_bytes = (1 + COPIES) * math.prod(group.chunksize) * group.itemsize
+        slices = [_with_own_tasks(strip, n_bytes) for strip in slices]
     return concatenate(slices, axis)
 
 
@@ -105,7 +106,7 @@ def _with_own_tasks(array: Any, n_bytes: int) -> Any:
 
     On a worker, its tasks take turns where `n_bytes` for each would not fit.
     """
-    name = fresh_name("band")
+    name = fresh_name("strip")
     keys = [(array.name, *index) for index in np.ndindex(array.numblocks)]
     graph = optimize(array.dask, keys)
     tasks = [key for key, node in graph.items() if not isinstance(node, DataNode)]
@@ -146,10 +147,10 @@ def largest_chunk(graph: Any, tasks: Tasks) -> int:
 
 
 def for_results(chunks: Chunks, row_bytes: int, result_bytes: int) -> Chunks:
-    """Known `chunks`, cut where a row's results are so wide that a block of them would be huge."""
+    """Known `chunks`, cut where a row's results are so wide that a chunk of them would be huge."""
     lengths = [max(own) for own in chunks]
     n_rows = math.prod(lengths)
-    if n_rows * result_bytes <= max(MAX_BLOCK_BYTES, 2 * n_rows * row_bytes) or result_bytes <= 16:
+    if n_rows * result_bytes <= max(MAX_CHUNK_BYTES, 2 * n_rows * row_bytes) or result_bytes <= 16:
         return chunks
     steps = _grown(lengths, [1] * len(lengths), _RESULT_BYTES // result_bytes)
     return tuple(

@@ -21,7 +21,7 @@ from bimodal.device import on_gpu
 from bimodal.sources import weights as weighting
 from bimodal.sources.conversion import Stream, check_matrix, common_dtype, working_dtype
 from bimodal.sources.features import Features
-from bimodal.sources.graphs.batches import LazyBlock, as_batches, plan_batches
+from bimodal.sources.graphs.batches import LazyChunk, as_batches, plan_batches
 from bimodal.sources.graphs.chunking import (
     COPIES,
     for_results,
@@ -38,7 +38,7 @@ from bimodal.sources.reader import Options, Output, Reader, RowFunction
 from bimodal.sources.source import Batch, Source
 
 _STREAM_BYTES = 64 * 2**20  # what a stream holds at most, however long it is
-_WIDE_RESULT_BYTES = 512  # for each row, from which blocks of unknown length are worth counting
+_WIDE_RESULT_BYTES = 512  # for each row, from which chunks of unknown length are worth counting
 
 
 def open_dask(X: Any, options: Options) -> DaskReader:
@@ -72,13 +72,13 @@ class StreamReader:
         if weights is not None:
             return self._as_array().source(weights)
         row_bytes = self.features.count * self.stored_dtype.itemsize
-        blocks = []
+        chunks = []
         for stream in self.streams:
             n_bytes, n_spare = None, 0
             if stream.n_rows is not None:
                 n_bytes, n_spare = _memory(stream.n_rows, row_bytes, self.is_whole)
-            blocks.append(LazyBlock(stream.blocks, (), stream.n_rows, n_bytes, (), n_spare))
-        return _as_source(as_batches(blocks, [{}] * len(blocks)), self.grid, self.features)
+            chunks.append(LazyChunk(stream.blocks, (), stream.n_rows, n_bytes, (), n_spare))
+        return _as_source(as_batches(chunks, [{}] * len(chunks)), self.grid, self.features)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         return self._as_array().map(fn, outputs)
@@ -118,25 +118,25 @@ def _same(stream: Stream) -> Stream:
 class DaskReader:
     """Dask arrays of shape ``(*row_shape, width)``, chunked alike along the rows.
 
-    Chunks along the features are joined block by block, so no whole block is copied.
+    Chunks along the features are joined block by block, so no whole chunk is copied.
     """
 
     def __init__(
         self,
-        parts: Sequence[Any],
+        groups: Sequence[Any],
         features: Features,
         dims: Sequence[str] = (),
         streams: StreamReader | None = None,  # if its chunks are streams
     ) -> None:
-        parts = [as_graph_array(part) for part in parts]
-        self.given_chunks = parts[0].chunks[:-1]
-        self.parts, self.features, self.streams = narrowed(parts), features, streams
-        self.grid = Grid(self.parts[0].chunks[:-1], features.count, common_dtype(parts), dims)
-        self.row_bytes = sum(part.shape[-1] * part.dtype.itemsize for part in parts)
+        groups = [as_graph_array(group) for group in groups]
+        self.given_chunks = groups[0].chunks[:-1]
+        self.parts, self.features, self.streams = narrowed(groups), features, streams
+        self.grid = Grid(self.parts[0].chunks[:-1], features.count, common_dtype(groups), dims)
+        self.row_bytes = sum(group.shape[-1] * group.dtype.itemsize for group in groups)
 
     def _counted(self) -> DaskReader:
-        """Reads the input once, to learn the lengths of its blocks."""
-        counted = [part.copy().compute_chunk_sizes() for part in self.parts]
+        """Reads the input once, to learn the lengths of its chunks."""
+        counted = [group.copy().compute_chunk_sizes() for group in self.parts]
         return DaskReader(counted, self.features, self.grid.dims, self.streams)
 
     def source(self, weights: Any) -> Source:
@@ -151,10 +151,10 @@ class DaskReader:
             return self._source(ones * weights)
         if isinstance(weights, Array) and not is_known(weights.chunks):
             if weights.numblocks == first.numblocks[:-1] and not is_known(chunks):
-                return self._source(weights)  # block for block; lengths are checked on arrival
+                return self._source(weights)  # chunk for chunk; lengths are checked on arrival
             weights = weights.copy().compute_chunk_sizes()
         if not is_known(chunks):
-            # Nothing but a count can tell which weights belong to which block.
+            # Nothing but a count can tell which weights belong to which chunk.
             return self._counted()._matched(weights)
         return self._matched(weights)
 
@@ -167,9 +167,9 @@ class DaskReader:
         grid = self.grid
         lazy_weights = isinstance(weights, Array)
         edges = [[0, *itertools.accumulate(lengths)] for lengths in grid.chunks]
-        columns = [(part.name, j) for part in self.parts for j in range(part.numblocks[-1])]
-        blocks, whole = [], self.streams is None or self.streams.is_whole
-        in_bands = is_known(grid.chunks) and grid.chunks != self.given_chunks
+        columns = [(group.name, j) for group in self.parts for j in range(group.numblocks[-1])]
+        lazy, whole = [], self.streams is None or self.streams.is_whole
+        in_strips = is_known(grid.chunks) and grid.chunks != self.given_chunks
         for index in grid.indices():
             keys = [(name, *index, j) for name, j in columns]
             arrays = []
@@ -178,20 +178,20 @@ class DaskReader:
             elif weights is not None:
                 spans = (slice(*edge[i : i + 2]) for edge, i in zip(edges, index, strict=True))
                 arrays.append(weights[tuple(spans)])
-            expected = grid.block(index)
+            expected = grid.chunk(index)
             size = math.prod(expected.row_shape)
             n_rows = None if math.isnan(size) else int(size)
             n_bytes = None if n_rows is None else _memory(n_rows, self.row_bytes, whole)[0]
             cut = expected.cut if weights is None else expected.cut_weighted
-            # A band is cut out of chunks as large as those given.
-            n_read = math.prod(map(max, self.given_chunks)) if in_bands else n_rows or 0
+            # A strip is cut out of chunks as large as those given.
+            n_read = math.prod(map(max, self.given_chunks)) if in_strips else n_rows or 0
             n_spare = _memory(n_read, self.row_bytes, whole)[1] // len(columns)
-            blocks.append(LazyBlock(cut, tuple(keys), n_rows, n_bytes, tuple(arrays), n_spare))
+            lazy.append(LazyChunk(cut, tuple(keys), n_rows, n_bytes, tuple(arrays), n_spare))
         collections = [*self.parts, weights] if lazy_weights else self.parts
         graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in collections))
-        weight_keys = [block.keys[-1] for block in blocks] if lazy_weights else []
+        weight_keys = [chunk.keys[-1] for chunk in lazy] if lazy_weights else []
         positional = None if weights is None else weight_keys
-        batches, rest, shared_keys = plan_batches(graph, blocks, positional)
+        batches, rest, shared_keys = plan_batches(graph, lazy, positional)
         source, largest = _as_source(batches, grid, self.features), largest_chunk(graph, rest)
         return dataclasses.replace(source, graph=rest, shared=shared_keys, chunk_bytes=largest)
 
@@ -202,27 +202,27 @@ class DaskReader:
             if result_bytes >= max(_WIDE_RESULT_BYTES, 2 * self.row_bytes):
                 return self._counted().map(fn, outputs)
             return tuple(map(for_user, self._map(staged_arrays(self.parts), grid, fn, outputs)))
-        parts = staged_arrays(self.parts)
+        groups = staged_arrays(self.parts)
         if (chunks := for_results(grid.chunks, self.row_bytes, result_bytes)) != grid.chunks:
             if self.streams is not None:  # a stream is read once, and its rows are shared out
-                parts = [part.map_blocks(_load, meta=part._meta) for part in parts]
-            parts = [part.rechunk(dict(enumerate(chunks)), method="tasks") for part in parts]
-        results = self._map(parts, dataclasses.replace(grid, chunks=chunks), fn, outputs)
+                groups = [group.map_blocks(_load, meta=group._meta) for group in groups]
+            groups = [group.rechunk(dict(enumerate(chunks)), method="tasks") for group in groups]
+        results = self._map(groups, dataclasses.replace(grid, chunks=chunks), fn, outputs)
         if chunks != given == for_results(given, 0, result_bytes):
             results = [result.rechunk(dict(enumerate(given)), method="tasks") for result in results]
         return tuple(map(for_user, results))
 
     def _map(
-        self, parts: Sequence[Any], grid: Grid, fn: RowFunction, outputs: Sequence[Output]
+        self, groups: Sequence[Any], grid: Grid, fn: RowFunction, outputs: Sequence[Output]
     ) -> list[Any]:
         axes = tuple(range(len(grid.chunks)))
         positions = ArrayBlockIdDep(grid.chunks)
-        # Each part has a feature axis of its own, whose chunks arrive as a list.
-        pairs = [(part, (*axes, len(axes) + 1 + i)) for i, part in enumerate(parts)]
+        # Each group has a feature axis of its own, whose chunks arrive as a list.
+        pairs = [(group, (*axes, len(axes) + 1 + i)) for i, group in enumerate(groups)]
 
         like: Any = self.parts[0]._meta if on_gpu(self.parts[0]._meta) else None
 
-        def each_block(func: Any, output: Output, *args: Any) -> Any:
+        def each_chunk(func: Any, output: Output, *args: Any) -> Any:
             new_axes = dict(zip([len(axes)], output.tail, strict=False))
             shape, held = (0,) * (len(axes) + len(new_axes)), output.dtype is object
             return blockwise(
@@ -237,13 +237,13 @@ class DaskReader:
             )
 
         func = operator.call
-        job = shared(functools.partial(grid.map_block, fn, tuple(outputs)))
+        job = shared(functools.partial(grid.map_chunk, fn, tuple(outputs)))
         args = (job, None, positions, axes, *itertools.chain(*pairs))
         if len(outputs) == 1:
-            return [each_block(func, outputs[0], *args)]
-        together = each_block(func, Output("results", object), *args)
+            return [each_chunk(func, outputs[0], *args)]
+        together = each_chunk(func, Output("results", object), *args)
         return [
-            each_block(operator.getitem, output, together, axes, i, None)
+            each_chunk(operator.getitem, output, together, axes, i, None)
             for i, output in enumerate(outputs)
         ]
 
@@ -253,5 +253,5 @@ def _load(stream: Stream) -> Any:
     return np.concatenate([no_rows, *(block.rows for block in stream.blocks())])
 
 
-def _ones(blocks: Sequence[Any]) -> Any:
-    return np.ones(blocks[0].shape[:-1])
+def _ones(chunks: Sequence[Any]) -> Any:
+    return np.ones(chunks[0].shape[:-1])

@@ -1,4 +1,4 @@
-"""The blocks of a Dask array as they arrive in a task: checked, cut and mapped."""
+"""The chunks of a Dask array as they arrive in a task: checked, cut and mapped."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from bimodal.rows.block import BadRow, Block
-from bimodal.sources.conversion import Stream, as_block, common_dtype, cut
+from bimodal.sources.conversion import Stream, as_loaded, common_dtype, cut
 from bimodal.sources.graphs.worker_memory import limit_gdal_cache
 from bimodal.sources.kinds import refuse_sparse
 from bimodal.sources.reader import (
     Output,
     RowFunction,
-    at_cell,
+    at_position,
     empty_results,
     fill_results,
     gather_results,
@@ -34,50 +34,53 @@ def is_known(chunks: Chunks) -> bool:
 
 @dataclass(frozen=True)
 class Expected:
-    """What the array declared of one block, which a computed block need not respect."""
+    """What the array declared of one chunk, which a computed chunk need not respect."""
 
     name: str
     row_shape: tuple[Any, ...]
     n_features: int
     dtype: np.dtype[Any]
 
-    def check(self, parts: Sequence[Any]) -> Sequence[Any]:
-        if isinstance(parts[0], Stream):
-            return parts
+    def check(self, groups: Sequence[Any]) -> Sequence[Any]:
+        if isinstance(groups[0], Stream):
+            return groups
         limit_gdal_cache()
-        for part in parts:
-            refuse_sparse(part)
-        parts = [as_block(part) for part in parts]
-        found = parts[0].shape[:-1]
+        for group in groups:
+            refuse_sparse(group)
+        groups = [as_loaded(group) for group in groups]
+        found = groups[0].shape[:-1]
         if not (
-            all(part.ndim == len(self.row_shape) + 1 and part.shape[:-1] == found for part in parts)
-            and sum(part.shape[-1] for part in parts) == self.n_features
+            all(
+                group.ndim == len(self.row_shape) + 1 and group.shape[:-1] == found
+                for group in groups
+            )
+            and sum(group.shape[-1] for group in groups) == self.n_features
             and all(math.isnan(a) or a == b for a, b in zip(self.row_shape, found, strict=True))
         ):
             raise ValueError(
                 f"{self.name.capitalize()} of X was declared with shape "
                 f"{(*self.row_shape, self.n_features)} but computed as "
-                f"{' + '.join(str(part.shape) for part in parts)}. "
+                f"{' + '.join(str(group.shape) for group in groups)}. "
                 "Correct the `chunks` given to the Dask function that made it."
             )
-        return parts
+        return groups
 
-    def blocks(self, parts: Sequence[Any], weights: Any = None) -> Iterator[Block]:
-        """Of checked parts. A block that is wider than its declared dtype is not rounded."""
-        return cut(parts, weights, max(self.dtype, common_dtype(parts)))
+    def blocks(self, groups: Sequence[Any], weights: Any = None) -> Iterator[Block]:
+        """Of checked groups. A chunk that is wider than its declared dtype is not rounded."""
+        return cut(groups, weights, max(self.dtype, common_dtype(groups)))
 
-    def cut(self, *parts: Any) -> Iterator[Block]:
-        return self.blocks(self.check(parts))
+    def cut(self, *groups: Any) -> Iterator[Block]:
+        return self.blocks(self.check(groups))
 
     def cut_weighted(self, *values: Any) -> Iterator[Block]:
-        parts, weights = self.check(values[:-1]), as_block(values[-1])
-        check_shape(weights.shape, parts[0].shape[:-1], f"{self.name} of X")
-        return self.blocks(parts, weights)
+        groups, weights = self.check(values[:-1]), as_loaded(values[-1])
+        check_shape(weights.shape, groups[0].shape[:-1], f"{self.name} of X")
+        return self.blocks(groups, weights)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Where each block of rows lies."""
+    """Where each chunk of rows lies."""
 
     chunks: Chunks
     n_features: int
@@ -92,42 +95,42 @@ class Grid:
     def indices(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*(range(len(lengths)) for lengths in self.chunks))
 
-    def block(self, index: tuple[int, ...]) -> Expected:
+    def chunk(self, index: tuple[int, ...]) -> Expected:
         shape = tuple(lengths[i] for lengths, i in zip(self.chunks, index, strict=True))
         name = f"block {index[0] if len(index) == 1 else index}"
         return Expected(name, shape, self.n_features, self.dtype)
 
     def locate(self, error: BadRow) -> BadRow:
-        """A bad row that was counted block after block, by its position in the array."""
+        """A bad row that was counted chunk after chunk, by its position in the array."""
         row = error.row
         for index in self.indices() if is_known(self.chunks) else ():
-            n_rows = math.prod(self.block(index).row_shape)
+            n_rows = math.prod(self.chunk(index).row_shape)
             if row < n_rows:
                 return self._in_array(BadRow(row, error.template), index)
             row -= n_rows
         return error
 
     def _in_array(self, error: BadRow, index: tuple[int, ...]) -> BadRow:
-        block = self.block(index)
+        chunk = self.chunk(index)
         corner = [sum(lengths[:i]) for lengths, i in zip(self.chunks, index, strict=True)]
         if not is_known(self.chunks):
             known_start = len(corner) == 1 and not math.isnan(corner[0])
-            return error.moved(corner[0]) if known_start else within(error, block.name)
-        cell = np.add(corner, np.unravel_index(error.row, block.row_shape)).tolist()
-        return at_cell(error, cell, [sum(lengths) for lengths in self.chunks], self.dims)
+            return error.moved(corner[0]) if known_start else within(error, chunk.name)
+        position = np.add(corner, np.unravel_index(error.row, chunk.row_shape)).tolist()
+        return at_position(error, position, [sum(lengths) for lengths in self.chunks], self.dims)
 
-    def map_block(
+    def map_chunk(
         self, fn: RowFunction, outputs: Sequence[Output], index: tuple[int, ...], *nested: Any
     ) -> Any:
-        block = self.block(index)
-        parts = block.check([*itertools.chain(*nested)])
-        blocks = block.blocks(parts)
+        chunk = self.chunk(index)
+        groups = chunk.check([*itertools.chain(*nested)])
+        blocks = chunk.blocks(groups)
         try:
-            if isinstance(parts[0], Stream) and parts[0].n_rows is None:
+            if isinstance(groups[0], Stream) and groups[0].n_rows is None:
                 results = gather_results(fn, outputs, blocks)
             else:
-                row_shape = parts[0].shape[:-1]
-                results = empty_results(math.prod(row_shape), outputs, parts[0])
+                row_shape = groups[0].shape[:-1]
+                results = empty_results(math.prod(row_shape), outputs, groups[0])
                 fill_results(results, fn, blocks)
                 results = [result.reshape(*row_shape, *result.shape[1:]) for result in results]
         except BadRow as error:

@@ -105,6 +105,8 @@ def _guard(origin: Any) -> Any:
 
 def guarded(reader: Reader, *lazy: Any) -> Reader:
     """The reader, checking whatever the `lazy` objects read."""
+    if not lazy:
+        return reader
     origins = find_origins(*lazy)
     guards: dict[int, Guard] = {}
     by_file: dict[Any, Guard] = {}  # each partition of a text file has a handle of its own
@@ -160,9 +162,7 @@ class _GuardedReader:
             n_shares = result.npartitions
             shares = [_Check(self.distinct[i::n_shares]) for i in range(n_shares)]
             return result.map_partitions(_CheckShares(shares), meta=result._meta)
-        if not is_instance(result, "dask.array.core", "Array") and not is_instance(
-            result, "dask.array", "Array"
-        ):
+        if is_instance(result, "xarray", "DataArray") or not hasattr(result, "__dask_graph__"):
             return check(result)  # it is computed already
         from dask.array.core import from_array, map_blocks
 

@@ -1,7 +1,7 @@
-"""Bounding the memory of an array whose blocks wait for a reduction, as in ``X - X.mean(0)``.
+"""Bounding the memory of an array whose chunks wait for a reduction, as in ``X - X.mean(0)``.
 
-Dask would read each block of `X` once, and hold them all until the mean is known. Here the mean
-is a stage of its own, and the next stage starts after it and reads the blocks again.
+Dask would read each chunk of `X` once, and hold them all until the mean is known. Here the mean
+is a stage of its own, and the next stage starts after it and reads the chunks again.
 """
 
 from __future__ import annotations
@@ -32,35 +32,35 @@ from bimodal.sources.graphs.tasks import (
     upstream,
 )
 
-_FEW = 4  # blocks, which may as well be held
+_FEW = 4  # chunks, which may as well be held
 
 
-def find_shared(graph: Tasks, blocks: Sequence[Sequence[Hashable]]) -> set[Hashable]:
-    """The keys of small results that many tasks go into and many blocks wait for.
+def find_shared(graph: Tasks, chunks: Sequence[Sequence[Hashable]]) -> set[Hashable]:
+    """The keys of small results that many tasks go into and many chunks wait for.
 
-    "Many" is the root of the number of blocks. So whichever are held, these results or the blocks
+    "Many" is the root of the number of chunks. So whichever are held, these results or the chunks
     that wait for a narrower one, they are few.
     """
-    many = max(_FEW, math.isqrt(len(blocks)))
-    uses = count_uses(graph, blocks)
+    many = max(_FEW, math.isqrt(len(chunks)))
+    uses = count_uses(graph, chunks)
     wide = {key for key, n in uses.items() if n >= many and is_task(graph, key)}
     # A shuffle on disk passes its rows by side effects, so a stage needs all of it or none.
     wide = {key for key in wide if "barrier" not in str(_split(key)[0])}
     if not wide or any(map(is_barrier, graph.values())):
         return set()
-    for keys in blocks:
+    for keys in chunks:
         wide.difference_update(private_tasks(graph, keys, uses))
     arrays = defaultdict(list)
     for key in wide:
         if len(list(itertools.islice(upstream(graph, [key]), many + 1))) > many:
             arrays[_split(key)[0]].append(key)
-    outputs = [key for keys in blocks for key in keys]
+    outputs = [key for keys in chunks for key in keys]
     small = [keys for keys in arrays.values() if len(keys) * many <= len(outputs)]
     waiting = set(upstream(graph, outputs, wide)) if small else set()
     return {
         key
         for keys in small
-        if uses[keys[0]] >= len(blocks) or not waiting.isdisjoint(upstream(graph, keys, wide))
+        if uses[keys[0]] >= len(chunks) or not waiting.isdisjoint(upstream(graph, keys, wide))
         for key in keys
     }
 
@@ -131,7 +131,7 @@ def _renamed(key: Hashable, token: str) -> Any:
 
 
 def staged_arrays(arrays: Sequence[Any]) -> Sequence[Any]:
-    """Dask arrays chunked alike along the rows, in stages if their blocks share a reduction."""
+    """Dask arrays chunked alike along the rows, in stages if their chunks share a reduction."""
     original = HighLevelGraph.merge(*(array.dask for array in arrays))
     n_keys = sum(array.npartitions for array in arrays)
     # Any reduction ends in a small layer. Without one, the graph need not be built yet.

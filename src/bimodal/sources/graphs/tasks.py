@@ -1,4 +1,4 @@
-"""Walking the tasks behind a Dask collection, and finding those that belong to one block."""
+"""Walking the tasks behind a Dask collection, and finding those that belong to one chunk."""
 
 from __future__ import annotations
 
@@ -81,14 +81,14 @@ def upstream(
             stack += needs
 
 
-def count_uses(graph: Tasks, blocks: Iterable[Sequence[Hashable]]) -> Counter[Hashable]:
-    uses = Counter(key for keys in blocks for key in keys)
+def count_uses(graph: Tasks, chunks: Iterable[Sequence[Hashable]]) -> Counter[Hashable]:
+    uses = Counter(key for keys in chunks for key in keys)
     uses.update(need for task in graph.values() for need in task.dependencies)
     return uses
 
 
 def private_tasks(graph: Tasks, keys: Sequence[Hashable], uses: Mapping[Hashable, int]) -> Tasks:
-    """The tasks that only the block made of `keys` needs, in an order in which they can run."""
+    """The tasks that only the chunk made of `keys` needs, in an order in which they can run."""
     found = []
     seen: dict[Hashable, int] = {}
     stack = list(keys)

@@ -92,7 +92,7 @@ def _numbers(array: Any) -> Any:
     return array.to_numpy(zero_copy_only=False)
 
 
-def as_part(array: Any, column: Column) -> Any:
+def as_group(array: Any, column: Column) -> Any:
     """One column as a matrix, NaN where it is null."""
     array = _plain(array)
     if column.width is None:
@@ -109,21 +109,21 @@ def as_part(array: Any, column: Column) -> Any:
     values = _numbers(array.flatten()).reshape(-1, column.width)  # leaves out the null rows
     if not array.null_count:
         return values
-    part = np.full((len(array), column.width), np.nan, column.dtype)
-    part[array.is_valid().to_numpy(zero_copy_only=False)] = values
-    return part
+    group = np.full((len(array), column.width), np.nan, column.dtype)
+    group[array.is_valid().to_numpy(zero_copy_only=False)] = values
+    return group
 
 
 def convert(table: Any, columns: Sequence[Column]) -> list[Any]:
-    parts = []
+    groups = []
     for plain, run in runs(columns):
         if plain:
             chosen = table.select([column.name for column in run])
             batch = chosen.combine_chunks().to_batches()[0] if type(chosen) is pa.Table else chosen
-            parts.append(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+            groups.append(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
         else:
-            parts += [as_part(table.column(column.name), column) for column in run]
-    return parts
+            groups += [as_group(table.column(column.name), column) for column in run]
+    return groups
 
 
 def index_columns(schema: Any) -> list[str]:

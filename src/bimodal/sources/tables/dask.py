@@ -69,8 +69,8 @@ def _with_weights(partition: Any, weights: Any) -> Any:
 
 def results_frame(results: Sequence[Any], index: Any) -> Any:
     """All outputs side by side in numbered columns, so that one task makes them."""
-    parts = [pd.DataFrame(result, copy=False) for result in results]
-    return pd.concat(parts, axis=1, ignore_index=True).set_axis(index)
+    tables = [pd.DataFrame(result, copy=False) for result in results]
+    return pd.concat(tables, axis=1, ignore_index=True).set_axis(index)
 
 
 def split_results(together: Any, outputs: Sequence[Output]) -> tuple[Any, ...]:

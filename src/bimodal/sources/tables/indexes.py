@@ -35,7 +35,10 @@ def check_indexes(rows: Any, weights: Any) -> tuple[list[int], list[int]]:
         agree = ours[0].equals(theirs[0])
     else:
         ours, theirs = dask.compute([*map(_summarize, ours)], [*map(_summarize, theirs)])
-        lengths = [part.length for part in ours], [part.length for part in theirs]
+        lengths = (
+            [partition.length for partition in ours],
+            [partition.length for partition in theirs],
+        )
         agree = _hash(ours) == _hash(theirs)
         if _counts_rows(theirs):  # they go by position, unless the rows were reordered
             if _counts_rows(ours):
@@ -82,22 +85,22 @@ def _keeps_order(rows: Any) -> bool:
     return not was_sorted(rows) and all(isinstance(step, Blockwise) for step in rows.expr.walk())
 
 
-def _total(parts: Sequence[_Summary]) -> int:
-    return sum(part.total for part in parts) % 2**64
+def _total(partitions: Sequence[_Summary]) -> int:
+    return sum(partition.total for partition in partitions) % 2**64
 
 
-def _hash(parts: Sequence[_Summary]) -> int:
-    starts = itertools.accumulate((part.length for part in parts), initial=1)
-    pairs = zip(parts, starts, strict=False)
-    return sum(part.moment + start * part.total for part, start in pairs) % 2**64
+def _hash(partitions: Sequence[_Summary]) -> int:
+    starts = itertools.accumulate((partition.length for partition in partitions), initial=1)
+    pairs = zip(partitions, starts, strict=False)
+    return sum(partition.moment + start * partition.total for partition, start in pairs) % 2**64
 
 
-def _counts_rows(parts: Sequence[_Summary]) -> bool:
+def _counts_rows(partitions: Sequence[_Summary]) -> bool:
     """Whether the index only numbers the rows: through the frame, or afresh for each file."""
     end = 0
-    for part in parts:
-        if part.length:
-            if part.first is None or part.first not in (0, end):
+    for partition in partitions:
+        if partition.length:
+            if partition.first is None or partition.first not in (0, end):
                 return False
-            end = part.first + part.length
+            end = partition.first + partition.length
     return True

@@ -73,7 +73,7 @@ def _dense_values(vector: Any) -> Any:
 
 
 def convert(frame: Any, columns: Sequence[Column]) -> list[Any]:
-    parts = []
+    groups = []
     for plain, run in runs(columns):
         names = [column.name for column in run]
         chosen = frame if names == frame.columns.tolist() else frame[names]
@@ -82,24 +82,24 @@ def convert(frame: Any, columns: Sequence[Column]) -> list[Any]:
             isinstance(dtype, np.dtype) and dtype.kind in "biuf"
             for dtype in {*chosen.dtypes.tolist()}
         ):
-            parts.append(chosen.to_numpy(widest(run)))  # often a view
+            groups.append(chosen.to_numpy(widest(run)))  # often a view
         else:
-            parts += map(_as_part, (series.array for _, series in chosen.items()), run)
-    return parts
+            groups += map(_as_group, (series.array for _, series in chosen.items()), run)
+    return groups
 
 
-def _as_part(array: Any, column: Column) -> Any:
+def _as_group(array: Any, column: Column) -> Any:
     if isinstance(array.dtype, pd.ArrowDtype):
         from bimodal.sources.tables import arrow
 
-        return arrow.as_part(array.__arrow_array__(), column)
+        return arrow.as_group(array.__arrow_array__(), column)
     if array.dtype.kind in "biuf":
         return array.to_numpy(column.dtype, na_value=np.nan)[:, None]
     return _from_objects(np.asarray(array, object), column)
 
 
 def _from_objects(values: Any, column: Column) -> Any:
-    part = np.full((len(values), column.width or 1), np.nan, column.dtype)
+    group = np.full((len(values), column.width or 1), np.nan, column.dtype)
     rows = np.flatnonzero(~pd.isna(values))
     if len(rows) and _is_spark(values[rows[0]]):
         values = values.copy()
@@ -114,8 +114,8 @@ def _from_objects(values: Any, column: Column) -> Any:
         if column.width and isinstance(value := values[row], _LIST) and len(value) != column.width:
             raise wrong_length(row, column, len(value))
         raise _not_numbers(row, column, values[row])
-    part[rows] = found
-    return part
+    group[rows] = found
+    return group
 
 
 def _as_matrix(values: list[Any], column: Column) -> Any:

@@ -68,7 +68,7 @@ def sparse_vector(row: int, column: Column) -> BadRow:
 class TableStream(Stream):
     """Rows of a table, converted a block at a time.
 
-    `convert(table, columns)` gives the parts for some columns of a slice of the table.
+    `convert(table, columns)` gives the groups for some columns of a slice of the table.
     """
 
     def __init__(
@@ -87,16 +87,16 @@ class TableStream(Stream):
     def nbytes(self) -> int:
         return len(self.table) * self.n_features * self.dtype.itemsize
 
-    def __getitem__(self, slab: tuple[slice, ...]) -> TableStream:
-        if slab[0] == slice(0, self.n_rows):
+    def __getitem__(self, index: tuple[slice, ...]) -> TableStream:
+        if index[0] == slice(0, self.n_rows):
             return self  # slicing costs a call for each column
-        table = getattr(self.table, "iloc", self.table)[slab[0]]
-        start = self.start + slab[0].start
+        table = getattr(self.table, "iloc", self.table)[index[0]]
+        start = self.start + index[0].start
         return type(self)(table, self.convert, self.selection, start, self.where)
 
     def blocks(self) -> Iterator[Block]:
-        for slab in slabs([len(self.table)], block_rows(self.n_features, self.dtype)):
-            yield self[slab]._block()
+        for index in slabs([len(self.table)], block_rows(self.n_features, self.dtype)):
+            yield self[index]._block()
 
     def _block(self) -> Block:
         try:

@@ -21,7 +21,7 @@ _JOIN_THEM = "Join the files with xarray, and pass the result."
 
 
 def combine(
-    parts: Sequence[Any], files: Sequence[File], wanted: Sequence[Any], options: Options
+    datasets: Sequence[Any], files: Sequence[File], wanted: Sequence[Any], options: Options
 ) -> Any:
     """Files with the same variables are joined, and those with other variables are merged.
 
@@ -30,10 +30,10 @@ def combine(
     is_chosen = options.get("variables") is not None
     by_names: dict[frozenset[Any], list[Any]] = {}
     owners: dict[Any, tuple[frozenset[Any], File]] = {}
-    for part, file in zip(parts, files, strict=True):
-        unused = [name for name in part.data_vars if is_chosen and name not in wanted]
-        names = frozenset(part.data_vars.keys() - unused)
-        for name in (name for name, array in part.data_vars.items() if array.ndim):
+    for dataset, file in zip(datasets, files, strict=True):
+        unused = [name for name in dataset.data_vars if is_chosen and name not in wanted]
+        names = frozenset(dataset.data_vars.keys() - unused)
+        for name in (name for name, array in dataset.data_vars.items() if array.ndim):
             others, other = owners.setdefault(name, (names, file))
             if others != names:
                 raise ValueError(
@@ -42,9 +42,9 @@ def combine(
                     "out a file."
                 )
         if names:
-            by_names.setdefault(names, []).append(_chunked(part.drop_vars(unused)))
+            by_names.setdefault(names, []).append(_chunked(dataset.drop_vars(unused)))
     try:
-        return xr.merge([_join(same, options) for same in by_names.values()] or parts, **_STRICT)
+        return xr.merge([_join(same, options) for same in by_names.values()] or datasets, **_STRICT)
     except (xr.MergeError, xr.AlignmentError) as error:
         raise ValueError(
             f"The files {listed([file.name for file in files], 3)} do not fit together: {error} "
@@ -52,43 +52,43 @@ def combine(
         ) from error
 
 
-def _chunked(part: Any) -> Any:
-    lazy = part.copy()
-    for name, variable in part.variables.items():
-        if variable.ndim and name not in part.xindexes and variable.dtype.kind in "biuf":
+def _chunked(dataset: Any) -> Any:
+    lazy = dataset.copy()
+    for name, variable in dataset.variables.items():
+        if variable.ndim and name not in dataset.xindexes and variable.dtype.kind in "biuf":
             stored = variable.encoding.get("preferred_chunks", {})
             chunks = stored if math.prod(stored.values()) >= _MIN_CHUNK_VALUES else "auto"
             lazy[name] = variable.chunk(chunks, name=fresh_name())
     return lazy
 
 
-def _join(parts: Sequence[Any], options: Options) -> Any:
-    first = parts[0]
-    if len(parts) == 1:
+def _join(datasets: Sequence[Any], options: Options) -> Any:
+    first = datasets[0]
+    if len(datasets) == 1:
         return first
     dims = list(dict.fromkeys(dim for array in first.data_vars.values() for dim in array.dims))
     features = options.names("feature_dim")
     if features is None:
         is_weight = isinstance(options.weights, str) and options.weights in first.data_vars
         features = dims[1:] if len(first.data_vars) - is_weight == 1 and len(dims) == 2 else []
-    if any(set(part.dims) != set(first.dims) for part in parts):
+    if any(set(dataset.dims) != set(first.dims) for dataset in datasets):
         raise ValueError(f"The files differ in their dimensions. {_JOIN_THEM}")
-    varying = [dim for dim in dims if not all(_agree(first, part, dim) for part in parts)]
+    varying = [dim for dim in dims if not all(_agree(first, dataset, dim) for dataset in datasets)]
     if len(varying) > 1:
-        return _join_tiles(parts, varying)
-    dim = varying[0] if varying else _dim_to_follow(parts, dims, features)
+        return _join_tiles(datasets, varying)
+    dim = varying[0] if varying else _dim_to_follow(datasets, dims, features)
     if dim not in first.dims:
-        parts = [part.expand_dims(dim) for part in parts]
-    order = _order_by_coordinate(parts, dim)
-    if order is None and dim in features and dim in parts[0].indexes:
-        values = np.concatenate([part.indexes[dim] for part in parts])
+        datasets = [dataset.expand_dims(dim) for dataset in datasets]
+    order = _order_by_coordinate(datasets, dim)
+    if order is None and dim in features and dim in datasets[0].indexes:
+        values = np.concatenate([dataset.indexes[dim] for dataset in datasets])
         if len(np.unique(values)) < len(values):
             raise ValueError(f"The files repeat values of the feature_dim {dim!r}. {_JOIN_THEM}")
     if order is not None and order != sorted(order):
         if dim not in features:
             _refuse_positional_weights(options.weights, dim)
-        parts = [parts[i] for i in order]
-    return xr.concat(parts, dim, data_vars="minimal", coords="different", **_STRICT)
+        datasets = [datasets[i] for i in order]
+    return xr.concat(datasets, dim, data_vars="minimal", coords="different", **_STRICT)
 
 
 def _agree(one: Any, other: Any, dim: Any) -> bool:
@@ -97,9 +97,9 @@ def _agree(one: Any, other: Any, dim: Any) -> bool:
     return bool(one.sizes[dim] == other.sizes[dim])
 
 
-def _dim_to_follow(parts: Sequence[Any], dims: Sequence[Any], features: Sequence[Any]) -> Any:
+def _dim_to_follow(datasets: Sequence[Any], dims: Sequence[Any], features: Sequence[Any]) -> Any:
     """Where files of the same shape and indexes are joined. It may be a new dimension."""
-    first = parts[0]
+    first = datasets[0]
     if new := [dim for dim in features if dim not in dims and dim in first.coords]:
         return new[0]  # such as each file's date
     rows = [dim for dim in dims if dim not in features]
@@ -117,9 +117,9 @@ def _dim_to_follow(parts: Sequence[Any], dims: Sequence[Any], features: Sequence
     return rows[0] if len(rows) == 1 or (rows and rows[0] in unindexed) else "file"
 
 
-def _order_by_coordinate(parts: Sequence[Any], dim: Any) -> list[int] | None:
-    """The order in which the parts' coordinates run on without overlap, if there is one."""
-    indexes = [part.indexes.get(dim) for part in parts]
+def _order_by_coordinate(datasets: Sequence[Any], dim: Any) -> list[int] | None:
+    """The order in which the datasets' coordinates run on without overlap, if there is one."""
+    indexes = [dataset.indexes.get(dim) for dataset in datasets]
     if any(index is None for index in indexes):
         return None
     filled = [i for i, index in enumerate(indexes) if len(index)]
@@ -133,16 +133,16 @@ def _order_by_coordinate(parts: Sequence[Any], dim: Any) -> list[int] | None:
     return None
 
 
-def _join_tiles(parts: Sequence[Any], dims: Sequence[Any]) -> Any:
+def _join_tiles(datasets: Sequence[Any], dims: Sequence[Any]) -> Any:
     refusal = ValueError(
         f"The files differ along {listed(dims)}, but are not the tiles of one grid. {_JOIN_THEM}"
     )
     try:
-        whole = xr.combine_by_coords(parts, data_vars="minimal", coords="different", **_STRICT)
+        whole = xr.combine_by_coords(datasets, data_vars="minimal", coords="different", **_STRICT)
     except ValueError as error:
         raise refusal from error
     # xarray keeps only one of two tiles that start at the same place.
-    n_cells = [math.prod(part.sizes[dim] for dim in dims) for part in (whole, *parts)]
+    n_cells = [math.prod(dataset.sizes[dim] for dim in dims) for dataset in (whole, *datasets)]
     if n_cells[0] != sum(n_cells[1:]):
         raise refusal
     return whole

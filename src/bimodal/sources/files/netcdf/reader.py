@@ -22,21 +22,23 @@ def open_netcdf(files: Sequence[File], options: Options) -> Reader:
     chosen = options.names("variables")
     weight = options.weights if isinstance(options.weights, str) else None
     wanted = [*(chosen or ()), *([] if weight is None else [weight])]
-    parts = [_open_file(file, wanted) for file in files]
-    present = {name for part in parts for name in part.variables}
+    datasets = [_open_file(file, wanted) for file in files]
+    present = {name for dataset in datasets for name in dataset.variables}
     missing = [name for name in chosen or () if name not in present]
-    if missing or not (chosen or any(part.data_vars for part in parts)):
+    if missing or not (chosen or any(dataset.data_vars for dataset in datasets)):
         raise _no_variable(files[0], missing)
-    marked = marking(options, (v.attrs for part in parts for v in part.variables.values()))
-    for part in parts:  # one by one, since each file has its own packing
-        for name in [name for name in wanted if name in part] if chosen else list(part.data_vars):
-            stored = part.variables[name]
+    marked = marking(options, (v.attrs for dataset in datasets for v in dataset.variables.values()))
+    for dataset in datasets:  # one by one, since each file has its own packing
+        for name in (
+            [name for name in wanted if name in dataset] if chosen else list(dataset.data_vars)
+        ):
+            stored = dataset.variables[name]
             if name == weight:
-                part[name] = decode_weights(stored, name)
+                dataset[name] = decode_weights(stored, name)
             else:
-                part[name] = decode(stored, marked, name)
-    dataset = parts[0] if len(parts) == 1 else combine(parts, files, wanted, options)
-    return open_xarray(dataset, options, marked)
+                dataset[name] = decode(stored, marked, name)
+    whole = datasets[0] if len(datasets) == 1 else combine(datasets, files, wanted, options)
+    return open_xarray(whole, options, marked)
 
 
 def _open_file(file: File, names: Sequence[Any]) -> Any:
