@@ -29,6 +29,7 @@ _KEEPING_STEPS = {
     *("getitem", "shuffle", "transpose", "reshape", "squeeze", "broadcast_to", "rechunk", "copy"),
     *("concatenate", "stack", "where", "full_like", "astype", "asarray"),
 }
+_UNDECODED: Any = dict.fromkeys(["mask_and_scale", "decode_times", "decode_timedelta"], False)
 _N_PROBES = 64  # values of each chunk that are looked up in the file
 _MOST_FLAGS = 16  # distinct values that a product may put outside its range; MODIS has up to 8
 
@@ -224,7 +225,7 @@ def _stored_variables(origins: Sequence[Any], name: Any) -> Iterator[list[Any]]:
             if path is None or not os.path.isfile(path):
                 stored = []
                 break
-            file = stack.enter_context(xr.open_dataset(path, decode_cf=False))
+            file = stack.enter_context(xr.open_dataset(path, **_UNDECODED))
             stored += [file.variables[key] for key in ([name] if name in file else file.data_vars)]
         yield stored
 
