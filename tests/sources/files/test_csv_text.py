@@ -28,6 +28,11 @@ def path(tmp_path):
 
 
 def divide(monkeypatch, block, chunk):
+    """Into small spans, as if the file's quotes began below its first rows."""
+    spans = reader._spans
+    monkeypatch.setattr(
+        reader, "_spans", lambda layout, *rest: spans(layout._replace(has_quotes=False), *rest)
+    )
     monkeypatch.setattr(reader, "_BLOCK_BYTES", block)
     monkeypatch.setattr(reader, "_CHUNK_BYTES", chunk)
     monkeypatch.setattr(chunks, "_MAX_QUOTED_BYTES", 400)
@@ -72,18 +77,18 @@ def test_quoted_line_breaks_may_begin_after_the_first_rows(path, monkeypatch, no
 
 def test_a_file_with_quoted_vectors_is_divided_among_tasks(path, monkeypatch):
     FRAME.assign(note="a\nb", v=ROWS.tolist()).to_csv(path, index=False)
-    divide(monkeypatch, 200, 2**20)
+    monkeypatch.setattr(reader, "_BLOCK_BYTES", 200)
     streams = open_paths([path], Options(columns="v")).streams
     assert {stream.file.name for stream in streams} == {"rows.csv"}
     assert max(stream.shape[0] for stream in streams) < len(ROWS) / 4
 
 
 def test_a_field_too_long_to_look_past_is_refused_not_read_as_rows(path, monkeypatch):
-    frame = pd.DataFrame(B, columns=["a", "b"]).assign(note="ok")
-    frame.loc[5000, "note"] = "\n1,2,x" * 5000
+    frame = FRAME.assign(note="ok")
+    frame.loc[30, "note"] = "\n1,2,x" * 500
     frame.to_csv(path, index=False)
-    divide(monkeypatch, 5000, 2**20)
-    with pytest.raises(ValueError, match=r"Line 5002 of rows\.csv opens a quote"):
+    divide(monkeypatch, 500, 2**20)
+    with pytest.raises(ValueError, match=r"Line 32 of rows\.csv opens a quote"):
         rows_of(path, columns=[*"ab"])
 
 

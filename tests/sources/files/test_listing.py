@@ -98,6 +98,8 @@ def test_text_of_any_suffix_is_read_when_asked_for(tmp_path):
 def test_a_pattern_may_ask_for_what_looks_like_copies(tmp_path):
     put(tmp_path, {"1.parquet.bak": TOP, "2.parquet.bak": REST, "1.parquet": REST})
     assert_all_read(tmp_path / "*.bak")
+    with pytest.raises(ValueError, match="copy"):
+        open_source(put(tmp_path / "data.old", {"1.parquet": TOP, "1.parquet.bak": TOP}))
 
 
 def test_the_folders_that_dask_writes(tmp_path):

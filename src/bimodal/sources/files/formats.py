@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import re
 from collections.abc import Container, Sequence
 
@@ -26,7 +27,8 @@ _NOT_DATA_SUFFIX = re.compile(
 )
 # Names of notes and bookkeeping, which count only without the suffix of a data format.
 _NOT_DATA_NAME = re.compile(
-    r"(read_?me|licen[cs]e)([._-].*)?|thumbs\.db|.*\.(aux\.xml|log\.\d+)|(slurm.*|nohup)\.out"
+    r"read_?me([._-].*)?|licen[cs]e(\.\w+)?|thumbs\.db"
+    r"|.*\.(aux\.xml|log\.\d+)|(slurm.*|nohup)\.out"
     r"|(copying|notice|citation|authors|changelog|changes|notes?|requirements|description|version"
     r"|(make|docker|snake)file|manifest|checksums?|(md5|sha\d+)sums?|logs?|std(out|err))(\.txt)?"
     r"|(.*[_.-])?(meta|metadata|manifest|schema|infos?|config|datapackage)\.(json|xml)"
@@ -66,7 +68,8 @@ def is_data(path: str, size: int | None, pattern: str = "") -> bool:
 
 def check_found(files: Sequence[File], pattern: str = "") -> None:
     """Refuse files from a folder or a pattern that it may be as wrong to read as to pass over."""
-    asks_for_copies = _COPY.fullmatch(base_name(pattern).lower()) or pattern.endswith(".part")
+    spelled = base_name(pattern).lower()
+    asks_for_copies = glob.has_magic(spelled) and _COPY.fullmatch(spelled.replace("*", "x.x"))
     for file in files:
         if file.name in ZARR_METADATA:
             raise ValueError(

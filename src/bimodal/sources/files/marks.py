@@ -6,7 +6,10 @@ import json
 import re
 from typing import Any
 
+from bimodal.sources.files.archives import Member
 from bimodal.sources.files.file import File
+from bimodal.sources.files.formats import named_format
+from bimodal.sources.kinds import require
 
 LABEL_SUFFIXES = ("zarr", "parquet", "parq", "pq")  # that `write_labels` writes
 # A Zarr attribute or a Parquet key. It lists the arrays or columns that were written, since
@@ -43,6 +46,22 @@ def without_label_stores(files: list[File]) -> list[File]:
     return [file for file in files if not file.path.startswith(stores)]
 
 
-def is_model_or_checkpoint(file: File) -> bool:
+def without_own_files(files: list[File], named: set[str]) -> tuple[list[File], dict[File, Any]]:
+    """Leaves out our labels and models that lie among data. Also gives the footers that it read."""
+    found = [file for file in files if file.path not in named and not isinstance(file, Member)]
+    footers: dict[File, Any] = {}
+    if tables := [file for file in found if file.name.rpartition(".")[2] in LABEL_SUFFIXES[1:]]:
+        require("Reading Parquet", "tables", "pyarrow")
+        from bimodal.sources.files.parquet import read_footers
+
+        footers = read_footers(tables)
+    own = {file for file, footer in footers.items() if is_label_table(footer.schema)}
+    # A folder with no suffixes at all, as Hive writes them, is not opened file by file for this.
+    if len(unknown := [file for file in found if not named_format(file.name)]) < len(found):
+        own.update(filter(_is_model_or_checkpoint, unknown))
+    return [file for file in files if file not in own] or files, footers
+
+
+def _is_model_or_checkpoint(file: File) -> bool:
     with file.open(read_ahead=False) as stream:
         return _FIRST_MEMBER.match(stream.read(64)) is not None

@@ -16,12 +16,7 @@ from bimodal.sources.files.formats import (
     without_stack_info,
 )
 from bimodal.sources.files.listing import list_files
-from bimodal.sources.files.marks import (
-    LABEL_SUFFIXES,
-    is_label_table,
-    is_model_or_checkpoint,
-    without_label_stores,
-)
+from bimodal.sources.files.marks import without_label_stores, without_own_files
 from bimodal.sources.kinds import require
 from bimodal.sources.reader import Options, Reader
 
@@ -34,28 +29,17 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
         )
     if settings is not None:
         urls = settings.path if isinstance(settings.path, list | tuple) else [settings.path]
-    groups: list[list[File]] = []
-    seen: set[str] = set()
-    named: set[str] = set()
-    for url in urls:
-        fs, path = resolve(url, options.storage_options)
+    places = [resolve(url, options.storage_options) for url in urls]
+    for fs, path in places:
         fs.invalidate_cache()
         if named_format(path) is None and is_zarr(fs, path):
-            if len(urls) > 1:
+            if len(places) > 1:
                 raise ValueError("Pass one Zarr store, or join them with dask.array.concatenate.")
             from bimodal.sources.arrays.zarr import open_store
 
             return open_store(fs, path, options)
-        found = _find(fs, path)
-        if found[0].path != path:
-            found = without_stack_info(without_label_stores(found)) or found
-            check_found(found := [file for file in found if file.path not in seen], path)
-        elif len(urls) > 1 and found[0].name.startswith("_") and not is_data(path, found[0].size):
-            continue  # a shell's "folder/*" names _SUCCESS too
-        named.add(path)
-        seen.update(file.path for file in found)
-        groups.append([member for file in found for member in _unpacked(file)])
-    files, footers = _without_own_files([file for group in groups for file in group], named)
+    groups, named = _find_groups(places), {path for _, path in places}
+    files, footers = without_own_files([file for group in groups for file in group], named)
     if not files:
         raise FileNotFoundError("None of these files holds data.")
     kind = "CSV" if settings is not None else choose_format(files, named)
@@ -66,6 +50,22 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
 
     kept = {file.path for file in files}
     return SeveralFiles(reader, [[file for file in group if file.path in kept] for group in groups])
+
+
+def _find_groups(places: Sequence[tuple[Any, str]]) -> list[list[File]]:
+    """The files that each path stands for. A folder or a pattern adds none a second time."""
+    groups: list[list[File]] = []
+    seen: set[str] = set()
+    for fs, path in places:
+        found = _find(fs, path)
+        if found[0].path != path:
+            found = without_stack_info(without_label_stores(found)) or found
+            check_found(found := [file for file in found if file.path not in seen], path)
+        elif len(places) > 1 and found[0].name.startswith("_") and not is_data(path, found[0].size):
+            continue  # a shell's "folder/*" names _SUCCESS too
+        seen.update(file.path for file in found)
+        groups.append([member for file in found for member in _unpacked(file)])
+    return groups
 
 
 def _find(fs: Any, path: str) -> list[File]:
@@ -86,21 +86,6 @@ def _unpacked(file: File) -> list[File]:
         return [file]
     check_found(members := list_members(file))
     return [inner for member in members for inner in _unpacked(member)]
-
-
-def _without_own_files(files: list[File], named: set[str]) -> tuple[list[File], dict[File, Any]]:
-    """Leaves out our labels and models that lie among data. Also gives the footers that it read."""
-    found = [file for file in files if file.path not in named and not isinstance(file, Member)]
-    footers: dict[File, Any] = {}
-    if tables := [file for file in found if file.name.rpartition(".")[2] in LABEL_SUFFIXES[1:]]:
-        require("Reading Parquet", "tables", "pyarrow")
-        from bimodal.sources.files.parquet import read_footers
-
-        footers = read_footers(tables)
-    own = {file for file, footer in footers.items() if is_label_table(footer.schema)}
-    if len(unknown := [file for file in found if not named_format(file.name)]) < len(found):
-        own.update(filter(is_model_or_checkpoint, unknown))
-    return [file for file in files if file not in own] or files, footers
 
 
 def _open_files(
