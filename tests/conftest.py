@@ -8,6 +8,7 @@ from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
+from devices import both_devices, cupy, put, real_gpu  # noqa: F401
 from hypothesis import is_hypothesis_test
 
 # Shared clusters idle through most of the suite, and by default that takes a share of a core.
@@ -127,33 +128,3 @@ def clock(monkeypatch):
         if name.startswith("bimodal.") and vars(module).get("time") is time:
             monkeypatch.setattr(module, "time", counted)
     return SimpleNamespace(sleep=skipped.append, module=counted)
-
-
-@pytest.fixture(scope="session")
-def cupy():
-    """The module, where there is a GPU to run on."""
-    from bimodal.device import require_gpu
-
-    try:
-        require_gpu()
-    except (ImportError, RuntimeError):
-        pytest.skip("needs CuPy and an NVIDIA GPU")
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def put(request):
-    """Runs a test on both processors: `put(array)` moves a NumPy array to the one in turn."""
-    move = request.getfixturevalue("cupy").asarray if request.param == "cuda" else lambda same: same
-    return lambda array: None if array is None else move(array)
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def both_devices(request, monkeypatch):
-    """Runs a test twice, the second time as if every call had `device="cuda"`."""
-    if request.param == "cuda":
-        from bimodal.sources import dispatch, gpu
-
-        request.getfixturevalue("cupy")
-        monkeypatch.setattr(dispatch, "place", lambda reader, _, *a: gpu.place(reader, "cuda", *a))
-    return request.param

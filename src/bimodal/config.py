@@ -13,7 +13,7 @@ import numpy as np
 from bimodal.algorithms import Algorithm, resolve_algorithm
 from bimodal.device import to_host
 from bimodal.kernels.arrays import Doubles
-from bimodal.rows.space import Metric, Space
+from bimodal.rows.space import Space, SpaceOptions
 from bimodal.sources import Source
 
 STRATEGIES = ("auto", "sequential", "inner", "competitive", "collective", "hybrid")
@@ -29,7 +29,7 @@ class Settings(NamedTuple):
     k: int
     effort: float = 1.0  # as given; a run works with that of its budget
     max_passes: float | None = None
-    metric: Metric = Metric()
+    metric: SpaceOptions = SpaceOptions()
     seed: int = 0
     init: Doubles | None = None  # in the input's units
     strategy: str = "auto"
@@ -67,7 +67,7 @@ def check_settings(
         whole_number("k", k, 1, MAX_K),
         positive_number("effort", effort),
         None if max_passes is None else positive_number("max_passes", max_passes),
-        Metric(cosine, standardize is not None and flag("standardize", standardize)),
+        SpaceOptions(cosine, standardize is not None and flag("standardize", standardize)),
         choose_seed(random_state),
     )
 
@@ -104,7 +104,7 @@ def check_against_source(settings: Settings, source: Source, init: Any = None) -
         return settings
     if isinstance(init, Numbered):
         settings, init = settings._replace(keeps_numbers=True), init.centers
-    need_direction = metric.cosine and not metric.standardize
+    need_direction = metric.needs_direction
     return settings._replace(init=starting_centers(init, k, source.n_features, need_direction))
 
 

@@ -1,4 +1,4 @@
-"""The seam between processors. Work runs where its rows are: NumPy's here, CuPy's on the GPU."""
+"""Choosing a processor. Work runs where its rows are: NumPy's here, CuPy's on the GPU."""
 
 from __future__ import annotations
 
@@ -24,13 +24,15 @@ def on_gpu(array: Any) -> bool:
 def portable(module: str) -> Callable[[Function], Function]:
     """Run the function of the same name in `bimodal.gpu.<module>` for rows on the GPU.
 
-    The rows are the first argument, or the first field of it.
+    The rows are the first argument, or its first field. This is the one place where such
+    functions tell kinds of rows apart.
     """
 
     def decorate(function: Function) -> Function:
         @functools.wraps(function, updated=())
         def route(first: Any, *args: Any, **options: Any) -> Any:
-            if on_gpu(first[0] if isinstance(first, tuple) else first):
+            rows = first[0] if isinstance(first, tuple) else first
+            if type(rows) is not np.ndarray and on_gpu(rows):  # spares small fits a call
                 twin = getattr(importlib.import_module(f"bimodal.gpu.{module}"), function.__name__)
                 return twin(first, *args, **options)
             return function(first, *args, **options)
@@ -48,7 +50,7 @@ def to_host(array: Any) -> NDArray[Any]:
 
 
 def to_gpu(array: NDArray[Any]) -> Any:
-    """Unlike `cupy.asarray`, this takes no pinned buffer, which costs more than a small copy."""
+    """A copy on the GPU. `cupy.asarray` would take a pinned buffer, which is slow for few bytes."""
     import cupy
 
     if on_gpu(array):
@@ -64,7 +66,7 @@ def beside(array: Any, rows: Any) -> NDArray[Any]:
 
 
 def require_gpu(rows: Any = None) -> None:
-    """Raise an error that says what is amiss, unless the kernels can run, and on these rows."""
+    """Raise an error that says what is amiss, unless the kernels can run on these rows."""
     try:
         import cupy
     except ImportError as error:

@@ -115,7 +115,7 @@ class Model:
     @property
     def metric(self) -> str:
         """`"euclidean"` or `"cosine"`."""
-        return "cosine" if self.space.spherical else "euclidean"
+        return self.space.metric.name
 
     @property
     def standardize(self) -> bool:

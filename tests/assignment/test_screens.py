@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from bimodal.assignment import nearest
+from bimodal.assignment import nearest, screening
 from bimodal.assignment.nearest import Finder
 from bimodal.kernels.simd.byte_vector import has_byte_products
 from bimodal.rows.block import BadRow
@@ -46,13 +46,13 @@ def assert_nearest(found, rows, centers):
 @pytest.fixture
 def brute_forced(monkeypatch):
     """How many row-centre pairs each call of the plain kernel was given."""
-    pairs, label_rows = [], nearest.label_rows
+    pairs, label_rows = [], screening.label_rows
 
     def counting(rows, centers, *args):
         pairs.append(len(rows) * len(centers))
         label_rows(rows, centers, *args)
 
-    monkeypatch.setattr(nearest, "label_rows", counting)
+    monkeypatch.setattr(screening, "label_rows", counting)
     return pairs
 
 
@@ -126,9 +126,9 @@ def test_bundles_spare_most_distances_on_wide_clustered_rows(monkeypatch):
         for count, noise in ((8192, 1.0), (8192, 0.4))
     )
     for name in "label_rows", "screen_rows":
-        kernel = getattr(nearest, name)
+        kernel = getattr(screening, name)
         monkeypatch.setattr(
-            nearest,
+            screening,
             name,
             lambda *args, run=kernel: (seen.append(len(args[0]) * len(args[1])), run(*args)),
         )

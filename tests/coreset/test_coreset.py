@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from bimodal.coreset.coreset import Sampling, merge_coresets, sample_batch
-from bimodal.coreset.importance import WeightedRows, draw, thin
+from bimodal.coreset.importance import draw, thin
+from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.kernels.random import make_stream
 from bimodal.rows.block import Block
-from bimodal.rows.space import Metric, Space
+from bimodal.rows.space import Space, SpaceOptions
 
 
 def twin_chances(labels, distances, weights, size):
@@ -60,14 +61,14 @@ def test_merges_keep_the_coreset_small_and_every_far_row_in_it(seed, known_lengt
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(400_000, 4)).astype(np.float32)
     rows[rng.choice(len(rows), 10, replace=False)] += 300
-    sampling = Sampling(2000, len(rows) if known_length else None, 20, Metric(), seed)
+    sampling = Sampling(2000, len(rows) if known_length else None, 20, SpaceOptions(), seed)
 
     coresets = [sample_batch([Block(b)], i, sampling) for i, b in enumerate(np.split(rows, 20))]
     coreset = merge_coresets(
         [merge_coresets(coresets[i::4], i, sampling) for i in range(4)], 4, sampling
     )
 
-    (part,) = coreset.parts
+    (part,) = coreset.blocks
     assert not coreset.census.complete
     assert coreset.census.n_usable == len(rows)
     assert len(part.rows) <= 4000

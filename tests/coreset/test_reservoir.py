@@ -10,7 +10,7 @@ from bimodal.execution.executor import open_executor
 from bimodal.fitting.phases.first_read import read_reservoirs
 from bimodal.fitting.run import Run
 from bimodal.kernels.random import make_stream
-from bimodal.rows.layout import make_sample
+from bimodal.rows.packing import pack_rows
 from bimodal.search.published.bimodalclust import Sampler
 from bimodal.sources import open_source
 
@@ -71,14 +71,14 @@ def test_blocks_of_known_lengths_give_whole_samples_in_due_shares():
     assert len(np.unique(first)) == len(np.unique(second)) == 30_000
     assert stats.kstest(first / 3e6, "uniform").pvalue > 1e-3
     assert 220 < len(np.intersect1d(first, second)) < 380  # independent samples share 300 rows
-    assert coreset.parts[0].masses.sum() == pytest.approx(3e6)
+    assert coreset.blocks[0].masses.sum() == pytest.approx(3e6)
 
 
 def test_a_sample_stays_fair_and_large_when_most_blocks_are_missing():
     rows = numbered(3_000_000)
     rows[20_000:2_000_000] = rows[2_000_000:][np.arange(10**6) % 50 > 0] = np.nan
     coreset = read(da.from_array(rows, chunks=(10**6, 1)), (8000,))
-    picks = coreset.parts[0].rows[:, 0]
+    picks = coreset.blocks[0].rows[:, 0]
     assert len(picks) > 2000
     assert np.mean(picks < 20_000) == pytest.approx(0.5, abs=0.04)
 
@@ -86,7 +86,7 @@ def test_a_sample_stays_fair_and_large_when_most_blocks_are_missing():
 def test_a_weighted_sample_estimates_sums_without_bias():
     weights = np.random.default_rng(0).lognormal(sigma=2, size=2000)
     coreset = read(numbered(2000), (200,) * 200, True, weights)
-    parts = [reservoir.as_part(weights.sum()) for reservoir in coreset.reservoirs]
+    parts = [reservoir.weighted_rows(weights.sum()) for reservoir in coreset.reservoirs]
     estimates = [part.masses @ part.rows[:, 0] for part in parts]
     assert np.mean(estimates) == pytest.approx(weights @ np.arange(2000), rel=0.005)
 
@@ -97,12 +97,12 @@ def test_rows_that_fit_are_all_kept_and_missing_ones_counted():
     coreset = read(in_blocks(rows, (1, 59, 40)), (95,))
     assert coreset.census.complete
     assert (coreset.census.n_usable, coreset.census.n_skipped) == (90, 10)
-    np.testing.assert_array_equal(np.sort(coreset.parts[0].rows[:, 0]), rows[~np.isnan(rows)])
+    np.testing.assert_array_equal(np.sort(coreset.blocks[0].rows[:, 0]), rows[~np.isnan(rows)])
 
 
 def test_a_step_draws_distinct_rows_uniformly_with_their_weights():
     rows = numbered(50).astype(np.float32)
-    sampler = Sampler(make_sample(rows, rows[:, 0] + 1), 7, make_stream(0))
+    sampler = Sampler(pack_rows(rows, rows[:, 0] + 1), 7, make_stream(0))
     counts = np.zeros(50)
     for _ in range(4000):
         sample = sampler.draw()

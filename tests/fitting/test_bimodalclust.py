@@ -9,7 +9,7 @@ import bimodal
 from bimodal import BigMeans, BiModalClust
 from bimodal.coreset import size as coreset_size
 from bimodal.events import LegFinished, NewIncumbent, PhaseStarted, Planned
-from bimodal.rows.layout import stretch_of
+from bimodal.rows.packing import slice_packed
 from bimodal.search.published import bimodalclust
 
 
@@ -20,14 +20,14 @@ def events(model, kind):
 @pytest.fixture
 def searches(monkeypatch):
     """Each step's sample rows, starting centres and result, from the real search."""
-    calls, search = [], bimodalclust.search_sample
+    calls, search = [], bimodalclust.search_packed
 
     def watched(sample, start, *others):
         found = search(sample, start, *others)
         calls.append((sample.rows.copy(), start.copy(), found))
         return found
 
-    monkeypatch.setattr(bimodalclust, "search_sample", watched)
+    monkeypatch.setattr(bimodalclust, "search_packed", watched)
     return calls
 
 
@@ -135,8 +135,8 @@ def test_each_strategy_starts_its_legs_where_its_name_says(kind, strategy):
 def test_inner_divides_a_large_sample_and_ends_as_well(monkeypatch):
     spans = []
     monkeypatch.setattr(
-        "bimodal.search.small_k.inner.stretch_of",
-        lambda *a: spans.append(a[1].start) or stretch_of(*a),
+        "bimodal.search.small_k.inner.slice_packed",
+        lambda *a: spans.append(a[1].start) or slice_packed(*a),
     )
     X = np.random.default_rng(0).random((30_000, 12))
     algorithm = BiModalClust(sample_size=25_000, n_steps=3)

@@ -204,7 +204,7 @@ def test_the_records_of_a_stored_checkpoint_keep_their_meaning():
         True,
     )
     assert coreset.census.weight == (1 + GRID[:, 0]).sum()
-    np.testing.assert_array_equal(np.concatenate([part.rows for part in coreset.parts]), GRID)
+    np.testing.assert_array_equal(np.concatenate([part.rows for part in coreset.blocks]), GRID)
     n_rounds, lanes = stored.get("lanes 0")
     assert n_rounds == 1
     assert [lane.found.centers.shape for lane in lanes] == [(5, 2)] * len(lanes)

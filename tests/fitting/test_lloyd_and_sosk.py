@@ -13,7 +13,7 @@ import bimodal
 from bimodal import SOSK, Lloyd
 from bimodal.assignment.nearest import Finder
 from bimodal.coreset import size as coreset_size
-from bimodal.coreset.importance import WeightedRows
+from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.events import PassFinished
 from bimodal.fitting import sosk
 from bimodal.rows.block import BadRow

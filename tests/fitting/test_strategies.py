@@ -82,10 +82,10 @@ def test_hybrid_lanes_search_apart_and_then_recombine(legs):
 
 
 def test_inner_divides_each_sample_among_threads(monkeypatch):
-    lengths, stretch = [], inner.stretch_of
+    lengths, stretch = [], inner.slice_packed
     monkeypatch.setattr(inner, "_LEAST_WORK", 20_000)
     monkeypatch.setattr(
-        inner, "stretch_of", lambda *a: lengths.append(len(stretch(*a).rows)) or stretch(*a)
+        inner, "slice_packed", lambda *a: lengths.append(len(stretch(*a).rows)) or stretch(*a)
     )
     model = fit("inner", effort=0.2)
     assert 0 < max(lengths) < len(ROWS) / 8

@@ -65,7 +65,7 @@ def test_every_way_in_is_exact_good_and_repeatable(
     if kind == "dask":
         X = da.from_array(X, chunks=(3000, 10), asarray=False)
     elif kind == "zarr":
-        X = tmp_path / "conversion.zarr"
+        X = tmp_path / "rows.zarr"
         zarr.create_array(X, data=stored, chunks=(3000, 16))
     options = {"random_state": 0, "device": "cuda" if kind in ("host", "zarr") else None}
     model = bimodal.fit(X, k, **options)
@@ -160,7 +160,8 @@ def test_workers_give_the_same_bits_as_threads(cupy, small_loads, client, k):
         assert_same(*(bimodal.fit(X, k, client=each, **options) for each in (client, False)))
 
 
-def test_worker_processes_hold_cupy_blocks(cupy, process_client):
+def test_worker_processes_hold_cupy_blocks(real_gpu, cupy, request):
+    process_client = request.getfixturevalue("process_client")
     X = process_client.persist(da.from_array(BLOBS, chunks=(1000, 2)).map_blocks(cupy.asarray))
     model = bimodal.fit(X, 3, client=process_client)
     assert model.inertia == pytest.approx(BLOBS_INERTIA)
@@ -185,29 +186,69 @@ def test_options_work_as_on_the_cpu(cupy, options):
     assert_exact(bimodal.fit(cupy.asarray(BLOBS), 3, random_state=0, **options), BLOBS)
 
 
+@pytest.fixture
+def untidy(cupy, monkeypatch):
+    """Weighted rows with gaps and a marker, of which a coreset holds few, and the same with NaN."""
+    monkeypatch.setattr("bimodal.coreset.size._FEW_VALUES", 0)
+    monkeypatch.setattr("bimodal.coreset.size._CORESET_BYTES", 2**16)
+    monkeypatch.setattr("bimodal.coreset.size._LARGE_K_BYTES", 2**15)
+    stored, weights = blobs(7000, 4, 20)[0], np.random.default_rng(2).integers(3, size=7000)
+    stored[3::700], stored[::500] = np.nan, -9999
+    X = da.from_array(cupy.asarray(stored), chunks=(1500, 4), asarray=False)
+    options = {"sample_weight": weights, "nodata": -9999, "effort": 0.02, "random_state": 0}
+    return X, options, np.where(stored == -9999, np.nan, stored)
+
+
+@pytest.mark.parametrize("algorithm", ["lloyd", "sosk", "bimodalclust"])
+def test_the_published_algorithms_take_untidy_rows(untidy, algorithm):
+    X, options, stored = untidy
+    model = bimodal.fit(X, 4, algorithm=algorithm, metric="cosine", **options)
+    assert_exact(model, stored, options["sample_weight"], cosine=True)
+
+
+@pytest.mark.parametrize("k", [4, 90])
+@pytest.mark.parametrize("limit", [{"max_passes": 1}, {"time_limit": 1e-6}], ids=str)
+def test_a_fit_that_is_cut_short_estimates_its_inertia(untidy, k, limit):
+    X, options, stored = untidy
+    model = bimodal.fit(X, k, **limit, **options)
+    truth = brute_force(stored, model.centers, options["sample_weight"])
+    assert not model.exact
+    assert model.weights.all()
+    assert model.inertia < 1.5 * truth.inertia
+
+
+def test_a_sweep_and_a_checkpoint_of_many_centres(untidy, tmp_path):
+    X, options, stored = untidy
+    for model in bimodal.sweep(X, [3, 90], **options).values():
+        assert_exact(model, stored, options["sample_weight"])
+    options["checkpoint"] = tmp_path / "fit"
+    assert not bimodal.fit(X, 90, callback=_after_a_leg, **options).exact
+    assert_same(bimodal.fit(X, 90, **options), bimodal.fit(X, 90, **options | {"checkpoint": None}))
+
+
+def _after_a_leg(event):
+    return isinstance(event, bimodal.events.LegFinished)
+
+
 def test_a_stopped_fit_resumes_to_the_same_bits(cupy, small_loads, tmp_path):
     X = cupy.asarray(blobs(40_000, 16, 4)[0])
     options = {"effort": 0.01, "random_state": 0, "checkpoint": tmp_path / "fit"}
-
-    def stop(event):
-        return isinstance(event, bimodal.events.LegFinished)
-
-    assert not bimodal.fit(X, 4, callback=stop, **options).exact
+    assert not bimodal.fit(X, 4, callback=_after_a_leg, **options).exact
     assert_same(bimodal.fit(X, 4, **options), bimodal.fit(X, 4, effort=0.01, random_state=0))
 
 
-def test_rows_larger_than_the_gpus_memory_stream_through(cupy, monkeypatch):
+def test_rows_larger_than_the_gpus_memory_stream_through(real_gpu, cupy, monkeypatch):
     monkeypatch.setattr("bimodal.gpu.upload.LOAD_BYTES", 2**22)
     stored, planted = blobs(2**15, 64, 5)
-    stored, coreset = np.tile(stored, (64, 1)), cupy.cuda.MemoryPool()
-    coreset.set_limit(stored.nbytes // 4)
-    cupy.cuda.set_allocator(coreset.malloc)
+    stored, pool = np.tile(stored, (64, 1)), cupy.cuda.MemoryPool()
+    pool.set_limit(stored.nbytes // 4)
+    cupy.cuda.set_allocator(pool.malloc)
     try:
         model = bimodal.fit(stored, 5, device="cuda", effort=0.1, random_state=0)
     finally:
         cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     assert model.inertia == pytest.approx(64 * planted, rel=1e-3)
-    assert coreset.used_bytes() == 0
+    assert pool.used_bytes() == 0
 
 
 def test_a_stream_that_an_error_abandons_ends_cleanly(cupy, small_loads):

@@ -9,10 +9,10 @@ from bimodal.assignment.tally import tally_blocks
 from bimodal.coreset.importance import draw
 from bimodal.device import on_gpu, to_host
 from bimodal.kernels.random import make_stream
-from bimodal.kernels.rows.scaling import all_finite
 from bimodal.rows.block import BadRow, Block
-from bimodal.rows.layout import read_only
-from bimodal.rows.space import Space, measure_moments
+from bimodal.rows.moments import measure_moments
+from bimodal.rows.operations import all_finite
+from bimodal.rows.space import Space
 
 SHAPES = [(1, 1, 1), (333, 2, 7), (700, 3, 130), (517, 32, 25), (300, 70, 65), (200, 300, 260)]
 
@@ -117,9 +117,9 @@ def test_tallies_equal_plain_sums_and_repeat(put, shape, weighted):
 @pytest.mark.parametrize("place", [0, 8, 1000, -1])
 def test_any_fault_is_found(put, place):
     rows = np.full((143, 7), 3e38, np.float32)
-    assert all_finite(read_only(put(rows)))
+    assert all_finite(put(rows))
     rows.flat[place] = np.nan
-    assert not all_finite(read_only(put(rows)))
+    assert not all_finite(put(rows))
 
 
 def test_moments_and_spaces(put):

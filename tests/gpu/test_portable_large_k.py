@@ -6,7 +6,7 @@ from brute_force import brute_force
 
 from bimodal.device import to_host
 from bimodal.kernels.search.large_k import EVEN_SHARE, MOST_GIVE
-from bimodal.rows.layout import read_only
+from bimodal.rows.buffers import read_only
 from bimodal.search.large_k import moves
 from bimodal.search.large_k.clusters import Clusters
 
@@ -101,3 +101,16 @@ def test_neighbors_come_nearest_first(put, k, m):
     np.testing.assert_allclose(distances[:, :k], expected, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(np.take_along_axis(squares, nearest[:, :k], 1), expected, rtol=1e-4)
     assert (nearest[:, k:] == -1).all()
+
+
+def test_a_far_row_is_found_and_cut_off(put):
+    rows, labels = np.random.default_rng(0).normal(size=(300, 5)), np.arange(300, dtype="i4") % 3
+    rows[100] += 50
+    clusters = Clusters.of(
+        read_only(put(rows)), read_only(put(np.ones(300))), put(labels), 4, False
+    )
+    picks, gains = clusters.worst_rows()
+    assert picks[gains.argmax()] == 100
+    after = clusters.cut_off(np.array([1]), picks[[1]])
+    assert after.sizes.tolist() == [100, 99, 100, 1]
+    assert clusters.inertia - after.inertia == pytest.approx(gains[1])

@@ -39,7 +39,7 @@ def test_each_kernel_is_compiled_once_for_each_float_type():
     frozen.flags.writeable = False
     for rows in (ROWS, frozen, np.asfortranarray(ROWS), ROWS[::2], ROWS.astype("f4")):
         bimodal.fit(rows, 3, client=False, sample_weight=np.ones(len(rows))).predict(rows)
-    kernels = label_rows, tally_rows.__wrapped__, improve
+    kernels = label_rows, tally_rows, improve
     assert max(len(kernel.signatures) for kernel in kernels) <= 2
 
 

@@ -9,8 +9,10 @@ from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import tally_blocks
 from bimodal.kernels.rows.scaling import all_finite
 from bimodal.rows.block import Block
-from bimodal.rows.layout import centered, read_only
-from bimodal.rows.space import Space, measure_moments, merge_moments
+from bimodal.rows.buffers import read_only
+from bimodal.rows.centering import centered
+from bimodal.rows.moments import measure_moments, merge_moments
+from bimodal.rows.space import Space
 
 
 @quick

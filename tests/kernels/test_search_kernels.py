@@ -14,8 +14,8 @@ from bimodal.kernels.sampling.micro_clusters import group_rows
 from bimodal.kernels.search.merging import merge_clusters
 from bimodal.kernels.search.shakes import Shaking
 from bimodal.kernels.simd.vector import SLOTS
-from bimodal.rows.layout import make_sample
-from bimodal.search.small_k.shakes import search_sample
+from bimodal.rows.packing import pack_rows
+from bimodal.search.small_k.shakes import search_packed
 
 
 def lloyd_step(rows, weights, centers):
@@ -28,8 +28,8 @@ def lloyd_step(rows, weights, centers):
 
 
 def search(case, start, k, shaking, descent, partner=None):
-    sample = make_sample(case.rows, case.weights)
-    return search_sample(sample, start, k, shaking, descent, make_stream(0), partner)
+    sample = pack_rows(case.rows, case.weights)
+    return search_packed(sample, start, k, shaking, descent, make_stream(0), partner)
 
 
 def inertia(case, centers):
@@ -44,7 +44,7 @@ def rounding(case):
 @quick
 @given(centred_cases)
 def test_panels_hold_the_rows_transposed_and_padded_with_zeros(case):
-    sample, (n, width) = make_sample(case.rows, case.weights), case.rows.shape
+    sample, (n, width) = pack_rows(case.rows, case.weights), case.rows.shape
     unpacked = sample.panels.transpose(0, 2, 1).reshape(-1, width)
     np.testing.assert_array_equal(unpacked, np.pad(case.rows, ((0, -n % SLOTS), (0, 0))))
     np.testing.assert_allclose(sample.norms[:n], (case.rows**2).sum(axis=1), rtol=1e-5)
@@ -83,11 +83,11 @@ def test_shakes_and_crosses_never_lose_and_report_the_inertia_of_their_centres(c
 def test_after_hartigans_moves_no_single_row_can_move_with_gain():
     rng = np.random.default_rng(0)
     rows, weights = rng.normal(size=(120, 9)), rng.uniform(0.5, 2, 120)
-    sample = make_sample(rows, weights)
+    sample = pack_rows(rows, weights)
 
     def best_move(leeway):
         descent = Descent(300, 0.0, leeway=leeway)
-        centers = search_sample(sample, rows[:15], 15, Shaking(0), descent, make_stream(0)).centers
+        centers = search_packed(sample, rows[:15], 15, Shaking(0), descent, make_stream(0)).centers
         costs = squares(rows, centers)
         labels = costs.argmin(axis=1)
         masses, own = np.bincount(labels, weights), (np.arange(120), labels)
@@ -102,10 +102,10 @@ def test_after_hartigans_moves_no_single_row_can_move_with_gain():
 
 def test_the_first_seed_is_drawn_by_weight_and_the_next_by_distance():
     rows, weights = np.array([[0.0], [1], [1000]]), np.array([1.0, 3, 1e-3])
-    sample, seeding_only = make_sample(rows, weights), Descent(0)
+    sample, seeding_only = pack_rows(rows, weights), Descent(0)
     seeds = np.array(
         [
-            search_sample(sample, None, 2, Shaking(0), seeding_only, make_stream(seed)).centers[
+            search_packed(sample, None, 2, Shaking(0), seeding_only, make_stream(seed)).centers[
                 :, 0
             ]
             for seed in range(1000)
@@ -152,10 +152,10 @@ def test_grouping_is_a_stable_sort():
 @quick
 @given(centred_cases)
 def test_a_summary_keeps_the_weight_the_mean_and_the_inertia_about_any_point(case):
-    level = summarize(Level(make_sample(case.rows, case.weights), 0.0), 30, make_stream(0))
+    level = summarize(Level(pack_rows(case.rows, case.weights), 0.0), 30, make_stream(0))
 
-    cells = level.sample.rows
-    masses, point = level.sample.weights[: len(cells)].astype(float), case.centers[:1]
+    cells = level.packed.rows
+    masses, point = level.packed.weights[: len(cells)].astype(float), case.centers[:1]
     np.testing.assert_allclose(masses.sum(), case.weights.sum(), rtol=1e-6)
     through_cells = masses @ squares(cells, point)[:, 0] + level.residual
     np.testing.assert_allclose(through_cells, inertia(case, point), rtol=2e-3, atol=rounding(case))

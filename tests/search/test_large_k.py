@@ -15,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 import bimodal
 from bimodal.coreset.size import is_large_k
 from bimodal.fitting.phases import search as searching
-from bimodal.rows.layout import read_only
+from bimodal.rows.buffers import read_only
 from bimodal.search.large_k.clusters import Clusters
 from bimodal.search.polish import presume
 

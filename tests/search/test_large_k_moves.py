@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from bimodal.kernels.search.large_k import EVEN_SHARE, MOST_GIVE
-from bimodal.rows.layout import read_only
+from bimodal.rows.buffers import read_only
 from bimodal.search.large_k import moves
 from bimodal.search.large_k.clusters import Clusters, match
 

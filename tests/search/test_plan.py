@@ -9,7 +9,7 @@ import pytest
 from bimodal.clock import AT_ONCE
 from bimodal.coreset.coreset import Sampling, coreset_space, sample_batch
 from bimodal.rows.block import Block
-from bimodal.rows.space import Metric
+from bimodal.rows.space import SpaceOptions
 from bimodal.search.plan import choose_effort, plan_search
 
 EFFORTS = (0.01, 0.1, 0.3, 1, 5, 100)
@@ -88,8 +88,8 @@ def test_more_time_never_lowers_the_effort(k):
 def test_a_leg_goes_from_any_start_to_k_centres_and_tells_their_inertia(k, n_given):
     rng = np.random.default_rng(0)
     rows = 100 + rng.normal(size=(3000, 3)) * rng.lognormal(size=(3000, 1))
-    coreset = sample_batch([Block(rows)], 0, Sampling(3000, 3000, 1, Metric(), 0))
-    space, search = coreset_space(coreset, Metric()), plan_search(3000, 3, k, 0.1)
+    coreset = sample_batch([Block(rows)], 0, Sampling(3000, 3000, 1, SpaceOptions(), 0))
+    space, search = coreset_space(coreset, SpaceOptions()), plan_search(3000, 3, k, 0.1)
     prepared = search.prepare(coreset, space, 0)
     start = None if n_given is None else space.enter(rows[: k + n_given])
     call = (prepared, search.rounds[-1]._replace(n_shakes=2), start, None, (0,))

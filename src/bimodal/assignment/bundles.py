@@ -7,16 +7,20 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from bimodal.assignment.micro_clusters import Level, summarize
+from bimodal.assignment.screening import Scanner
 from bimodal.kernels.arrays import Floats, Labels
 from bimodal.kernels.assignment.bundles import Bundles, Scratch
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.sampling.micro_clusters import group_rows
 from bimodal.kernels.search.large_k import Grouping
 from bimodal.kernels.simd.vector import SLOTS
-from bimodal.rows.layout import aligned, make_sample
+from bimodal.rows.buffers import aligned
+from bimodal.rows.packing import pack_rows
 
-_LOOSE = 2  # times the median radius
-_MOST_REPAIRS = 6
+_LOOSE = 2  # a bundle of this many times the median radius probably straddles two clusters
+_MOST_REPAIRS = 6  # rounds of dividing loose bundles
+_NARROW = 8  # with so few features, even a loose bundle lies far from most rows
 
 
 def group(labels: Labels, n_groups: int) -> Grouping:
@@ -26,7 +30,10 @@ def group(labels: Labels, n_groups: int) -> Grouping:
 
 
 def make_bundles(centers: Floats, divide: bool = True) -> Bundles:
-    """Some √k bundles, so that the middles cost about as much as the few scanned. Or only one."""
+    """About √k bundles, or one without `divide`.
+
+    A row then spends as long on the bundles' middles as on the centres of the few that it scans.
+    """
     middles = centers[:1]
     labels: Labels = np.zeros(len(centers), np.int32)
     radii = np.full(1, np.inf, centers.dtype)
@@ -43,26 +50,21 @@ def make_bundles(centers: Floats, divide: bool = True) -> Bundles:
 
 def _divide(centers: Floats) -> tuple[Floats, Labels, Floats]:
     """Middles, each centre's nearest middle, and its distance from it."""
-    # A Finder with many centres is built from Finders with fewer.
-    from bimodal.assignment.micro_clusters import Level, summarize
-    from bimodal.assignment.nearest import Finder
-
     k, stream = len(centers), make_stream("bundles")
-    level = Level(make_sample(centers, 1.0), 0.0)
+    level = Level(pack_rows(centers, 1.0), 0.0)
     # The wider the rows, the smaller a bundle must be to lie far from most of them.
     count = min(k // 16, math.isqrt(k) * min(max(centers.shape[1] - 1, 1), 8))
-    middles = summarize(level, count, stream).sample.rows
+    middles = summarize(level, count, stream).packed.rows
     labels, reach, unsure = np.empty(k, np.int32), np.empty_like(centers[:, 0]), np.arange(k)
     for attempt in range(_MOST_REPAIRS + 1):
         members = centers[unsure]
-        labels[unsure] = Finder(middles).label(members).labels
+        labels[unsure] = Scanner(middles).label(members)[0]
         gaps = members - middles[labels[unsure]]
         reach[unsure] = np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
-        # Every row must scan a bundle that straddles two clusters. Its farthest centre starts
-        # another, unless the rows are so narrow that even a loose bundle is far from most.
+        # Nearly every row would scan a loose bundle, so its farthest centre starts another.
         radii = _largest(reach, labels)
         unsure = np.flatnonzero(reach > _LOOSE * np.median(radii[radii > 0] if radii.any() else 0))
-        if attempt == _MOST_REPAIRS or not len(unsure) or centers.shape[1] <= 8:
+        if attempt == _MOST_REPAIRS or not len(unsure) or centers.shape[1] <= _NARROW:
             break
         farthest = unsure[reach[unsure] == radii[labels[unsure]]]
         once = np.unique(labels[farthest], return_index=True)[1]

@@ -1,4 +1,4 @@
-"""Centres rounded to bytes, with the coefficients that make their scores bounds or costs."""
+"""Centres rounded to bytes, with coefficients that turn byte products into bounds or costs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.kernels.assignment.byte_screen import SPAN, ByteCenters, Scratch, round_centers
 from bimodal.kernels.simd.byte_vector import has_byte_products
 from bimodal.kernels.simd.vector import SLOTS
-from bimodal.rows.layout import aligned, read_only
+from bimodal.rows.buffers import aligned, read_only
 
 
 def suits_bytes(k: int, n_features: int) -> bool:
@@ -65,6 +65,5 @@ def _round(centers: Floats) -> tuple[ByteCenters, Floats]:
     )
     coefficients = np.zeros((3, n_panels * SLOTS), np.float32)
     coefficients[0], coefficients[2] = np.inf, measures[:, 0].ravel()
-    return ByteCenters(words, offsets, coefficients), measures.transpose(1, 0, 2).reshape(3, -1)[
-        1:, :k
-    ]
+    norms_and_errors = measures.transpose(1, 0, 2).reshape(3, -1)[1:, :k]
+    return ByteCenters(words, offsets, coefficients), norms_and_errors

@@ -8,7 +8,7 @@ from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import Tally
 from bimodal.kernels.arrays import Counts, Doubles
 
-_MOST_ROUNDS = 32  # a centre that has no partner by then is like none of those left
+_MOST_ROUNDS = 32  # centres that find no partner by then resemble none of those left
 
 
 def order_by_weight(centers: Doubles, tally: Tally) -> Counts:

@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
-from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
-from bimodal.kernels.assignment.nearest import tally_rows
 from bimodal.rows.block import BadRow, Block
+from bimodal.rows.buffers import weights_or_ones
 from bimodal.rows.checks import checked_weights
-from bimodal.rows.layout import read_only, weights_or_ones
+from bimodal.rows.metric import Metric
+from bimodal.rows.operations import allocate, dense
 from bimodal.rows.space import Space
 
-# With many centres, hundreds of small groups can be missing from the coreset at once.
+# How many of the worst rows a tally keeps. The number grows with k, since with many centres
+# hundreds of small groups can be missing from the coreset at once.
 _USUAL_WORST, _WORST_PER_CENTER = 1024, 16
 _LEAST_WORST, _USUAL_WORST_BYTES, _MOST_WORST_BYTES = 64, 2**18, 2**23
 
@@ -34,7 +35,7 @@ class Worst(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """Sums over rows, in the space's units. Offsets from the centres do not cancel like sums."""
+    """Sums by cluster, in the space's units. It adds offsets, as sums of far rows lose digits."""
 
     offsets: Doubles  # (k, d): the weighted sum of (row - centre)
     weights: Doubles
@@ -75,33 +76,32 @@ def tally_blocks(
         try:
             weights = checked_weights(block)
             rows = space.enter(block.rows)
-            labels, costs, margins = finder.label(rows)
+            labels, costs, _ = nearest = finder.label(rows)
         except BadRow as error:
             raise error.moved(n_seen) from None
         n_seen += len(rows)
         sums = _no_sums(k, width, rows) if sums is None else sums
-        given, centers = weights_or_ones(weights), finder.centers_beside(rows)
-        tally_rows(read_only(rows), given, labels, margins, centers, sums, costs)
+        finder.assigner(rows).add_by_label(rows, weights, nearest, sums)
         if watch is not None:
-            watch(rows, given, labels, costs)
+            watch(rows, weights_or_ones(weights), labels, costs)
         if far < np.inf:
             costs = costs if weights is None else costs * weights
             if len(picks := np.flatnonzero(costs > far)):
                 room = _room_for_worst(k, block.rows)
-                picks = picks[_largest(to_host(costs[picks]), room)]
+                picks = picks[_largest(dense(costs[picks]), room)]
                 kept = np.ones(len(picks)) if weights is None else weights[picks]
-                found = map(to_host, (block.rows[picks], kept, costs[picks]))
+                found = map(dense, (block.rows[picks], kept, costs[picks]))
                 worst = _worst_of([worst, Worst(*found)], k)
                 far = worst.costs.min() if worst and len(worst.costs) == room else far
-    sums = _no_sums(k, width, finder.centers) if sums is None else to_host(sums)
+    sums = _no_sums(k, width, finder.centers) if sums is None else dense(sums)
     weight, count, inertia, margin = sums[:, width:].T
     counts = count.astype(np.int64)
     return Tally(sums[:, :width], weight, counts, inertia, margin, n_seen - int(count.sum()), worst)
 
 
 def _no_sums(k: int, width: int, rows: Floats) -> Doubles:
-    sums = np.zeros((k, width + 4), like=rows)
-    sums[:, -1] = np.inf
+    sums = allocate(rows, (k, width + 4))  # the offsets, weight, count, inertia and least margin
+    sums[:, :-1], sums[:, -1] = 0, np.inf
     return sums
 
 
@@ -120,15 +120,11 @@ def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:
     return merged
 
 
-def next_update(centers: Doubles, tally: Tally, spherical: bool) -> Update:
-    """Move each centre that has weight to its rows' mean, or to their direction."""
+def next_update(centers: Doubles, tally: Tally, metric: Metric) -> Update:
+    """Move each centre that has weight to the best place for its rows."""
     steps = tally.offsets / np.where(tally.weights > 0, tally.weights, 1.0)[:, None]
-    means = centers + steps
-    if spherical:
-        lengths = np.linalg.norm(means, axis=1, keepdims=True)
-        moved = (lengths > 0) & steps.any(axis=1, keepdims=True)
-        means = np.divide(means, lengths, out=centers.copy(), where=moved)
-    moves = np.subtract(means, centers, out=steps)  # as rounding left them
+    means = metric.move(centers, steps)
+    moves = np.subtract(means, centers, out=steps)  # the steps as they were rounded
     lengths = np.einsum("ij,ij->i", moves, moves)
     gains = 2 * np.einsum("ij,ij->i", moves, tally.offsets) - tally.weights * lengths
     gains, lengths = np.minimum(gains, tally.inertias), np.sqrt(lengths)

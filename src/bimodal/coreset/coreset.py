@@ -9,25 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.coreset.importance import WeightedRows, join, thin
+from bimodal.coreset.importance import thin
 from bimodal.coreset.reservoir import Reservoir
 from bimodal.coreset.size import choose_slack
+from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.arrays import Stream
 from bimodal.kernels.random import make_stream
 from bimodal.rows.block import BadRow, Block
 from bimodal.rows.checks import drop_missing
-from bimodal.rows.space import (
-    Metric,
-    Moments,
-    Space,
-    choose_space,
-    measure_moments,
-    merge_moments,
-)
+from bimodal.rows.moments import Moments, measure_moments, merge_moments
+from bimodal.rows.space import Space, SpaceOptions, choose_space
 
 # A block keeps at least this much, since all of the weight or all of the variety may lie in it.
 LEAST_RATE, _LEAST_ROWS = 1 / 64, 256
-_MOST_HOLDERS = 1024  # so many batches fill a coreset with their least rows alone
+# More weighted batches than this fill a coreset with their least rows alone, so none is listed.
+_MOST_LISTED = 1024
+_SMALL_BLOCK_BYTES = 2**16  # smaller blocks cost more in calls than it costs to join them
 
 
 class Census(NamedTuple):
@@ -47,11 +44,11 @@ class Census(NamedTuple):
 
 
 class Coreset(NamedTuple):
-    parts: list[WeightedRows]  # none is empty
+    blocks: list[WeightedRows]  # none is empty
     census: Census
     moments: Moments | None  # of all rows read, if they are to be standardised
-    reservoirs: tuple[Reservoir, ...] = ()  # if it was drawn so; its rows are then the first's
-    holders: tuple[int, ...] | None = None  # the batches that have weight, unless they are many
+    reservoirs: tuple[Reservoir, ...] = ()  # if they drew it; the first one holds its rows
+    weighted_batches: tuple[int, ...] | None = None  # None if there are many
 
 
 class Sampling(NamedTuple):
@@ -60,7 +57,7 @@ class Sampling(NamedTuple):
     size: int  # rows in the coreset
     n_rows: int | None  # in all the batches to be read, if known
     n_batches: int
-    metric: Metric
+    metric: SpaceOptions
     seed: int
     k: int = 1  # the centres that the coreset is to be searched for
     weight: float | None = None  # of all rows, if an earlier read has told
@@ -71,14 +68,12 @@ class Sampling(NamedTuple):
         return choose_slack(self.k)
 
 
-def survey(blocks: Iterable[Block], metric: Metric) -> Iterator[Coreset]:
+def survey(blocks: Iterable[Block], metric: SpaceOptions) -> Iterator[Coreset]:
     """Each block as a coreset of all its usable rows."""
     n_seen = 0
     for block in blocks:
         try:
-            (rows, weights), n_partial = drop_missing(
-                block, metric.cosine and not metric.standardize
-            )
+            (rows, weights), n_partial = drop_missing(block, metric.needs_direction)
         except BadRow as error:
             raise error.moved(n_seen) from None
         n_seen += len(block.rows)
@@ -118,8 +113,8 @@ def sample_batch(blocks: Iterable[Block], index: int, sampling: Sampling) -> Cor
         # Without lengths, suppose that every batch is half as long as this one has been so far.
         n_rows = sampling.n_rows or n_seen * max(sampling.n_batches / 2, 1)
         rate = max(sampling.size / max(n_rows, 1), LEAST_RATE)
-        due = sampling.size * (coreset.census.weight / (sampling.weight or np.inf))
-        quota = max(min(round(max(rate * n_read, due)), sampling.size), _LEAST_ROWS)
+        by_weight = sampling.size * (coreset.census.weight / (sampling.weight or np.inf))
+        quota = max(min(round(max(rate * n_read, by_weight)), sampling.size), _LEAST_ROWS)
         if coreset.census.n_usable > sampling.slack * quota:
             coreset = _thin(coreset, quota, sampling, stream)
         coresets.append(coreset)
@@ -128,53 +123,55 @@ def sample_batch(blocks: Iterable[Block], index: int, sampling: Sampling) -> Cor
             coresets = [_merge(coresets, sampling, stream)]
             n_held = coresets[0].census.n_kept
     coreset = _merge(coresets, sampling, stream)
-    return coreset._replace(holders=(index,) if coreset.census.weight else ())
+    return coreset._replace(weighted_batches=(index,) if coreset.census.weight else ())
 
 
 def merge_coresets(coresets: Sequence[Coreset], node: int, sampling: Sampling) -> Coreset:
     merged = _merge(coresets, sampling, make_stream(sampling.seed, "merge", node))
-    known = [coreset.holders for coreset in coresets if coreset.holders is not None]
-    few = len(known) == len(coresets) and sum(map(len, known)) <= _MOST_HOLDERS
-    return merged._replace(holders=tuple(sorted(itertools.chain(*known))) if few else None)
+    known = [
+        coreset.weighted_batches for coreset in coresets if coreset.weighted_batches is not None
+    ]
+    few = len(known) == len(coresets) and sum(map(len, known)) <= _MOST_LISTED
+    return merged._replace(weighted_batches=tuple(sorted(itertools.chain(*known))) if few else None)
 
 
 def sampling_noise(coreset: Coreset) -> float:
     """1 / n, for the number n of evenly drawn rows that would be as noisy as the coreset."""
     noise = 0.0
-    for part in coreset.parts:
-        if part.repeats is not None and (masses := part.masses) is not None:
+    for block in coreset.blocks:
+        if block.repeats is not None and (masses := block.masses) is not None:
             shares = masses / (coreset.census.weight or 1)
-            noise += float((shares * shares * (1 - 1 / part.repeats)).sum())
+            noise += float((shares * shares * (1 - 1 / block.repeats)).sum())
     return noise
 
 
 def with_rows_of(coreset: Coreset, fuller: Coreset) -> Coreset:
-    """`fuller` is a second draw from the batches that have weight."""
+    """The coreset with the rows of `fuller`, a second draw from the batches that have weight."""
     return coreset._replace(
-        parts=fuller.parts, census=coreset.census._replace(n_kept=fuller.census.n_kept)
+        blocks=fuller.blocks, census=coreset.census._replace(n_kept=fuller.census.n_kept)
     )
 
 
-def coreset_space(coreset: Coreset, metric: Metric) -> Space:
-    return choose_space(metric, coreset.moments, [part.rows for part in coreset.parts])
+def coreset_space(coreset: Coreset, metric: SpaceOptions) -> Space:
+    return choose_space(metric, coreset.moments, [block.rows for block in coreset.blocks])
 
 
 def _merge(coresets: Sequence[Coreset], sampling: Sampling, stream: Stream) -> Coreset:
     if len(coresets) == 1 and coresets[0].census.n_kept <= sampling.slack * sampling.size:
         return coresets[0]
-    merged, parts = add_up(coresets), [part for coreset in coresets for part in coreset.parts]
-    crumbs = sum(part.rows.nbytes for part in parts) < len(parts) * 2**16
+    merged, blocks = add_up(coresets), [block for coreset in coresets for block in coreset.blocks]
+    small = sum(block.rows.nbytes for block in blocks) < len(blocks) * _SMALL_BLOCK_BYTES
     too_many = merged.census.n_kept > sampling.slack * sampling.size
-    if len(parts) > 1 and (crumbs or too_many or not merged.census.complete):
-        parts = [join(parts)]
-    merged = merged._replace(parts=parts)
+    if len(blocks) > 1 and (small or too_many or not merged.census.complete):
+        blocks = [join(blocks)]
+    merged = merged._replace(blocks=blocks)
     return _thin(merged, sampling.size, sampling, stream) if too_many else merged
 
 
 def _thin(coreset: Coreset, size: int, sampling: Sampling, stream: Stream) -> Coreset:
-    (part,), census, metric = coreset.parts, coreset.census, sampling.metric
-    # Directions from a mean that is not yet the final one would mislead, so those wait.
-    local = Metric(metric.cosine and not metric.standardize, metric.standardize)
-    kept = thin(part, size, choose_space(local, coreset.moments, [part.rows]), stream, sampling.k)
+    (block,), census, metric = coreset.blocks, coreset.census, sampling.metric
+    # Standardised rows are not normalised yet: their directions depend on the final mean.
+    local = SpaceOptions(metric.needs_direction, metric.standardize)
+    kept = thin(block, size, choose_space(local, coreset.moments, [block.rows]), stream, sampling.k)
     census = census._replace(n_kept=len(kept.rows), n_draws=census.n_draws + 1)
     return Coreset([kept] if len(kept.rows) else [], census, coreset.moments)

@@ -2,84 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 
 from bimodal.assignment.micro_clusters import rough_centers, spread_evenly
 from bimodal.assignment.nearest import Finder
-from bimodal.device import beside, portable, to_host
+from bimodal.coreset.weighted_rows import WeightedRows
+from bimodal.device import portable
 from bimodal.kernels.arrays import Doubles, Floats, Labels, Stream
 from bimodal.kernels.sampling.importance import COPIES, draw_rows, score_rows
-from bimodal.rows.layout import weights_or_ones
+from bimodal.rows.buffers import weights_or_ones
+from bimodal.rows.operations import dense, take
 from bimodal.rows.space import Space
 
-_N_ROUGH, _MOST_FINE = 12, 384
-_N_PROBED, _N_TESTED = 4096, 32
+_N_ROUGH = 12  # centres that score the rows: enough to tell far rows, and cheap to label with
+_MOST_FINE = 384  # more would cost as much as the exact pass
+_N_PROBED, _N_TESTED = 4096, 32  # rows that finer centres are drawn from, and tried on
+_MOST_ROUNDS = 20
 _TIGHT = 16  # how much nearer, in squared distance, finer centres must come to be worth their time
 
 
-class WeightedRows(NamedTuple):
-    """Finite rows in the source's units and precision."""
-
-    rows: Floats
-    weights: Doubles | None = None  # the user's; None means ones
-    repeats: Doubles | None = None  # how many of the source's rows each stands for
-
-    @property
-    def masses(self) -> Doubles | None:
-        if self.weights is None or self.repeats is None:
-            return self.repeats if self.weights is None else self.weights
-        return self.weights * self.repeats
-
-    def on_host(self) -> WeightedRows:
-        return WeightedRows(*map(to_host, self))
-
-
-def join(parts: Sequence[WeightedRows]) -> WeightedRows:
-    """A copy, so that no view keeps a whole block alive."""
-
-    def column(values: list[Doubles | None]) -> Doubles | None:
-        if all(value is None for value in values):
-            return None
-        pairs = zip(values, parts, strict=True)
-        return np.concatenate(
-            [beside(np.ones(len(p.rows)), p.rows) if v is None else v for v, p in pairs]
-        )
-
-    return WeightedRows(
-        np.concatenate([part.rows for part in parts]),
-        column([part.weights for part in parts]),
-        column([part.repeats for part in parts]),
-    )
-
-
-def thin(part: WeightedRows, size: int, space: Space, stream: Stream, k: int = 1) -> WeightedRows:
+def thin(block: WeightedRows, size: int, space: Space, stream: Stream, k: int = 1) -> WeightedRows:
     """Draw about `size` rows for a search for k centres, weighted to keep every sum unbiased."""
-    rows, masses = space.enter(part.rows), part.masses
+    rows, masses = space.enter(block.rows), block.masses
     rough = rough_centers(rows, None, _N_ROUGH, stream)
     labels, distances, _ = Finder(rough).label(rows)
     if (finer := _finer_centers(rows, masses, distances, k, stream)) is not None:
         rough = np.concatenate([rough, finer])
         labels, distances, _ = Finder(rough).label(rows)
-    _temper(distances, masses, size)
+    _cap_distances(distances, masses, size)
     picks, chances = draw(labels, distances, masses, len(rough), size, stream)
-    repeats = (1.0 if part.repeats is None else part.repeats[picks]) / chances
-    weights = None if part.weights is None else part.weights[picks]
-    return WeightedRows(part.rows.take(picks, axis=0), weights, repeats)
+    kept = block.take(picks)
+    return kept._replace(repeats=(1.0 if kept.repeats is None else kept.repeats) / chances)
 
 
-def _temper(distances: Doubles, masses: Doubles | None, size: int) -> None:
+def _cap_distances(distances: Doubles, masses: Doubles | None, size: int) -> None:
     """Cut the farthest rows' distances to what still makes their draw certain.
 
-    One enormous row would otherwise leave distance no say among all the others.
+    One enormous row would otherwise make all other distances count for nothing.
     """
     costs = distances if masses is None else distances * masses
     certain = float(costs.sum()) / (size / 2)
     if float(costs.max()) <= 4 * certain:
         return
-    for _ in range(20):
+    for _ in range(_MOST_ROUNDS):
         before, certain = certain, float(np.minimum(costs, certain).sum()) / (size / 2)
         if certain > 0.8 * before:
             break
@@ -92,23 +57,21 @@ def _finer_centers(
 ) -> Doubles | None:
     """More centres, if the inertia lies in tight clusters that the rough ones leave out.
 
-    All of those clusters' rows would look as far as the rare ones, and take their chances.
+    All of those clusters' rows would otherwise look as far out as rare rows, and crowd them out.
     """
     if k <= _N_ROUGH or (count := 3 * k // 2) > _MOST_FINE:
         return None
     spots = (spread_evenly(_N_PROBED)[: len(rows) // 3 + 1] * len(rows)).astype(np.intp)
-    there = beside(spots, rows)
-    ends = to_host(
-        distances[there] if masses is None else distances[there] * masses[there]
-    ).cumsum()
+    costs = dense(distances, spots)
+    ends = (costs if masses is None else costs * dense(masses, spots)).cumsum()
     picks = spots[np.unique(ends[:-1].searchsorted(spread_evenly(8 * count) * ends[-1]))]
     if len(picks) < 2 * _N_TESTED:
         return None
     tested, others = picks[:_N_TESTED], picks[_N_TESTED:][: 2 * count]
-    nearer = Finder(to_host(rows[others])).label(to_host(rows[tested])).distances
-    if 2 * np.count_nonzero(nearer < to_host(distances[tested]) / _TIGHT) < _N_TESTED:
+    nearer = Finder(dense(rows, others)).label(dense(rows, tested)).distances
+    if 2 * np.count_nonzero(nearer < dense(distances, tested) / _TIGHT) < _N_TESTED:
         return None
-    return rough_centers(rows[picks], None, count, stream)
+    return rough_centers(take(rows, picks), None, count, stream)
 
 
 @portable("sampling")

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.coreset.importance import WeightedRows
+from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.kernels.arrays import Doubles, Floats, Stream
 from bimodal.kernels.sampling.reservoir import offer_rows
-from bimodal.rows.layout import read_only, weights_or_ones
+from bimodal.rows.buffers import read_only, weights_or_ones
 
 
 class Reservoir(NamedTuple):
@@ -23,8 +23,8 @@ class Reservoir(NamedTuple):
     floor: float
     by_weight: bool  # else w is 1 for every row that has weight
 
-    def as_part(self, weight: float) -> WeightedRows:
-        """Each row stands for the inverse of its chance to be here, out of this total weight."""
+    def weighted_rows(self, weight: float) -> WeightedRows:
+        """Each row weighted by the inverse of its chance to be here. They add up to `weight`."""
         rows, weights, _, floor, by_weight = self
         if floor == -math.inf:
             return WeightedRows(rows, weights)
@@ -44,13 +44,13 @@ class Filling:
         self._by_weight, self._stream = by_weight, stream
         self._count, self._floor, self._weighted = 0, -math.inf, False
 
-    def offer(self, part: WeightedRows, rate: float = 1.0) -> None:
-        """A `rate` below 1 gives up all but that share of the rows of weight 1, past ones too."""
-        self._weighted |= part.weights is not None
+    def offer(self, block: WeightedRows, rate: float = 1.0) -> None:
+        """With a `rate` below 1, a row of weight 1 has at most that chance, earlier ones too."""
+        self._weighted |= block.weights is not None
         self._floor = max(self._floor, math.log1p(-rate)) if rate < 1 else self._floor
         self._count = offer_rows(
-            read_only(part.rows),
-            weights_or_ones(part.weights),
+            read_only(block.rows),
+            weights_or_ones(block.weights),
             self._by_weight,
             self._floor,
             self._count,

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from bimodal.coreset.coreset import Coreset, Sampling, add_up, survey
-from bimodal.coreset.importance import WeightedRows
 from bimodal.coreset.reservoir import Filling, Reservoir, keep_largest
+from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.kernels.random import make_stream
 from bimodal.rows.block import Block
 
@@ -31,15 +31,13 @@ def draw_batch(
     room = math.inf if drawing.longest is None else drawing.longest + 1
     for coreset in survey(blocks, sampling.metric):
         seen = add_up([seen, coreset])
-        for part in map(
-            WeightedRows.on_host, coreset.parts
-        ):  # a reservoir takes its rows one by one
+        for block in map(WeightedRows.dense, coreset.blocks):
             # One batch may hold all the weight, so rows that have weights have no known share.
-            n_rows = sampling.n_rows if part.weights is None else None
+            n_rows = sampling.n_rows if block.weights is None else None
             filling = filling or [
                 Filling(
                     int(min(size, _enough(size, drawing.longest, n_rows), room)),
-                    part.rows,
+                    block.rows,
                     drawing.by_weight,
                     make_stream(sampling.seed, "reservoir", drawing.number, index, place),
                 )
@@ -47,7 +45,7 @@ def draw_batch(
             ]
             n_seen = seen.census.n_usable + seen.census.n_skipped
             for reservoir, size in zip(filling, drawing.sizes, strict=True):
-                reservoir.offer(part, _enough(size, n_seen, n_rows) / seen.census.n_usable)
+                reservoir.offer(block, _enough(size, n_seen, n_rows) / seen.census.n_usable)
     return coreset_of([reservoir.finish() for reservoir in filling], seen)
 
 
@@ -66,7 +64,7 @@ def merge_drawn(
 
 def coreset_of(reservoirs: Sequence[Reservoir], seen: Coreset) -> Coreset:
     """The coreset of the first reservoir's rows, with the census and moments of `seen`."""
-    # One that holds every row has left nothing to chance, even if it is full.
+    # A reservoir that holds every row has left nothing to chance, even if it is full.
     reservoirs = [
         reservoir._replace(floor=-math.inf)
         if len(reservoir.rows) == seen.census.n_usable
@@ -75,8 +73,8 @@ def coreset_of(reservoirs: Sequence[Reservoir], seen: Coreset) -> Coreset:
     ]
     n_kept = len(reservoirs[0].rows) if reservoirs else 0
     census = seen.census._replace(n_kept=n_kept, n_draws=int(n_kept < seen.census.n_usable))
-    parts = [reservoirs[0].as_part(census.weight)] if n_kept else []
-    return Coreset(parts, census, seen.moments, tuple(reservoirs))
+    blocks = [reservoirs[0].weighted_rows(census.weight)] if n_kept else []
+    return Coreset(blocks, census, seen.moments, tuple(reservoirs))
 
 
 def _enough(size: int, n_seen: int | None, n_rows: int | None) -> float:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-_CORESET_BYTES = 2**26
+from bimodal.rows.cost import distance_cost
+
+_LARGE_K = 80  # above this, moving a few centres a shake is slower than moving them in bulk
+_CORESET_BYTES = 2**26  # every lane's worker holds a copy
 _LARGE_K_BYTES = 2**28
-_LEAST_ROWS_PER_CENTER = 24
+_LEAST_ROWS_PER_CENTER = 24  # with fewer, centres fit the sample's noise; memory comes second
+_LEAST_ROWS = 2048
 _FEW_VALUES = 200_000  # rows x features that are quicker to search than to sample and read again
 
 
 def is_large_k(k: int) -> bool:
     """Whether to move many centres at once, each row seeing only its centre's neighbours."""
-    return k > 80
+    return k > _LARGE_K
 
 
 def coreset_capacity(n_features: int, itemsize: int) -> int:
@@ -26,12 +30,11 @@ def choose_coreset_size(
         wanted = min(max(256 * k, 100_000) * effort**0.25, most)
         return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
     wanted = (40_000 + 2000 * k) * effort**0.5
-    if n_rows and n_rows * (n_features + 4) <= _FEW_VALUES:
+    if n_rows and distance_cost(n_rows, n_features) <= _FEW_VALUES:
         wanted = max(wanted, n_rows)
-    most = coreset_capacity(n_features, itemsize) * min(
-        10 * effort, 1
-    )  # wide rows are slow to search
-    return max(int(min(wanted, most)), _LEAST_ROWS_PER_CENTER * k, 2048)
+    # Wide rows are slow to search, so a low effort does not fill the memory with them.
+    most = coreset_capacity(n_features, itemsize) * min(10 * effort, 1)
+    return max(int(min(wanted, most)), _LEAST_ROWS_PER_CENTER * k, _LEAST_ROWS)
 
 
 def choose_slack(k: int) -> float:

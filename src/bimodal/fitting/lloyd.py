@@ -20,7 +20,7 @@ from bimodal.fitting.phases.search import polish_centers
 from bimodal.fitting.reading.reads import Job, make_pass
 from bimodal.fitting.run import Run
 from bimodal.kernels.arrays import Doubles
-from bimodal.search.lloyd import Iterations, Measured, on_sphere, revive
+from bimodal.search.lloyd import Iterations, Measured, revive
 from bimodal.search.published.seeding import seed_greedily
 from bimodal.search.published.trimmed_lloyd import (
     Trimmed,
@@ -57,7 +57,7 @@ def choose_start(
     if centers is None:
         run.emit(PhaseStarted(run.seconds, "search", 0))
         run.remember("seeding", centers := seed())
-    run.keep_incumbent(centers := on_sphere(centers) if held.space.spherical else centers)
+    run.keep_incumbent(centers := held.space.metric.constrain(centers))
     return centers
 
 
@@ -148,7 +148,7 @@ class _Published(Iterations):
             if (found := tally(self._finder(centers), space, self._trim)) is None:
                 return centers
             report(measured := Measured(centers, found.tally, space))
-            update = next_update(centers, found.rest(), space.spherical)
+            update = next_update(centers, found.rest(), space.metric)
             if self._trim or self.n_measured >= self._algorithm.max_iterations:
                 update = update._replace(settled=False)  # it would not be the algorithm's result
             if (latest := self.advance(measured, update)) is not measured:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bimodal.config import Settings
 from bimodal.coreset.coreset import Coreset, coreset_space
-from bimodal.coreset.importance import WeightedRows
+from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.fitting.phases.first_read import check_census, extrapolate
 from bimodal.fitting.run import Outcome, Run
 from bimodal.kernels.arrays import Doubles
@@ -56,7 +56,7 @@ def _finish_early(
     k, seed = settings.k, settings.seed
     check_census(coreset.census, k, "the callback")
     space = coreset_space(coreset, settings.metric)
-    width = coreset.parts[0].rows.shape[1]
+    width = coreset.blocks[0].rows.shape[1]
     if hurry:
         coreset = _fewer_rows(coreset, k, width)
     if centers is None:
@@ -73,11 +73,11 @@ def _fewer_rows(coreset: Coreset, k: int, width: int) -> Coreset:
     wanted = max(_QUICK_WORK / shake_cost(1, k, width), _LEAST_ROWS_PER_CENTER * k)
     if (step := int(coreset.census.n_kept / wanted)) < 2:
         return coreset
-    parts = []
-    for rows, weights, repeats in coreset.parts:
+    blocks = []
+    for rows, weights, repeats in coreset.blocks:
         few = rows[::step].copy()
         each = np.ones_like(few[:, 0], np.float64) if repeats is None else repeats[::step]
         own = None if weights is None else weights[::step].copy()
-        parts.append(WeightedRows(few, own, each * (len(rows) / len(few))))
-    census = coreset.census._replace(n_kept=sum(len(part.rows) for part in parts), n_draws=1)
-    return coreset._replace(parts=parts, census=census)
+        blocks.append(WeightedRows(few, own, each * (len(rows) / len(few))))
+    census = coreset.census._replace(n_kept=sum(len(block.rows) for block in blocks), n_draws=1)
+    return coreset._replace(blocks=blocks, census=census)

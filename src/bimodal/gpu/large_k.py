@@ -1,4 +1,4 @@
-"""The kernels of the large-k search. search/cluster_kernels.py says what each one does."""
+"""The kernels of the large-k search. search/large_k/moves.py says what each one does."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from bimodal.device import to_gpu
 from bimodal.gpu.launch import Array, count_runs, launch, team_size
-from bimodal.gpu.nearest import Screen
-from bimodal.gpu.pairs import squared_distances
+from bimodal.gpu.nearest import GpuAssigner
+from bimodal.gpu.pairs import own_distances, squared_distances
 from bimodal.gpu.sums import add_groups, sort_rows
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.search.large_k import EVEN_SHARE, MOST_GIVE, Grouping
@@ -23,12 +23,16 @@ _MOST_PAIRS = 2**26  # distances between centres that are held at once
 
 
 def reassign_cost(centers: Array, k: int) -> float:
-    # Never so little that sweeps replace neighbours: float16 cannot tell tight clusters apart.
+    # The floor keeps the search on neighbours, since float16 cannot tell tight clusters apart.
     return max(64.0, k / 32)
 
 
 def label(rows: Array, centers: Array) -> Array:
-    return Screen(centers).label(rows)[0]
+    return GpuAssigner(centers).label(rows)[0]
+
+
+def distances_to_means(partition: Partition) -> Array:
+    return own_distances(partition.rows, partition.grouping.labels, partition.means.astype("f8"))
 
 
 def directions(means: Array) -> tuple[Array, Doubles]:
@@ -64,7 +68,9 @@ def reassign(old: Partition, centers: Array, give: Doubles, stride: int) -> tupl
     columns = old.rows, old.weights, old.grouping.labels
     rows, weights, own = (cupy.ascontiguousarray(column[::stride]) for column in columns)
     shares = (give * (old.masses.sum() / len(old.rows))).clip(0, MOST_GIVE)
-    others = Screen(centers).others(rows, own, np.where(old.masses > 0, 1 / (1 + shares), np.nan))
+    others = GpuAssigner(centers).others(
+        rows, own, np.where(old.masses > 0, 1 / (1 + shares), np.nan)
+    )
     labels, gains = old.grouping.labels.copy(), cupy.empty(len(rows))
     labels[::stride] = _choose(rows, weights, None, own, centers, None, others, give, gains)
     return labels, float(gains.sum())

@@ -53,5 +53,5 @@ def count_runs(count: int, size: int) -> int:
 
 
 def team_size(width: int) -> int:
-    """The lanes that share a row of this width, eight values each."""
+    """How many threads of a warp share a row of this width, eight values each."""
     return min(32, 1 << (count_runs(width, 8) - 1).bit_length())

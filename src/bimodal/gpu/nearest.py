@@ -10,6 +10,9 @@ import numpy as np
 
 from bimodal.device import to_gpu
 from bimodal.gpu.launch import Array, count_runs, find_kernel, launch, team_size
+from bimodal.gpu.operations import rescale
+from bimodal.gpu.pairs import own_distances, squared_distances
+from bimodal.gpu.sums import add_groups, sort_rows
 
 _SCRATCH_BYTES = 2**29  # for rounded rows, and again for the marks of unsure ones
 _NEVER_NEAREST = 1e37  # half the squared norm of the centres that fill up the last tile
@@ -64,8 +67,8 @@ def choose_tiling(k: int, width: int) -> Tiling:
     return Tiling(2, 2, 4, 8, 32, 4)
 
 
-class Screen:
-    """Centres made ready for labelling rows on the GPU."""
+class GpuAssigner:
+    """The `Assigner` for rows on the GPU."""
 
     def __init__(self, centers: Any) -> None:
         self.centers = centers = to_gpu(centers).astype("f8", order="C", copy=False)
@@ -81,15 +84,30 @@ class Screen:
         self._narrow(centers, narrow, halves)
         self._table = (narrow, halves, self._n_tiles, self._stride)
 
-    def label(self, rows: Array) -> tuple[Array, Array, Array, bool]:
-        """The fields of `Nearest`, and whether any row holds an infinity."""
+    def label(self, rows: Array) -> tuple[Array, Array, Array]:
         rows, n_rows = cupy.ascontiguousarray(rows), len(rows)
         results = cupy.empty(n_rows, "i4"), cupy.empty(n_rows), cupy.empty(n_rows)
-        step, infinite = max(_SCRATCH_BYTES // (2 * self._stride), 1), False
+        step = max(_SCRATCH_BYTES // (2 * self._stride), 1)
         for start in range(0, n_rows, step):
             span = slice(start, start + step)
-            infinite |= self._label(rows[span], *(result[span] for result in results))
-        return *results, infinite
+            self._label(rows[span], *(result[span] for result in results))
+        return results
+
+    def add_by_label(
+        self, rows: Array, weights: Array | None, found: tuple[Array, Array, Array], sums: Array
+    ) -> None:
+        labels, distances, margins = found
+        groups = sort_rows(labels, len(self.centers))
+        add_groups(rows, weights, groups, self.centers, sums, margins=margins, distances=distances)
+
+    def own_distances(self, rows: Array, labels: Array) -> Array:
+        return own_distances(rows, labels, self.centers)
+
+    def all_distances(self, rows: Array, dtype: np.dtype[Any]) -> Array:
+        wide = cupy.empty(rows.shape)
+        rescale(rows, np.zeros(rows.shape[1]), np.ones(rows.shape[1]), wide)
+        squares = squared_distances(wide, self.centers)
+        return cupy.sqrt(squares, out=squares)
 
     def others(self, rows: Array, labels: Array, factors: Any) -> Array:
         """For each row a few centres besides its own, among them about the cheapest, or -1.
@@ -110,7 +128,7 @@ class Screen:
         args = (*rows.shape, size, self._frame, self._stride, narrow, halves)
         launch("nearest.narrow_rows", len(rows) * size, rows, *args)
 
-    def _label(self, rows: Array, *results: Array) -> bool:
+    def _label(self, rows: Array, *results: Array) -> None:
         (n_rows, width), k, tiling = rows.shape, len(self.centers), self._tiling
         narrow, halves = cupy.empty((n_rows, self._stride), "f2"), cupy.empty(n_rows, "f4")
         self._narrow(rows, narrow, halves)
@@ -122,7 +140,7 @@ class Screen:
         given = (rows, n_rows, width, size, self.centers, k, self._frame, self._stride, halves)
         outputs = (*results, unsure, floors, report)
         launch("nearest.judge_rows", n_rows * size, *given, found, len(found), *outputs)
-        n_unsure, n_infinite = report.tolist()
+        n_unsure, _ = report.tolist()
 
         n_words = self._n_tiles * tiling.n_centers // 32
         step = _SCRATCH_BYTES // (4 * n_words)
@@ -134,4 +152,3 @@ class Screen:
             )
             marked = (rows, width, self.centers, k, picks, count, marks, n_words)
             launch("nearest.settle_rows", 32 * count, *marked, *results)
-        return bool(n_infinite)

@@ -1,12 +1,10 @@
-"""Distances between all rows and all centres."""
+"""Distances between rows and centres."""
 
 from __future__ import annotations
 
 import cupy
-import numpy as np
 
 from bimodal.gpu.launch import Array, count_runs, launch, team_size
-from bimodal.gpu.scaling import rescale
 
 
 def squared_distances(rows: Array, centers: Array) -> Array:
@@ -18,14 +16,7 @@ def squared_distances(rows: Array, centers: Array) -> Array:
     return out
 
 
-def all_distances(rows: Array, centers: Array) -> Array:
-    """In float64, like the centres."""
-    wide = cupy.empty(rows.shape)
-    rescale(rows, np.zeros(rows.shape[1]), np.ones(rows.shape[1]), wide)
-    squares = squared_distances(wide, centers)
-    return cupy.sqrt(squares, out=squares)
-
-
-def own_distances(rows: Array, labels: Array, centers: Array, out: Array) -> None:
-    size = team_size(rows.shape[1])
+def own_distances(rows: Array, labels: Array, centers: Array) -> Array:
+    size, out = team_size(rows.shape[1]), cupy.empty(len(rows))
     launch("nearest.own_distances", len(rows) * size, rows, *rows.shape, size, labels, centers, out)
+    return out

@@ -1,4 +1,4 @@
-"""Importance sampling without replacement. kernels/sampling.py gives the scores and the method."""
+"""Importance sampling without replacement, as kernels/sampling/importance.py describes it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from bimodal.kernels.random import make_stream
 
 _STRIP = 48  # rows that duel in one thread
 _SUMMING_THREADS = 2**17
+_MOST_ROUNDS, _NEAR_ENOUGH = 30, 0.995  # each round of raising the chances waits for the GPU
 
 
 def next_seed(stream: Stream) -> np.uint64:
@@ -43,10 +44,10 @@ def _spread_excess(scores: Array, factor: float, size: int) -> float:
     """The factor at which the scores, capped at 1, add up to `size`."""
     n_threads = min(_SUMMING_THREADS, count_runs(len(scores), 1024) * 256)
     sums = cupy.empty((n_threads // 32, 2))
-    for _ in range(30):
+    for _ in range(_MOST_ROUNDS):
         launch("sampling.sum_chances", n_threads, scores, len(scores), factor, sums)
         n_capped, free = map(float, map(np.sum, sums.get().T))
-        if free == 0 or n_capped + free >= 0.995 * size:
+        if free == 0 or n_capped + free >= _NEAR_ENOUGH * size:
             break
         factor *= (size - n_capped) / free
     return factor

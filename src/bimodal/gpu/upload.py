@@ -22,8 +22,8 @@ _AHEAD = 3  # loads that are gathered or on their way while the caller works on 
 
 Columns = Sequence[Any]  # rows, and their weights or None
 
-# One thread copies far more slowly than the bus does. Tasks start in order, so one that waits for
-# earlier ones cannot starve them, and the next load's keep the threads from falling asleep.
+# One thread copies far more slowly than the bus does, so several gather each load. Tasks start in
+# order, so a task that waits for earlier ones cannot starve them.
 _copiers = ThreadPoolExecutor(min(os.cpu_count() or 1, 12) + 2, "bimodal-copy")
 
 
@@ -39,7 +39,7 @@ def upload(blocks: Iterable[Columns]) -> Iterator[Columns]:
 
     def start() -> list[Any]:
         run = next(runs, [])
-        return [] if abandoned.is_set() else [_start(parts) for parts in zip(*run, strict=True)]
+        return [] if abandoned.is_set() else [_start(column) for column in zip(*run, strict=True)]
 
     reader = ThreadPoolExecutor(1, "bimodal-upload")
     coming = collections.deque(reader.submit(start) for _ in range(_AHEAD))
@@ -48,7 +48,7 @@ def upload(blocks: Iterable[Columns]) -> Iterator[Columns]:
             load = [column.result() if isinstance(column, Future) else column for column in load]
             coming.append(reader.submit(start))
             yield load
-    finally:  # which the garbage collector may run, so it waits for nothing
+    finally:  # the garbage collector may run this, so it must not wait
         abandoned.set()
         reader.shutdown(wait=False)
 
@@ -68,30 +68,30 @@ def _runs(blocks: Iterable[Columns]) -> Iterator[list[Columns]]:
         yield run
 
 
-def _start(parts: Sequence[Any]) -> Future[Array] | Array | None:
+def _start(blocks: Sequence[Any]) -> Future[Array] | Array | None:
     """Begin to join one column of a load on the GPU."""
-    if parts[0] is None or all(isinstance(part, cupy.ndarray) for part in parts):
-        return parts[0] if parts[0] is None or len(parts) == 1 else cupy.concatenate(parts)
-    edges = [0, *itertools.accumulate(map(len, parts))]
-    target = cupy.empty((edges[-1], *parts[0].shape[1:]), parts[0].dtype)
+    if blocks[0] is None or all(isinstance(block, cupy.ndarray) for block in blocks):
+        return blocks[0] if blocks[0] is None or len(blocks) == 1 else cupy.concatenate(blocks)
+    edges = [0, *itertools.accumulate(map(len, blocks))]
+    target = cupy.empty((edges[-1], *blocks[0].shape[1:]), blocks[0].dtype)
     # Kernels that are already queued may still read the memory that `target` was given.
     free, pinned = cupy.cuda.Stream.null.record(), cupyx.empty_pinned(target.shape, target.dtype)
 
     def gather(places: range) -> None:
         for i in places:
-            np.copyto(pinned[edges[i] : edges[i + 1]], cupy.asnumpy(parts[i]))
+            np.copyto(pinned[edges[i] : edges[i + 1]], cupy.asnumpy(blocks[i]))
 
     def send() -> Array:
         for copy in copies:
             copy.result()
         stream = _copy_stream()
         stream.wait_event(free)
-        # In stretches, between which the caller's own small copies can cross.
+        # In several copies, so that the caller's own small ones can cross between them.
         for first in range(0, len(target), length := len(target) // 16 + 1):
             target[first : first + length].set(pinned[first : first + length], stream=stream)
         stream.record().synchronize()
         return target
 
-    step = min(len(parts), 24)
-    copies = [_copiers.submit(gather, range(i, len(parts), step)) for i in range(step)]
+    step = min(len(blocks), 24)
+    copies = [_copiers.submit(gather, range(i, len(blocks), step)) for i in range(step)]
     return _copiers.submit(send)

@@ -20,8 +20,8 @@ Stream = NDArray[np.uint64]  # the one-element state of a random stream
 signed = cast(Callable[[Any], int], np.int64)
 
 
-class Sample(NamedTuple):
-    """Weighted rows to search on, all in one float type."""
+class PackedRows(NamedTuple):
+    """Weighted rows to search on, also laid out for vector loads, all in one float type."""
 
     rows: Floats  # (n, d)
     panels: Floats  # (ceil(n / SLOTS), d, SLOTS): one load takes a feature of SLOTS rows
@@ -29,10 +29,10 @@ class Sample(NamedTuple):
     norms: Floats  # each row's squared norm, as long as the weights
 
 
-class Partition(NamedTuple):
-    """The rows of a sample divided among centres, and the space that Lloyd works in."""
+class LloydState(NamedTuple):
+    """Packed rows divided among centres, and the space that Lloyd works in."""
 
-    labels: Labels  # as long as the sample's weights; -1 until a row is assigned
+    labels: Labels  # as long as the packed weights; -1 until a row is assigned
     distances: Floats  # squared, to each row's nearest centre
     sums: Doubles  # (k, d + 2): the weighted sum of each feature, the weight, the number of rows
     means: Floats  # (k, d), as of the last iteration
@@ -46,5 +46,5 @@ class Descent(NamedTuple):
     tolerance: float = 1e-4  # the relative gain at which it stops
     momentum: float = 0.0  # 0 is plain Lloyd
     spherical: bool = False  # centres keep unit length
-    # Above 0, Hartigan's moves follow, unless Lloyd ends over this share above its target.
+    # If above 0, Hartigan's moves follow a Lloyd that ends within this share of its target.
     leeway: float = 0.0

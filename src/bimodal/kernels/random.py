@@ -16,7 +16,7 @@ _11, _27, _30, _31 = map(np.uint64, (11, 27, 30, 31))
 
 
 def make_stream(*path: int | str) -> Stream:
-    """The stream named by a seed and a place, such as `(seed, "leg", slot, round)`."""
+    """The stream named by a seed and a place, such as `(seed, "leg", lane, round)`."""
     digest = hashlib.blake2b("/".join(map(str, path)).encode(), digest_size=8).digest()
     return np.array([int.from_bytes(digest, "little")], np.uint64)
 

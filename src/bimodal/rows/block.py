@@ -16,7 +16,7 @@ class Block(NamedTuple):
 
 
 class BadRow(ValueError):
-    """A row that cannot be used. Each layer that knows an offset adds it with `moved`."""
+    """A row that cannot be used. Callers that know where its block starts add that with `moved`."""
 
     def __init__(self, row: int, template: str) -> None:
         super().__init__(row, template)

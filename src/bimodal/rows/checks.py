@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.device import on_gpu
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats
-from bimodal.kernels.rows.scaling import all_finite
 from bimodal.rows.block import BadRow, Block
-from bimodal.rows.layout import read_only
+from bimodal.rows.operations import all_finite, any_too_large
 
 
 def refuse_infinity(rows: Floats) -> None:
     """Raise `BadRow` for the first value, if any, that is infinite or too large to square."""
-    if not on_gpu(rows):  # these skip NaN, and are far quicker than looking for the place
-        low, high = np.fmin.reduce(rows, None, initial=0), np.fmax.reduce(rows, None, initial=0)
-        if max(-float(low), float(high)) <= LARGEST:
-            return
+    if not any_too_large(rows):  # far quicker than looking for the place
+        return
     for row, column in np.argwhere(np.abs(rows) > np.float64(LARGEST))[:1].tolist():
         raise BadRow(
             row,
@@ -45,7 +41,7 @@ def drop_missing(block: Block, need_direction: bool) -> tuple[Block, int]:
     """The usable rows, and how many of the others were only partly missing."""
     rows, weights = block.rows, checked_weights(block)
     usable, n_partial = None, 0
-    if not all_finite(read_only(rows)):
+    if not all_finite(rows):
         refuse_infinity(rows)
         # A product is far quicker than a reduction along short rows. This one cannot overflow.
         ones = np.ones_like(rows, np.float32, shape=rows.shape[1])

@@ -22,7 +22,7 @@ class Leg(NamedTuple):
 
 
 class Found(NamedTuple):
-    """What a search found on one sample, in that sample's units."""
+    """What a search found on packed rows, in their units."""
 
     centers: Floats
     inertia: float

@@ -11,11 +11,10 @@ import numpy as np
 from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import Tally, Update, apply_settled, next_update
 from bimodal.coreset.coreset import Coreset
-from bimodal.coreset.importance import WeightedRows, join
-from bimodal.device import on_gpu
+from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.arrays import Doubles
 from bimodal.rows.block import Block
-from bimodal.rows.layout import row_ranges
+from bimodal.rows.operations import thread_ranges
 from bimodal.rows.space import Space
 from bimodal.threads import thread_map
 
@@ -50,7 +49,7 @@ class Iterations(ABC):
     def advance(self, measured: Measured, update: Update | None = None) -> Measured:
         """Choose the next centres: by default, the means. Returns the latest known result."""
         centers, tally, space = measured
-        update = update or next_update(centers, tally, space.spherical)
+        update = update or next_update(centers, tally, space.metric)
         self.n_measured += 1
         self.centers = self.repair(measured, update)
         if self.centers is None and update.settled:
@@ -69,32 +68,25 @@ class Iterations(ABC):
 
 
 def tally_in_threads(
-    parts: list[WeightedRows], finder: Finder, tally: Callable[[list[Block]], T]
+    weighted: list[WeightedRows], finder: Finder, tally: Callable[[list[Block]], T]
 ) -> list[T]:
     """`tally` on each share of a coreset's rows. The shares follow from shapes alone."""
     k, width = finder.centers.shape
-    blocks = [Block(part.rows, part.masses) for part in parts]
-    if len(blocks) == 1 and not on_gpu(blocks[0].rows):
+    blocks = [Block(each.rows, each.masses) for each in weighted]
+    if len(blocks) == 1:
         rows, masses = blocks[0]
         nanoseconds_per_row = 10 + (k + 20) * width / 50
-        spans = row_ranges(len(rows), nanoseconds_per_row)
+        spans = thread_ranges(rows, nanoseconds_per_row)
         blocks = [Block(rows[span], None if masses is None else masses[span]) for span in spans]
-    n_shares = sum(len(part.rows) for part in parts) // (_ROWS_PER_TALLY * k)
+    n_shares = sum(len(block.rows) for block in blocks) // (_ROWS_PER_TALLY * k)
     n_shares = min(len(blocks), max(2, n_shares - n_shares % 2))
     return thread_map(lambda share: tally(blocks[share::n_shares]), range(n_shares))
 
 
-def on_sphere(centers: Doubles) -> Doubles:
-    lengths = np.linalg.norm(centers, axis=1, keepdims=True)
-    anywhere = np.full(centers.shape, centers.shape[1] ** -0.5)  # for rows that cancel out
-    np.divide(centers, lengths, out=anywhere, where=lengths > 0)
-    return anywhere
-
-
 def revive(coreset: Coreset, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
     """Put idle centres on the worst-fitted rows. Once all rows are centres, double the first."""
-    part = join(coreset.parts).on_host()
-    rows, masses, centers = space.enter(part.rows), part.masses, centers.copy()
+    block = join(coreset.blocks).dense()
+    rows, masses, centers = space.enter(block.rows), block.masses, centers.copy()
     labels = Finder(centers[~idle]).label(rows).labels
     gaps = np.nan_to_num(((rows - centers[~idle][labels]) ** 2).sum(axis=1))
     inertias = gaps if masses is None else gaps * masses

@@ -10,11 +10,11 @@ from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import Tally, Update, merge_tallies, tally_blocks
 from bimodal.clock import NEVER, Deadline, Stopwatch
 from bimodal.coreset.coreset import Census, Coreset
-from bimodal.coreset.importance import WeightedRows
+from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.kernels.arrays import Counts, Doubles
 from bimodal.rows.space import Space
 from bimodal.search.leg import Incumbent
-from bimodal.search.lloyd import Iterations, Measured, on_sphere, revive, tally_in_threads
+from bimodal.search.lloyd import Iterations, Measured, revive, tally_in_threads
 
 _MAX_ITERATIONS = 30
 _CHEAP = 100_000  # rows x features x centres: an iteration this small costs less than its call
@@ -35,10 +35,10 @@ def polish(
     iteration would end after the deadline.
     """
     least_gain = 0.0 if coreset.census.n_kept * centers.size < _CHEAP else tolerance or 0.0
-    start = on_sphere(centers) if space.spherical else centers
+    start = space.metric.constrain(centers)
     lloyd = _Polishing(coreset, start, least_gain, deadline)
     while (latest := lloyd.centers) is not None:
-        measured = Measured(latest, _tally(coreset.parts, latest, space), space)
+        measured = Measured(latest, _tally(coreset.blocks, latest, space), space)
         stay = Update(latest, np.zeros(len(latest)), settled=False) if tolerance is None else None
         centers, tally, _ = lloyd.advance(measured, stay)
     if not coreset.census.complete:
@@ -69,10 +69,10 @@ class _Polishing(Iterations):
         return bool(pays and in_time and self.n_measured < _MAX_ITERATIONS)
 
 
-def _tally(parts: list[WeightedRows], centers: Doubles, space: Space) -> Tally:
+def _tally(weighted: list[WeightedRows], centers: Doubles, space: Space) -> Tally:
     finder = Finder(centers)
     return merge_tallies(
-        tally_in_threads(parts, finder, lambda blocks: tally_blocks(blocks, 0, finder, space))
+        tally_in_threads(weighted, finder, lambda blocks: tally_blocks(blocks, 0, finder, space))
     )
 
 
@@ -88,7 +88,7 @@ def presume(found: Incumbent, census: Census, space: Space, scale: float = 1.0) 
         n_skipped=round(census.n_skipped * scale),
         worst=None,
     )
-    return Measured(on_sphere(centers) if space.spherical else centers, tally, space)
+    return Measured(space.metric.constrain(centers), tally, space)
 
 
 def shows_rounding(found: Incumbent, census: Census, space: Space) -> bool:
@@ -112,8 +112,8 @@ def round_centers(estimate: Measured) -> Doubles:
 
 def _estimate_counts(coreset: Coreset, centers: Doubles, space: Space, tally: Tally) -> Counts:
     shares = tally.weights
-    if any(part.weights is not None for part in coreset.parts):
-        unweighted = [WeightedRows(part.rows, None, part.repeats) for part in coreset.parts]
+    if any(block.weights is not None for block in coreset.blocks):
+        unweighted = [WeightedRows(block.rows, None, block.repeats) for block in coreset.blocks]
         shares = _tally(unweighted, centers, space).weights
     return whole_counts(shares, coreset.census.n_usable)
 

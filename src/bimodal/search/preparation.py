@@ -11,9 +11,8 @@ from numpy.typing import DTypeLike
 
 from bimodal.assignment.micro_clusters import Level
 from bimodal.coreset.coreset import Coreset
-from bimodal.coreset.importance import WeightedRows
+from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.kernels.arrays import Doubles, Floats
-from bimodal.rows.layout import centered, convert_parts, middle
 from bimodal.rows.space import Space
 
 # Below this share of the rows' squared norms, float32 blurs the clusters.
@@ -33,7 +32,7 @@ class PreparedCoreset(NamedTuple):
         """From the space's units. Centres far outside the coreset are drawn in, to stay finite."""
         moved = ((centers - self.origin) * self.scale).clip(-(2.0**40), 2.0**40)
         moved = moved if level.basis is None else moved @ level.basis
-        return moved.astype(level.sample.rows.dtype)
+        return moved.astype(level.packed.rows.dtype)
 
     def leave(self, centers: Floats, level: Level) -> Doubles:
         lifted = centers if level.basis is None else centers @ level.basis.T
@@ -47,19 +46,19 @@ class PreparedCoreset(NamedTuple):
 
 
 def _weighty_rows(
-    parts: list[WeightedRows], dtype: DTypeLike
+    weighted: list[WeightedRows], dtype: DTypeLike
 ) -> tuple[list[Floats], Floats, float]:
     """The rows that have weight, their weights brought near 1, and what those were divided by."""
     blocks, masses = [], []
-    for part in parts:
-        rows, own = part.rows, part.masses
+    for block in weighted:
+        rows, own = block.rows, block.masses
         if own is not None and not own.all():
             rows, own = rows[own > 0], own[own > 0]
         if len(rows):
             blocks.append(rows)
             masses.append(np.ones_like(rows, dtype, shape=len(rows)) if own is None else own)
     weights = masses[0] if len(masses) == 1 else np.concatenate(masses)
-    if all(part.weights is None and part.repeats is None for part in parts):
+    if all(block.weights is None and block.repeats is None for block in weighted):
         return blocks, weights, 1.0
     mass = 2.0 ** math.frexp(float(weights.max()))[1]
     return blocks, np.maximum(weights / mass, 1e-30).astype(dtype, copy=False), mass
@@ -72,19 +71,6 @@ def prepare_coreset(
     make_levels: Callable[[Floats, Floats], list[Level]],
 ) -> PreparedCoreset:
     """Bring rows and weights near 1, where `dtype` resolves them best, and make levels of them."""
-    blocks, weights, mass = _weighty_rows(coreset.parts, dtype)
-    if space.spherical:  # centres are kept on the unit sphere, so it must not move
-        origin, scale = np.zeros(blocks[0].shape[1]), 1.0
-        rows = np.empty((len(weights), len(origin)), dtype, like=weights)
-        convert_parts(blocks, space.enter, rows)
-        if (blank := np.isnan(rows[:, 0])).all():
-            raise ValueError(
-                "Every row equals the mean, so none has a direction once standardised."
-            )
-        if blank.any():
-            rows, weights = rows[~blank], weights[~blank]
-    else:
-        origin = middle(np.array([middle(block) for block in blocks]))
-        rows, scale = centered(blocks, origin, dtype, space.scale)
-        origin = space.enter(origin[None])[0].astype(np.float64)
+    blocks, weights, mass = _weighty_rows(coreset.blocks, dtype)
+    rows, weights, origin, scale = space.frame(blocks, weights, dtype)
     return PreparedCoreset(make_levels(rows, weights), space, origin, scale, mass)

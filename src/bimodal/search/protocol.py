@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from bimodal.coreset.coreset import Coreset
-from bimodal.kernels.arrays import Descent, Doubles, Floats, Sample, Stream
+from bimodal.kernels.arrays import Descent, Doubles, Floats, PackedRows, Stream
 from bimodal.kernels.random import make_stream
 from bimodal.rows.space import Space
 from bimodal.search.leg import Found, Incumbent, Leg
@@ -77,7 +77,7 @@ class Search(ABC):
     @abstractmethod
     def improve(
         self,
-        sample: Sample,
+        packed: PackedRows,
         leg: Leg,
         start: Floats | None,
         partner: Floats | None,
@@ -85,7 +85,7 @@ class Search(ABC):
         stream: Stream,
         inner: bool,
     ) -> Found:
-        """`run_leg` in the sample's own units."""
+        """`run_leg` in the packed rows' own units."""
 
     def run_leg(
         self,
@@ -101,12 +101,12 @@ class Search(ABC):
         `start` may have more or fewer than k centres. With `inner`, threads share each iteration.
         """
         stream, level = make_stream(*seed, "leg"), prepared.levels[leg.level]
-        spherical, row_share = prepared.space.spherical, self.k / len(level.sample.rows)
+        spherical, row_share = prepared.space.spherical, self.k / len(level.packed.rows)
         leeway = _LEEWAY * row_share if row_share > _LEAST_ROW_SHARE and not spherical else 0.0
         descent = Descent(_MOST_ITERATIONS, leg.tolerance, _MOMENTUM, spherical, leeway)
         centers = None if start is None else prepared.enter(start, level)
         other = None if partner is None or not leg.n_crosses else prepared.enter(partner, level)
-        found = self.improve(level.sample, leg, centers, other, descent, stream, inner)
+        found = self.improve(level.packed, leg, centers, other, descent, stream, inner)
         return Incumbent(
             prepared.leave(found.centers, level),
             prepared.report(found.inertia, level),

@@ -9,10 +9,10 @@ from bimodal.assignment.micro_clusters import spread_evenly
 from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import Update, Worst
 from bimodal.coreset.coreset import Coreset
-from bimodal.coreset.importance import WeightedRows, join
-from bimodal.device import beside, to_host
+from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.arrays import Counts, Doubles, Floats
-from bimodal.rows.layout import middle
+from bimodal.rows.centering import middle
+from bimodal.rows.operations import dense
 from bimodal.search.lloyd import Measured
 
 _LEAST_SEEDS, _MOST_OFFERS = 64, 2**22  # rows tried as centres, and their distances to the others
@@ -73,25 +73,24 @@ def employ_idle(measured: Measured, update: Update) -> Doubles | None:
     spreads = np.sqrt(tally.inertias[hosts] / tally.weights[hosts] / means.shape[1])
     nudges = np.random.default_rng(0).standard_normal((len(hosts), means.shape[1]))
     moved, centers = means[hosts] + 0.01 * spreads[:, None] * nudges, means.copy()
-    if space.spherical:
-        moved /= np.linalg.norm(moved, axis=1, keepdims=True)
-    centers[idle[: len(hosts)]] = moved
+    centers[idle[: len(hosts)]] = space.metric.constrain(moved)
     return centers
 
 
 def add_worst(coreset: Coreset, worst: Worst) -> Coreset:
     """The coreset with these rows at their true weights, in place of any copies that it drew."""
-    whole = join(coreset.parts)
-    rows = beside(worst.rows, whole.rows).astype(whole.rows.dtype)
-    other = beside(~np.isin(_row_hashes(whole.rows), _row_hashes(rows)), rows)
-    rest = WeightedRows(whole.rows[other], *(None if c is None else c[other] for c in whole[1:]))
-    weights = None if whole.weights is None else beside(worst.weights, rows)
-    joined = join([rest, WeightedRows(rows, weights)])
-    return coreset._replace(parts=[joined], census=coreset.census._replace(n_kept=len(joined.rows)))
+    whole = join(coreset.blocks)
+    drawn, rows = dense(whole.rows), worst.rows.astype(whole.rows.dtype)
+    others = np.flatnonzero(~np.isin(_row_hashes(drawn), _row_hashes(rows.astype(drawn.dtype))))
+    weights = None if whole.weights is None else worst.weights
+    joined = join([whole.take(others), WeightedRows(rows, weights)])
+    return coreset._replace(
+        blocks=[joined], census=coreset.census._replace(n_kept=len(joined.rows))
+    )
 
 
 def _row_hashes(rows: Floats) -> NDArray[np.uint64]:
-    words = to_host(rows).view(np.uint32)
+    words = rows.view(np.uint32)
     factors = np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64)
     hashes: NDArray[np.uint64] = np.einsum("ij,j->i", words, factors)
     return hashes

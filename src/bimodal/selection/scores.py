@@ -10,10 +10,11 @@ import numpy as np
 
 from bimodal.assignment.nearest import Finder
 from bimodal.coreset.coreset import Coreset
-from bimodal.coreset.importance import join, thin
+from bimodal.coreset.importance import thin
+from bimodal.coreset.weighted_rows import join
 from bimodal.kernels.arrays import Counts, Doubles, Labels
 from bimodal.kernels.random import make_stream
-from bimodal.rows.layout import middle
+from bimodal.rows.centering import middle
 from bimodal.rows.space import Space
 from bimodal.search.lloyd import Measured
 
@@ -33,8 +34,8 @@ def calinski_harabasz(measured: Measured) -> float:
 def inertia_of_one(measured: Measured) -> float:
     """The inertia at k=1, in the space's units, which any tally of all rows implies."""
     between, within, mean = _variances(measured)
-    off_mean = 1 - float(np.linalg.norm(mean)) if measured.space.spherical else 0.0
-    return float(between + within + measured.tally.weights.sum() * off_mean**2)
+    off_mean = measured.space.metric.constrain(mean[None])[0] - mean
+    return float(between + within + measured.tally.weights.sum() * (off_mean @ off_mean))
 
 
 def _variances(measured: Measured) -> tuple[float, float, Doubles]:
@@ -53,13 +54,13 @@ def sampled_silhouettes(
     coreset: Coreset, space: Space, solutions: Sequence[Doubles], seed: int
 ) -> list[float]:
     """Each solution's mean silhouette on one weighted sample, in which rare clusters have rows."""
-    part = join(coreset.parts)
+    block = join(coreset.blocks)
     size = min(max(_LEAST_ROWS, _ROWS_PER_CENTER * max(map(len, solutions))), _MOST_ROWS)
-    if len(part.rows) > size:
-        part = thin(part, size, space, make_stream(seed, "silhouette"))
-    part = part.on_host()
-    rows = space.enter(part.rows).astype(np.float64)
-    weights = np.ones(len(rows)) if part.masses is None else part.masses
+    if len(block.rows) > size:
+        block = thin(block, size, space, make_stream(seed, "silhouette"))
+    block = block.dense()
+    rows = space.enter(block.rows).astype(np.float64)
+    weights = np.ones(len(rows)) if block.masses is None else block.masses
     useful = (weights > 0) & ~np.isnan(rows[:, 0])
     rows, weights = rows[useful], weights[useful]
     return silhouettes(rows, weights, [Finder(centers).label(rows).labels for centers in solutions])

@@ -6,10 +6,11 @@ import functools
 from typing import Any, NamedTuple
 
 from bimodal.coreset.coreset import Census, Coreset, Sampling
-from bimodal.coreset.importance import WeightedRows
 from bimodal.coreset.reservoir import Reservoir
+from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.fitting.strategies import Lane
-from bimodal.rows.space import Metric, Moments
+from bimodal.rows.moments import Moments
+from bimodal.rows.space import SpaceOptions
 from bimodal.search.leg import Incumbent
 from bimodal.search.published.bimodalclust import Record
 from bimodal.storage.checkpoint_file import Records
@@ -31,7 +32,7 @@ def stored_records() -> Records:
     """
     table = {
         "checksummed": (Checksummed, "value checksum"),
-        "coreset": (Coreset, "blocks:parts census moments reservoirs weighted_batches:holders"),
+        "coreset": (Coreset, "blocks census moments reservoirs weighted_batches"),
         "weighted_rows": (WeightedRows, "rows weights repeats"),
         "census": (Census, "n_usable n_skipped n_partial weight n_kept n_draws"),
         "moments": (Moments, "weight mean deviation"),
@@ -44,7 +45,7 @@ def stored_records() -> Records:
         ),
         # These two make up the name of a saved read, so with a new field none would be found.
         "sampling": (Sampling, "size n_rows n_batches metric seed k weight"),
-        "metric": (Metric, "cosine standardize"),
+        "metric": (SpaceOptions, "cosine standardize"),
     }
     return {
         name: (kind, {field.split(":")[0]: field.split(":")[-1] for field in fields.split()})

@@ -91,5 +91,5 @@ def time_labelling(run: Run, held: CoresetHandle, measured: Measured) -> float:
 
 
 def _seconds_per_row(coreset: Coreset, measured: Measured) -> float:
-    rows, finder = coreset.parts[0].rows[:_TIMED_ROWS], Finder(measured.centers)
+    rows, finder = coreset.blocks[0].rows[:_TIMED_ROWS], Finder(measured.centers)
     return time_call(tally_blocks, [Block(rows)], 0, finder, measured.space)[1] / len(rows)

@@ -27,7 +27,7 @@ from bimodal.execution.tree import MOST_FAN_IN, choose_fan_in
 from bimodal.fitting.phases.footprint import check_coreset_fits
 from bimodal.fitting.reading.reads import Job, Read
 from bimodal.fitting.run import Outcome, Run
-from bimodal.rows.space import Metric, Space
+from bimodal.rows.space import Space, SpaceOptions
 from bimodal.search.lloyd import Measured
 from bimodal.search.polish import whole_counts
 from bimodal.search.protocol import worth_a_read
@@ -43,7 +43,7 @@ class CoresetHandle(NamedTuple):
     census: Census
     space: Space
     noise: float  # see `sampling_noise`
-    holders: tuple[int, ...] | None  # as in `Coreset`
+    weighted_batches: tuple[int, ...] | None  # as in `Coreset`
 
 
 def read_coreset(run: Run, size: int | None = None) -> CoresetHandle:
@@ -65,7 +65,9 @@ def read_coreset(run: Run, size: int | None = None) -> CoresetHandle:
     held = _read(run, job._replace(fan_in=MOST_FAN_IN) if few else job, deadline)
     if not (held.whole and _is_starved(run, held.noise, size)):
         return held
-    job = job._replace(args=(sampling._replace(weight=held.census.weight),), order=held.holders)
+    job = job._replace(
+        args=(sampling._replace(weight=held.census.weight),), order=held.weighted_batches
+    )
     again = Read(run, "read", job, deadline, resumable=True)
     run.budget.charge_refill()
     if not again.complete(sets_pace=False):
@@ -138,10 +140,10 @@ def _count_rows(source: Source, order: Sequence[int]) -> int | None:
 
 
 def _facts_of(
-    coreset: Coreset, metric: Metric
+    coreset: Coreset, metric: SpaceOptions
 ) -> tuple[Census, Space, float, tuple[int, ...] | None]:
-    space = coreset_space(coreset, metric) if coreset.parts else Space()
-    return coreset.census, space, sampling_noise(coreset), coreset.holders
+    space = coreset_space(coreset, metric) if coreset.blocks else Space()
+    return coreset.census, space, sampling_noise(coreset), coreset.weighted_batches
 
 
 def check_census(census: Census, k: int, limit: str | None = None) -> None:

@@ -59,7 +59,7 @@ def _insert(lists: Floats, distance: Any, place: Any) -> None:
         at = 2 * rank * SLOTS
         held, holder = load(lists, at), load(lists, at + SLOTS)
         moved = where_less(distance, held, holder, place)
-        # Sums and minimums, where a choice would become a masked store: some processors crawl.
+        # A choice here would compile to a masked store, which is slow on some processors.
         store(lists, at, smaller(distance, held))
         store(lists, at + SLOTS, subtract(holder, subtract(moved, place)))
         distance, place = larger(distance, held), moved

@@ -219,7 +219,7 @@ def screen_rows(
     distances: Doubles,
     margins: Doubles,
 ) -> None:
-    """Exact labels, squared distances and margins, for rows that `patience` distances settle."""
+    """Exact labels, squared distances and margins, for rows that need at most `patience` tries."""
     panel, words, slots, scores, least, seconds = scratch
     share, unit = (rows.shape[1] + 64) * 2.0**-23, 1 / np.float64(scale)
     for start in range(0, rows.shape[0], SLOTS):

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bimodal.device import portable
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.assignment.nearest import squared_distance
 from bimodal.kernels.jit import inlined, kernel, subroutine
@@ -28,7 +27,7 @@ from bimodal.kernels.simd.vector import (
 )
 
 TILE = 48  # rows that are centred at a time: a multiple of four and of six
-_DOT_WIDTH = 12  # from this many features, dot products pay for the distances that they spoil
+_DOT_WIDTH = 12  # from this width, dot products win even though some distances must be redone
 
 
 class Targets(NamedTuple):
@@ -40,7 +39,6 @@ class Targets(NamedTuple):
     norms: Floats  # squared, one for each slot of each panel
 
 
-@portable("pairs")
 @kernel
 def own_distances(rows: Floats, labels: Labels, centers: Doubles, out: Doubles) -> None:
     """Write each row's distance to the centre of its label, or NaN if it has none."""

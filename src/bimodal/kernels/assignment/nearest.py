@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.device import portable
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels, signed
 from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.simd.panels import DOT_WIDTH, half_norms, nearest_two, pack, squared_norms
@@ -99,9 +98,8 @@ def label_rows(
     """Find each row's nearest centre in float32, and in float64 where rounding could matter.
 
     `narrow` is (centers - origin) * scale in float32; `halves` and `panels` are scratch.
-    The outputs are
-    padded to whole panels. A distance is squared and good to a few digits; a margin is a lower
-    bound on how much farther the second nearest centre is.
+    The outputs are padded to whole panels. A distance is squared and good to a few digits; a
+    margin is a lower bound on how much farther the second nearest centre is.
     """
     n_rows, n_features = rows.shape
     half_norms(narrow, halves)
@@ -155,7 +153,6 @@ def label_rows(
                     labels[row], distances[row], margins[row] = settle(rows, row, centers)
 
 
-@portable("sums")
 @kernel
 def tally_rows(
     rows: Floats,

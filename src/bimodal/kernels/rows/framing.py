@@ -12,7 +12,7 @@ from bimodal.kernels.jit import kernel
 
 @kernel
 def sort_half(rows: Doubles) -> None:
-    """Sort each feature of a few rows, up to and with the middle row. NaN becomes 0."""
+    """Sort each feature of a few rows, up to and including the middle row. NaN becomes 0."""
     n_rows, width = rows.shape
     for row in range(n_rows // 2 + 1):
         for other in range(row + 1, n_rows):

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from bimodal.device import portable
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats
 from bimodal.kernels.jit import kernel
 from bimodal.kernels.simd.vector import SLOTS, add_product, load, multiply, splat, total
@@ -14,7 +13,6 @@ from bimodal.kernels.simd.vector import SLOTS, add_product, load, multiply, spla
 _OVERFLOWS = float(np.finfo(np.float64).max) / LARGEST
 
 
-@portable("scaling")
 @kernel
 def all_finite(rows: Floats) -> bool:
     """Whether every value is a number, and none is above `LARGEST`."""
@@ -29,7 +27,6 @@ def all_finite(rows: Floats) -> bool:
     return bool(total(running) == 0)  # zero times anything but a finite number is NaN
 
 
-@portable("scaling")
 @kernel
 def rescale(rows: Floats, shift: Doubles, scale: Doubles, out: Floats) -> None:
     """Write (rows - shift) * scale, computed in float64, to `out`."""
@@ -38,7 +35,6 @@ def rescale(rows: Floats, shift: Doubles, scale: Doubles, out: Floats) -> None:
             out[row, feature] = (rows[row, feature] - shift[feature]) * scale[feature]
 
 
-@portable("scaling")
 @kernel
 def normalize(rows: Floats, out: Floats) -> None:
     """Write each row at unit length. A row of zeros has no direction and becomes NaN."""
@@ -58,7 +54,6 @@ def normalize(rows: Floats, out: Floats) -> None:
             out[row, feature] = rows[row, feature] / divisor
 
 
-@portable("sums")
 @kernel
 def add_moments(rows: Floats, weights: Doubles, origin: Doubles, sums: Doubles) -> None:
     """Add the weighted sums of (row - origin) and its square to `sums[0]` and `sums[1]`."""

@@ -8,8 +8,8 @@ from bimodal.kernels.arrays import Counts, Doubles, Labels, Stream
 from bimodal.kernels.jit import kernel
 from bimodal.kernels.random import uniform
 
-COPIES = 4  # of each cluster's weight, so that a run of its rows does not wait on one sum
-_UNIT = 2.0**52  # chances are laid out in whole numbers, which a processor chains faster
+COPIES = 4  # partial sums of each cluster's weight, so that additions need not wait in turn
+_UNIT = 2.0**52  # chances are scaled to whole numbers, whose running sum is faster
 
 
 @kernel

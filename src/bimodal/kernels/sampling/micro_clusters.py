@@ -1,4 +1,4 @@
-"""Dividing groups of rows into cells."""
+"""Dividing groups of rows into micro-clusters."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from bimodal.kernels.arrays import (
     Doubles,
     Floats,
     Labels,
-    Partition,
-    Sample,
+    LloydState,
+    PackedRows,
     Stream,
     signed,
 )
 from bimodal.kernels.jit import kernel
 from bimodal.kernels.search.lloyd import move_centers, reassign
 from bimodal.kernels.search.seeding import add_centers, copy_row
-from bimodal.kernels.simd.panels import pack_sample
+from bimodal.kernels.simd.panels import fill_panels
 from bimodal.kernels.simd.vector import SLOTS
 
 
 @kernel
-def fill_sample(sample: Sample, zeros: Floats) -> None:
-    pack_sample(sample, zeros)
+def fill_packed(packed: PackedRows, zeros: Floats) -> None:
+    fill_panels(packed, zeros)
 
 
 @kernel
@@ -58,43 +58,42 @@ def split_groups(
     order: Labels,
     starts: Counts,
     firsts: Counts,
-    room: Sample,
-    partition: Partition,
+    room: PackedRows,
+    state: LloydState,
     spare: Floats,
     stream: Stream,
-    cells: Floats,
+    means: Floats,
     masses: Doubles,
 ) -> float:
-    """Divide group g among `cells[firsts[g] : firsts[g + 1]]`, seeded by k-means++.
+    """Divide group g among `means[firsts[g] : firsts[g + 1]]`, seeded by k-means++.
 
-    Writes each cell's mean and weight, and returns the inertia about those means. A cell may stay
-    empty. `room` and `partition` hold the largest group, and `spare` is two rows of zeros.
+    Writes each micro-cluster's mean and weight, and returns the inertia about those means. Some may
+    stay empty. `room` and `state` hold the largest group, and `spare` is two rows of zeros.
     """
     width, inertia = rows.shape[1], 0.0
     for group in range(firsts.shape[0] - 1):
         start, first = starts[group], firsts[group]
-        count, seeds = starts[group + 1] - start, cells[first : firsts[group + 1]]
+        count, seeds = starts[group + 1] - start, means[first : firsts[group + 1]]
         if count == 0:
             continue
         n_panels = (count + SLOTS - 1) // SLOTS
         for place in range(n_panels * SLOTS):
-            room.weights[place], partition.labels[place] = 0, -1
+            room.weights[place], state.labels[place] = 0, -1
         for place in range(count):
             row = order[np.uint64(start + place)]
             copy_row(rows, signed(row), room.rows, place)
             room.weights[place] = weights[np.uint64(row)]
-        for cell in range(seeds.shape[0]):
+        for cluster in range(seeds.shape[0]):
             for column in range(width + 2):
-                partition.sums[cell, column] = 0.0
-        members = Sample(room.rows[:count], room.panels[:n_panels], room.weights, room.norms)
-        pack_sample(members, spare[1])
-        add_centers(members, seeds, signed(0), partition.distances, spare[:1], stream)
-        about_seeds = reassign(members, seeds, partition)
+                state.sums[cluster, column] = 0.0
+        members = PackedRows(room.rows[:count], room.panels[:n_panels], room.weights, room.norms)
+        fill_panels(members, spare[1])
+        add_centers(members, seeds, signed(0), state.distances, spare[:1], stream)
+        about_seeds = reassign(members, seeds, state)
         inertia += max(
-            about_seeds
-            - move_centers(partition.sums, seeds, partition.means, 0.0, bool(signed(0))),
+            about_seeds - move_centers(state.sums, seeds, state.means, 0.0, bool(signed(0))),
             0.0,
         )
-        for cell in range(seeds.shape[0]):
-            masses[np.uint64(first + cell)] = partition.sums[cell, width]
+        for cluster in range(seeds.shape[0]):
+            masses[np.uint64(first + cluster)] = state.sums[cluster, width]
     return inertia

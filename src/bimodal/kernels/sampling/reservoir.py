@@ -77,6 +77,6 @@ def draw_uniformly(
     for place in range(out.shape[0]):
         other = np.uint64(place + int(uniform(stream) * (n_rows - place)))
         order[place], order[other] = order[other], order[place]
-    for place in range(out.shape[0]):  # apart from the shuffle, so that cache misses overlap
+    for place in range(out.shape[0]):  # in a loop of its own, so that cache misses overlap
         copy_row(rows, order[place], out, place)
         out_weights[place] = weights[np.uint64(order[place])]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.kernels.arrays import Doubles, Floats, Partition, Sample, signed
+from bimodal.kernels.arrays import Doubles, Floats, LloydState, PackedRows, signed
 from bimodal.kernels.assignment.nearest import squared_distance
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.search.lloyd import PATIENCE, add_row
@@ -31,30 +31,30 @@ from bimodal.kernels.simd.vector import (
 
 @subroutine
 def _shift(
-    sample: Sample, row: int, sign: float, sums: Doubles, centers: Floats, center: int
+    packed: PackedRows, row: int, sign: float, sums: Doubles, centers: Floats, center: int
 ) -> None:
-    add_row(sample, row, sign, sums, center)
+    add_row(packed, row, sign, sums, center)
     factor = 1 / sums[center, centers.shape[1]]
     for feature in range(centers.shape[1]):
         centers[center, feature] = sums[center, feature] * factor
 
 
 @subroutine
-def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
+def _sweep(packed: PackedRows, centers: Floats, state: LloydState) -> float:
     """Offer each row its best other cluster once, and return the gain."""
-    panels, rows, sums = sample.panels, sample.rows, partition.sums
+    panels, rows, sums = packed.panels, packed.rows, state.sums
     k, width = centers.shape
     gain, one, infinity = 0.0, splat(panels, 1), splat(panels, np.inf)
     for panel in range(panels.shape[0]):
         first = panel * SLOTS
-        weights, labels = load(sample.weights, first), load_labels(partition.labels, first, panels)
+        weights, labels = load(packed.weights, first), load_labels(state.labels, first, panels)
         best, target, own, own_mass = infinity, one, one, one
         scores = one, one, one, one
         for center in range(k):
             if center >= k & -4:
                 alone = score_one(panels, panel, centers, None, center)[0]
                 scores = alone, alone, alone, alone
-            elif center & 3 == 0:  # one centre's sum waits on itself, so four cost little more
+            elif center & 3 == 0:  # independent sums overlap, so four cost little more than one
                 scores = score_four(panels, panel, centers, None, center)
             mass, number = splat(panels, sums[center, width]), splat(panels, center)
             cost = multiply(scores[0], mass)
@@ -77,9 +77,9 @@ def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
             if row >= rows.shape[0]:
                 break
             # Earlier moves have shifted the means, so work this one out afresh.
-            old, new = signed(partition.labels[row]), signed(slot_of(target, slot))
+            old, new = signed(state.labels[row]), signed(slot_of(target, slot))
             weight, before, after = (
-                np.float64(sample.weights[row]),
+                np.float64(packed.weights[row]),
                 sums[old, width],
                 sums[new, width],
             )
@@ -88,25 +88,25 @@ def _sweep(sample: Sample, centers: Floats, partition: Partition) -> float:
             saved = squared_distance(rows, row, centers, old) * before / (before - weight)
             added = squared_distance(rows, row, centers, new) * after / (after + weight)
             if added < saved * (1 - 1e-5):
-                _shift(sample, row, -1.0, sums, centers, old)
-                _shift(sample, row, 1.0, sums, centers, new)
-                partition.labels[row] = new
+                _shift(packed, row, -1.0, sums, centers, old)
+                _shift(packed, row, 1.0, sums, centers, new)
+                state.labels[row] = new
                 gain += weight * (saved - added)
     return gain
 
 
 @inlined
 def relocate(
-    sample: Sample,
+    packed: PackedRows,
     centers: Floats,
-    partition: Partition,
+    state: LloydState,
     inertia: float,
     tolerance: float,
     target: float,
 ) -> float:
-    """Go on from where `descend` left these, and return as it does."""
+    """Improve the centres and state that `descend` left. Returns what `descend` does."""
     for _ in range(100):
-        gain = _sweep(sample, centers, partition)
+        gain = _sweep(packed, centers, state)
         inertia = max(inertia - gain, 0.0)
         if gain <= tolerance * inertia:
             break

@@ -31,7 +31,7 @@ from bimodal.kernels.simd.vector import (
 
 # Rows move at once, so a light cluster must not look so cheap that all rows nearby join it.
 MOST_GIVE = 0.5
-EVEN_SHARE = 0.2  # of the chance to be a seed goes by weight alone, lest one far row take it all
+EVEN_SHARE = 0.2  # of a seed's chance goes by weight alone, or one far row would take it all
 
 
 class Grouping(NamedTuple):
@@ -54,7 +54,7 @@ class Scratch(NamedTuple):
 
 @inlined
 def _fetch_ahead(rows: Floats, members: Labels, place: int) -> None:
-    """Start loading a member's row. The processor cannot guess its start, but follows on."""
+    """Start loading a member's row. The processor prefetches the rest once it has begun."""
     if place < members.shape[0]:
         first = np.int64(members[np.uint64(place)]) * rows.shape[1]
         for offset in range(first, first + min(rows.shape[1], 128), 16):

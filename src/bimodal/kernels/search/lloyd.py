@@ -1,4 +1,4 @@
-"""Lloyd's local search on a sample."""
+"""Lloyd's local search on packed rows."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from bimodal.kernels.arrays import Descent, Doubles, Floats, Partition, Sample, signed
+from bimodal.kernels.arrays import Descent, Doubles, Floats, LloydState, PackedRows, signed
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.simd.panels import DOT_WIDTH, half_norms, nearest_two
 from bimodal.kernels.simd.vector import (
@@ -25,13 +25,13 @@ from bimodal.kernels.simd.vector import (
     where_less,
 )
 
-PATIENCE = 8.0  # a descent gives up when this many of its last gain would not reach its target
+PATIENCE = 8.0  # Lloyd gives up if so many more gains like its last would miss its target
 
 
 @inlined
-def add_row(sample: Sample, row: int, sign: float, sums: Doubles, center: int) -> None:
+def add_row(packed: PackedRows, row: int, sign: float, sums: Doubles, center: int) -> None:
     """Put a row into a centre's sums, or with a sign of -1 take it out."""
-    rows, weight = sample.rows, sign * sample.weights[np.uint64(row)]
+    rows, weight = packed.rows, sign * packed.weights[np.uint64(row)]
     width = rows.shape[1]
     whole, factor = width & -4, splat_four(weight)
     for feature in range(0, whole, 4):
@@ -50,20 +50,20 @@ def add_row(sample: Sample, row: int, sign: float, sums: Doubles, center: int) -
 
 
 @subroutine
-def reassign(sample: Sample, centers: Floats, partition: Partition) -> float:
+def reassign(packed: PackedRows, centers: Floats, state: LloydState) -> float:
     """Give each row to its nearest centre, summing only those that move. Returns the inertia."""
-    panels, labels, sums = sample.panels, partition.labels, partition.sums
+    panels, labels, sums = packed.panels, state.labels, state.sums
     dot = panels.shape[1] >= DOT_WIDTH
     if dot:
-        half_norms(centers, partition.halves)
+        half_norms(centers, state.halves)
     zero = splat(panels, 0)
     inertia, running = 0.0, zero
     for panel in range(panels.shape[0]):
         first = panel * SLOTS
-        weights, best, label, sound = load(sample.weights, first), zero, zero, False
+        weights, best, label, sound = load(packed.weights, first), zero, zero, False
         if dot:
-            norms = load(sample.norms, first)
-            best, _, label = nearest_two(panels, panel, centers, partition.halves)
+            norms = load(packed.norms, first)
+            best, _, label = nearest_two(panels, panel, centers, state.halves)
             best = add_product(norms, splat(panels, 2), best)
             best = where_less(best, zero, zero, best)
             sound = total(multiply(weights, add_product(best, norms, splat(panels, -1e-3)))) > 0
@@ -72,17 +72,17 @@ def reassign(sample: Sample, centers: Floats, partition: Partition) -> float:
         running = add_product(running, best, weights)
         if panel & 15 == 15:  # float32 sums must stay short
             inertia, running = inertia + total(running), zero
-        store(partition.distances, first, best)
+        store(state.distances, first, best)
         moved = slots_changed(labels, first, label)
         while moved:
             slot = first_slot(moved)
             moved &= moved - 1
             row, center = first + slot, signed(slot_of(label, slot))
-            if row < sample.rows.shape[0]:
+            if row < packed.rows.shape[0]:
                 before = signed(labels[np.uint64(row)])
                 if before >= 0:
-                    add_row(sample, row, -1.0, sums, before)
-                add_row(sample, row, 1.0, sums, center)
+                    add_row(packed, row, -1.0, sums, before)
+                add_row(packed, row, 1.0, sums, center)
             labels[np.uint64(row)] = center
     return float(inertia + total(running))
 
@@ -123,28 +123,27 @@ def move_centers(
 
 @subroutine
 def descend(
-    sample: Sample, centers: Floats, partition: Partition, descent: Descent, target: float
+    packed: PackedRows, centers: Floats, state: LloydState, descent: Descent, target: float
 ) -> float:
     """Run Lloyd in place. Returns the inertia, or infinity once `target` looks out of reach.
 
-    The partition is the one whose means the centres are. Assigning again could only lower the
-    inertia.
+    The centres end as the means of `state`'s clusters, so assigning again can only lower it.
     """
     before, push, run = np.inf, 0.0, 0
     for iteration in range(descent.max_iterations):
-        inertia = reassign(sample, centers, partition)
+        inertia = reassign(packed, centers, state)
         was_pushed = push > 0
         push = 0.0 if descent.spherical else descent.momentum * run / (run + 1.5)
-        gain = move_centers(partition.sums, centers, partition.means, push, descent.spherical)
+        gain = move_centers(state.sums, centers, state.means, push, descent.spherical)
         after = max(inertia - gain, 0.0)
         progress, enough = before - after, descent.tolerance * after
         before, run = after, run + 1
-        # A large gain leaves `after` to cancellation.
+        # After a large gain, `after` is mostly rounding error.
         settled = abs(progress) <= enough and gain <= 4 * after
         settled |= not was_pushed and gain <= 1e-3 * enough
         if settled or progress <= enough or iteration == descent.max_iterations - 1:
             push, run = 0.0, 0
-            move_centers(partition.sums, centers, partition.means, push, descent.spherical)
+            move_centers(state.sums, centers, state.means, push, descent.spherical)
         if settled:
             break
         if progress >= 0 and after - PATIENCE * progress > target:
@@ -153,9 +152,9 @@ def descend(
 
 
 @subroutine
-def clear(partition: Partition) -> None:
-    for row in range(partition.labels.shape[0]):
-        partition.labels[row] = -1
-    for center in range(partition.sums.shape[0]):
-        for column in range(partition.sums.shape[1]):
-            partition.sums[center, column] = 0.0
+def clear(state: LloydState) -> None:
+    for row in range(state.labels.shape[0]):
+        state.labels[row] = -1
+    for center in range(state.sums.shape[0]):
+        for column in range(state.sums.shape[1]):
+            state.sums[center, column] = 0.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.kernels.arrays import Floats, Sample, Stream, signed
+from bimodal.kernels.arrays import Floats, PackedRows, Stream, signed
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.random import uniform
 from bimodal.kernels.simd.vector import (
@@ -29,7 +29,7 @@ def copy_row(source: Floats, row: int, target: Floats, place: int) -> None:
 
 @subroutine
 def add_centers(
-    sample: Sample,
+    packed: PackedRows,
     centers: Floats,
     n_placed: int,
     distances: Floats,
@@ -42,7 +42,7 @@ def add_centers(
     is kept up to date. `candidates` is scratch: with three rows, each centre is the best of three
     draws; with fewer, the first. Returns the inertia.
     """
-    panels, weights = sample.panels, sample.weights
+    panels, weights = packed.panels, packed.weights
     n_slots, greedy = panels.shape[0] * SLOTS, candidates.shape[0] >= 3
     mass = splat(panels, 0)  # by slot, so that a draw scans one slot's rows only
     for first in range(0, n_slots, SLOTS):
@@ -61,7 +61,7 @@ def add_centers(
                     row, left = other, left - share
                     if left < 0:
                         break
-            copy_row(sample.rows, row, candidates, candidate)
+            copy_row(packed.rows, row, candidates, candidate)
         chosen = signed(0)
         if greedy and center > 0:
             to_a = to_b = to_c = splat(panels, 0)

@@ -1,4 +1,4 @@
-"""Variable neighbourhood search on one sample: shake, descend, keep what is better."""
+"""Variable neighbourhood search on packed rows: shake, descend, keep what is better."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats, Partition, Sample, Stream
+from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats, LloydState, PackedRows, Stream
 from bimodal.kernels.jit import kernel, subroutine
 from bimodal.kernels.random import uniform
 from bimodal.kernels.search.hartigan import relocate
@@ -16,7 +16,7 @@ from bimodal.kernels.search.seeding import add_centers, copy_row
 
 
 class Shaking(NamedTuple):
-    """Which shakes to try on a sample."""
+    """Which shakes to try."""
 
     n_shakes: int
     n_crosses: int = 0  # recombinations with the partner, before the shakes
@@ -30,14 +30,14 @@ class Scratch(NamedTuple):
     """Working space for up to `len(centers)` centres."""
 
     centers: Floats
-    kept: Partition  # the incumbent's
-    trial: Partition
+    kept: LloydState  # the incumbent's
+    trial: LloydState
     candidates: Floats  # (3, d)
     pairs: Doubles  # (len(centers), 3)
 
 
 @subroutine
-def _copy(source: Partition, target: Partition) -> None:
+def _copy(source: LloydState, target: LloydState) -> None:
     for row in range(source.labels.shape[0]):
         target.labels[row] = source.labels[row]
     for row in range(source.labels.shape[0]):
@@ -55,7 +55,7 @@ def _copy_rows(source: Floats, target: Floats, count: int) -> None:
 
 @kernel
 def improve(
-    sample: Sample,
+    packed: PackedRows,
     centers: Floats,
     n_given: int,
     partner: Floats,
@@ -69,7 +69,7 @@ def improve(
 
     Too few given centres are filled up by k-means++, and too many are merged down. So is the union
     of the incumbent and `partner`, to recombine them. A shake must beat Lloyd from the incumbent on
-    this same sample; `accepted[p]` counts those that did.
+    these same rows; `accepted[p]` counts those that did.
     """
     k = centers.shape[0]
     work, kept, trial = scratch.centers, scratch.kept, scratch.trial
@@ -93,11 +93,11 @@ def improve(
                 copy_row(work, n_left - 1, work, int(uniform(stream) * n_left))
         if placed < count:
             if 0 < placed < k:
-                reassign(sample, work[:placed], trial)
-            add_centers(sample, work[:count], placed, trial.distances, scratch.candidates, stream)
+                reassign(packed, work[:placed], trial)
+            add_centers(packed, work[:count], placed, trial.distances, scratch.candidates, stream)
         if count > k:
             descend(
-                sample,
+                packed,
                 work[:count],
                 trial,
                 Descent(n_iterations, 0.0, 0.0, descent.spherical, 0.0),
@@ -105,9 +105,9 @@ def improve(
             )
             merge_clusters(work[:count], trial.sums, k, scratch.pairs, stream)
         within = inertia * (1 + descent.leeway)
-        found = descend(sample, work[:k], trial, descent, within)
+        found = descend(packed, work[:k], trial, descent, within)
         if descent.leeway > 0 and found < within:
-            found = relocate(sample, work[:k], trial, found, descent.tolerance, inertia)
+            found = relocate(packed, work[:k], trial, found, descent.tolerance, inertia)
         if found < inertia or shake == first:
             if shake >= 0 and found < inertia * (1 - descent.tolerance):
                 accepted[p] += 1

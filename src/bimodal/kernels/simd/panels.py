@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.kernels.arrays import Floats, Sample
+from bimodal.kernels.arrays import Floats, PackedRows
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.simd.vector import (
     SLOTS,
@@ -100,8 +100,8 @@ def squared_norms(panels: Floats, panel: int) -> Any:
 
 
 @subroutine
-def pack_sample(sample: Sample, zeros: Floats) -> None:
-    """Fill in a sample's panels and norms from its rows. `zeros` is a row of them."""
-    pack(sample.rows, zeros, slot_of(splat(zeros, 1), 0), sample.panels)
-    for panel in range(sample.panels.shape[0]):
-        store(sample.norms, panel * SLOTS, squared_norms(sample.panels, panel))
+def fill_panels(packed: PackedRows, zeros: Floats) -> None:
+    """Fill in the panels and norms from the rows. `zeros` is a row of them."""
+    pack(packed.rows, zeros, slot_of(splat(zeros, 1), 0), packed.panels)
+    for panel in range(packed.panels.shape[0]):
+        store(packed.norms, panel * SLOTS, squared_norms(packed.panels, panel))

@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
-from bimodal.kernels.assignment.distances import own_distances
 from bimodal.kernels.search.large_k import Grouping
 from bimodal.kernels.search.neighbors import find_due, list_others, match_pairs
-from bimodal.rows.layout import read_only
+from bimodal.rows.operations import dense
 from bimodal.search.large_k import moves
 from bimodal.search.large_k.moves import Partition
 
@@ -163,11 +161,10 @@ class Clusters:
 
     def worst_rows(self) -> tuple[Counts, Doubles]:
         """For each cluster, the row that would gain most from standing alone, and that gain."""
-        rows, weights, (labels, order, starts), means, masses, _ = self.partition
-        distances = np.empty(len(rows), like=rows)
-        own_distances(rows, labels, read_only(means.astype(np.float64)), distances)
-        order, sizes = to_host(order), self.sizes
-        weights, distances = to_host(weights)[order], to_host(distances)[order]
+        _, weights, (_, order, starts), _, masses, _ = self.partition
+        distances = moves.distances_to_means(self.partition)
+        order, sizes = dense(order), self.sizes
+        weights, distances = dense(weights)[order], dense(distances)[order]
         others = 1 - weights / masses.repeat(sizes)
         gains = np.where(others > 1e-6, weights * distances**2 / others.clip(1e-6), 0.0)
         picks, most = np.zeros(len(sizes), np.int64), np.zeros(len(sizes))
@@ -216,7 +213,7 @@ class Clusters:
 
         def homes(picks: Labels) -> Counts:
             found = moves.label(moves.subset(rows, picks), centers)
-            return numbers.take(to_host(found))
+            return numbers.take(dense(found))
 
         for n_probes in 1, 4:
             places = starts[doubted, None] + sizes[doubted, None] * np.arange(n_probes) // n_probes

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from bimodal.assignment.bundles import bundle_scratch, group, make_bundles
 from bimodal.assignment.byte_screen import costing_table, screen_scratch, suits_bytes
+from bimodal.assignment.dense import DenseAssigner
 from bimodal.assignment.nearest import Finder
 from bimodal.device import portable
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
@@ -31,7 +32,7 @@ from bimodal.kernels.search.large_k import (
     weigh_moves,
 )
 from bimodal.kernels.simd.vector import SLOTS
-from bimodal.rows.layout import aligned, read_only
+from bimodal.rows.buffers import aligned, read_only
 from bimodal.threads import thread_count, thread_map
 
 T = TypeVar("T")
@@ -68,6 +69,12 @@ def label(rows: Floats, centers: Floats) -> Labels:
     finder = Finder(centers.astype(np.float64))
     blocks = _blocks(len(rows), max(_BLOCK, 2**20 // rows.shape[1]))
     return np.concatenate(thread_map(lambda block: finder.label(rows[block]).labels, blocks))
+
+
+@portable("large_k")
+def distances_to_means(partition: Partition) -> Doubles:
+    """Each row's distance to its cluster's mean."""
+    return DenseAssigner(partition.means).own_distances(partition.rows, partition.grouping.labels)
 
 
 @portable("large_k")

@@ -9,7 +9,7 @@ import numpy as np
 
 from bimodal.assignment.micro_clusters import Level
 from bimodal.coreset.coreset import Coreset
-from bimodal.kernels.arrays import Descent, Floats, Sample, Stream
+from bimodal.kernels.arrays import Descent, Floats, PackedRows, Stream
 from bimodal.rows.space import Space
 from bimodal.search.large_k.shakes import needs_float64, search_large_k
 from bimodal.search.leg import Found, Leg, cut_leg, shake_cost
@@ -61,13 +61,13 @@ class LargeKSearch(Search):
 
     def prepare(self, coreset: Coreset, space: Space, seed: int) -> PreparedCoreset:
         prepared = prepare_coreset(coreset, space, np.float32, _unpacked)
-        if needs_float64(prepared.levels[0].sample.rows, self.k, FLOAT32_RESOLVES):
+        if needs_float64(prepared.levels[0].packed.rows, self.k, FLOAT32_RESOLVES):
             return prepare_coreset(coreset, space, np.float64, _unpacked)
         return prepared
 
     def improve(
         self,
-        sample: Sample,
+        packed: PackedRows,
         leg: Leg,
         start: Floats | None,
         partner: Floats | None,
@@ -75,9 +75,9 @@ class LargeKSearch(Search):
         stream: Stream,
         inner: bool,
     ) -> Found:
-        return search_large_k(sample, start, self.k, leg, descent.spherical, stream, partner)
+        return search_large_k(packed, start, self.k, leg, descent.spherical, stream, partner)
 
 
 def _unpacked(rows: Floats, weights: Floats) -> list[Level]:
     """One level without panels or norms, since this search packs rows as it goes."""
-    return [Level(Sample(rows, rows[:0], weights, weights[:0]), 0.0)]
+    return [Level(PackedRows(rows, rows[:0], weights, weights[:0]), 0.0)]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.clock import Deadline, Stopwatch
-from bimodal.device import to_host
-from bimodal.kernels.arrays import Counts, Doubles, Floats, Sample, Stream
-from bimodal.rows.layout import read_only
+from bimodal.kernels.arrays import Counts, Doubles, Floats, PackedRows, Stream
+from bimodal.rows.buffers import read_only
+from bimodal.rows.operations import dense
 from bimodal.search.large_k import moves
 from bimodal.search.large_k.clusters import Clusters, match, ranges
 from bimodal.search.leg import Found, Leg
@@ -37,7 +37,7 @@ _UNDERFLOWS = 1e-28  # squared distances so small, beside one enormous row, fade
 
 
 def search_large_k(
-    sample: Sample,
+    packed: PackedRows,
     start: Floats | None,
     k: int,
     leg: Leg,
@@ -45,9 +45,9 @@ def search_large_k(
     stream: Stream,
     partner: Floats | None,
 ) -> Found:
-    """Descend, recombine and shake. It needs only the sample's rows and weights."""
+    """Descend, recombine and shake. It needs only the rows and weights, not their panels."""
     watch = Stopwatch()
-    rows, weights = sample.rows, sample.weights[: len(sample.rows)]
+    rows, weights = packed.rows, packed.weights[: len(packed.rows)]
     rows, weights = read_only(rows), read_only(weights)
     search = _Search(rows, weights, spherical, np.random.default_rng(stream), leg.deadline)
     room = k + math.ceil(_FIRST_SHARE * k)
@@ -64,7 +64,7 @@ def search_large_k(
     clusters = search.finish(search.relocate(clusters, k, leg.tolerance), k)
     # With fewer than k distinct rows, the spare centres double the first.
     live = np.flatnonzero(clusters.live)
-    centers = to_host(clusters.centers[np.pad(live, (0, k - len(live)), constant_values=live[0])])
+    centers = dense(clusters.centers[np.pad(live, (0, k - len(live)), constant_values=live[0])])
     masses = np.pad(clusters.partition.masses[live], (0, k - len(live)))
     return Found(centers, clusters.inertia, np.array([0, n_accepted]), masses, n_done)
 

@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.kernels.arrays import Descent, Doubles, Sample, Stream
+from bimodal.kernels.arrays import Descent, Doubles, PackedRows, Stream
 from bimodal.kernels.random import make_stream
-from bimodal.kernels.sampling.micro_clusters import fill_sample
+from bimodal.kernels.sampling.micro_clusters import fill_packed
 from bimodal.kernels.sampling.reservoir import draw_uniformly
 from bimodal.kernels.search.shakes import Shaking
-from bimodal.rows.layout import empty_sample, read_only
+from bimodal.rows.buffers import read_only
+from bimodal.rows.packing import empty_packed
 from bimodal.search.leg import Leg
 from bimodal.search.preparation import PreparedCoreset
-from bimodal.search.small_k.shakes import search_sample
+from bimodal.search.small_k.shakes import search_packed
 from bimodal.threads import check_wanted
 
 
@@ -46,19 +47,19 @@ class Record(NamedTuple):
 class Sampler:
     """Draws uniform samples of a coreset, each into the same memory."""
 
-    def __init__(self, coreset: Sample, size: int, stream: Stream) -> None:
+    def __init__(self, coreset: PackedRows, size: int, stream: Stream) -> None:
         self._coreset, self._stream, self._sample = coreset, stream, coreset
         if size < len(coreset.rows):
-            self._sample = empty_sample(np.empty((size, coreset.rows.shape[1]), coreset.rows.dtype))
+            self._sample = empty_packed(np.empty((size, coreset.rows.shape[1]), coreset.rows.dtype))
             self._order = np.arange(len(coreset.rows), dtype=np.int32)
             self._zeros = np.zeros_like(coreset.rows[0])
 
-    def draw(self) -> Sample:
+    def draw(self) -> PackedRows:
         coreset, sample = self._coreset, self._sample
         if sample is not coreset:
             rows, weights = read_only(coreset.rows), read_only(coreset.weights)
             draw_uniformly(rows, weights, self._order, self._stream, sample.rows, sample.weights)
-            fill_sample(sample, self._zeros)
+            fill_packed(sample, self._zeros)
         return sample
 
 
@@ -73,10 +74,10 @@ def take_steps(
 ) -> Record:
     """Take `leg.n_shakes` steps from `own`. `weight` is that of all the source's rows."""
     level, k, stream = prepared.levels[-1], steps.k, make_stream(*seed, "steps")
-    sampler = Sampler(level.sample, steps.sample_size, stream)
+    sampler = Sampler(level.packed, steps.sample_size, stream)
     rng = np.random.default_rng(make_stream(*seed, "shakes"))
     descent = Descent(steps.max_iterations, leg.tolerance, 0.0, prepared.space.spherical)
-    record = own or Record(np.empty((0, level.sample.rows.shape[1])))
+    record = own or Record(np.empty((0, level.packed.rows.shape[1])))
     centers = prepared.enter(record.centers, level)
     sound = centers[np.array(record.shares) > 0] if record.shares else centers
     lowest, p, best, accepted = record.lowest, record.p, None, [0] * steps.p_max
@@ -89,7 +90,7 @@ def take_steps(
                 picks = rng.choice(len(sample.rows), len(sound) - len(start))
                 start = np.concatenate([start, sample.rows[picks]])
         # The search fills up what is missing by greedy k-means++.
-        found = search_sample(sample, start, k, Shaking(0), descent, stream, None, steps.inner)
+        found = search_packed(sample, start, k, Shaking(0), descent, stream, None, steps.inner)
         # Per unit of weight, or a sample of light rows would set a record that none could beat.
         inertia = (
             found.inertia / float(found.weights.sum()) / prepared.scale / prepared.scale * weight

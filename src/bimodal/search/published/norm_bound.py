@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from bimodal.assignment.dense import DenseAssigner
 from bimodal.assignment.nearest import Finder, Nearest
 from bimodal.clock import time_call
 from bimodal.coreset.coreset import Coreset
-from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.kernels.assignment.nearest import INFINITE
 from bimodal.kernels.assignment.norm_bound import label_by_norm
+from bimodal.rows.buffers import read_only
 from bimodal.rows.checks import refuse_infinity
-from bimodal.rows.layout import read_only
 from bimodal.rows.space import Space
 
 _N_COUNTED, _N_TIMED = 64, 2048
@@ -23,7 +23,8 @@ class NormFinder(Finder):
     """Gives a `Finder`'s labels, row by row, and skips the centres that the bound rules out."""
 
     def label(self, rows: Floats) -> Nearest:
-        return super().label(rows) if on_gpu(rows) else self.label_and_count(rows)[0]
+        is_dense = isinstance(self.assigner(rows), DenseAssigner)
+        return self.label_and_count(rows)[0] if is_dense else super().label(rows)
 
     def label_and_count(self, rows: Floats) -> tuple[Nearest, int]:
         """Also returns how many distances that took."""
@@ -50,7 +51,7 @@ def bound_pays(coreset: Coreset, centers: Doubles, space: Space) -> bool:
     """Try both ways on a few of the coreset's rows, if a pass is long enough for it to matter."""
     if coreset.census.n_usable < 16 * _N_TIMED:
         return False
-    rows = coreset.parts[0].rows
+    rows = coreset.blocks[0].rows
     probe = rows[np.random.default_rng(0).integers(len(rows), size=_N_TIMED)]
     return NormFinder(centers).pays(space.enter(probe))
 

@@ -9,16 +9,16 @@ import numpy as np
 from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import tally_blocks
 from bimodal.coreset.coreset import Coreset
-from bimodal.coreset.importance import WeightedRows
 from bimodal.coreset.reservoir import keep_largest
 from bimodal.coreset.reservoir_sampling import coreset_of
+from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.kernels.arrays import Counts, Descent, Doubles, Floats
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.search.shakes import Shaking
 from bimodal.rows.block import Block
 from bimodal.rows.space import Space
 from bimodal.search.small_k.levels import prepare_levels
-from bimodal.search.small_k.shakes import search_sample
+from bimodal.search.small_k.shakes import search_packed
 
 _SAMPLE_FACTOR = 10  # times the least size that the paper allows
 
@@ -41,7 +41,7 @@ def count_preclusters(n_rows: int, k: int, alpha: float) -> int:
 def seed_greedily(coreset: Coreset, space: Space, k: int, seed: int) -> Doubles:
     """Greedy k-means++ on the coreset."""
     prepared, stream = prepare_levels(coreset, space, k, seed), make_stream(seed, "seeding")
-    found = search_sample(prepared.levels[-1].sample, None, k, Shaking(0), Descent(0), stream)
+    found = search_packed(prepared.levels[-1].packed, None, k, Shaking(0), Descent(0), stream)
     return prepared.leave(found.centers, prepared.levels[-1])
 
 
@@ -63,17 +63,17 @@ def seed_from_sample(
     first = _distinct(space.enter(sample.rows[np.argsort(-sample.keys)[: 16 * count]]))
     start = prepared.enter(first[:count].astype(np.float64), level)
     descent, stream = Descent(spherical=space.spherical), make_stream(seed, "precluster", number)
-    found = search_sample(level.sample, start, count, Shaking(0), descent, stream)
+    found = search_packed(level.packed, start, count, Shaking(0), descent, stream)
     centers = prepared.leave(found.centers, level)
 
-    chosen = choose_centers(describe(sample.as_part(weight), centers, space), k)
-    union = [Block(other.rows, other.as_part(weight).masses) for other in samples]
+    chosen = choose_centers(describe(sample.weighted_rows(weight), centers, space), k)
+    union = [Block(other.rows, other.weighted_rows(weight).masses) for other in samples]
     return tally_blocks(union, 0, Finder(chosen), space).inertia, chosen
 
 
-def describe(part: WeightedRows, centers: Doubles, space: Space) -> Preclusters:
-    labels, squares, _ = Finder(centers).label(space.enter(part.rows))
-    masses, usable = part.masses, labels >= 0
+def describe(block: WeightedRows, centers: Doubles, space: Space) -> Preclusters:
+    labels, squares, _ = Finder(centers).label(space.enter(block.rows))
+    masses, usable = block.masses, labels >= 0
     masses = np.ones(len(labels)) if masses is None else masses / masses.max()
     labels, distances, masses = labels[usable], np.sqrt(squares[usable]), masses[usable]
     totals = np.bincount(labels, masses, len(centers)).clip(1e-300)

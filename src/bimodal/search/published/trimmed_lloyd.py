@@ -11,11 +11,11 @@ import numpy as np
 from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import Tally, merge_tallies, tally_blocks
 from bimodal.coreset.coreset import Coreset
-from bimodal.device import to_host
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.assignment.norm_bound import find_ends
 from bimodal.rows.block import Block
-from bimodal.rows.layout import read_only
+from bimodal.rows.buffers import read_only
+from bimodal.rows.operations import dense
 from bimodal.rows.space import Space
 from bimodal.search.lloyd import tally_in_threads
 
@@ -57,12 +57,12 @@ def tally_trimmed(
     ends = Ends(distances, np.zeros((k, 2, width)), np.zeros((k, 2)), np.zeros(k, np.int64))
 
     def watch(rows: Floats, weights: Doubles, labels: Labels, squares: Doubles) -> None:
-        weights, labels, squares = read_only(to_host(weights)), to_host(labels), to_host(squares)
+        weights, labels, squares = read_only(dense(weights)), dense(labels), dense(squares)
         picks = np.tile([-1, -1, 0], (k, 1))
         find_ends(weights, labels, squares, distances, picks)
         ends.counts[:] += picks[:, 2]
         place = np.nonzero(picks[:, :2] >= 0)
-        ends.offsets[place] = to_host(rows[picks[place]]) - finder.centers[place[0]]
+        ends.offsets[place] = dense(rows[picks[place]]) - finder.centers[place[0]]
         ends.weights[place] = weights[picks[place]] if len(weights) else 1.0
 
     return Trimmed(tally_blocks(blocks, index, finder, space, watch=watch), ends)
@@ -71,7 +71,7 @@ def tally_trimmed(
 def tally_coreset(coreset: Coreset, finder: Finder, space: Space, trim: bool) -> Trimmed:
     """The same for the coreset's rows, each with the weight of those it stands for."""
     visit = partial(tally_trimmed, index=0, finder=finder, space=space, trim=trim)
-    tally, ends = merge_trimmed(tally_in_threads(coreset.parts, finder, visit))
+    tally, ends = merge_trimmed(tally_in_threads(coreset.blocks, finder, visit))
     return Trimmed(tally._replace(n_skipped=tally.n_skipped + coreset.census.n_skipped), ends)
 
 

@@ -8,22 +8,22 @@ from functools import partial
 
 import numpy as np
 
-from bimodal.kernels.arrays import Floats, Partition, Sample
+from bimodal.kernels.arrays import Floats, LloydState, PackedRows
 from bimodal.kernels.jit import as_kernel, interpreted
 from bimodal.kernels.search.lloyd import descend, reassign
 from bimodal.kernels.search.shakes import improve
 from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.cost import distance_cost
-from bimodal.rows.layout import stretch_of
+from bimodal.rows.packing import slice_packed
 from bimodal.threads import thread_map
 
 # Rows x centres x features. A smaller block is done before another thread could be woken for it.
 _LEAST_WORK, _MOST_BLOCKS = 4e6, 16
 
 
-def improve_on_threads(sample: Sample, k: int) -> Callable[..., float]:
-    """`improve` for this sample. Python runs its loops, since a kernel cannot wake threads."""
-    (n_rows, width), n_panels = sample.rows.shape, len(sample.panels)
+def improve_on_threads(packed: PackedRows, k: int) -> Callable[..., float]:
+    """`improve` for these rows. Python runs its loops, since a kernel cannot wake threads."""
+    (n_rows, width), n_panels = packed.rows.shape, len(packed.panels)
     most = int(min(k * distance_cost(n_rows, width) / _LEAST_WORK, _MOST_BLOCKS, n_panels))
     if most < 2:
         return improve
@@ -33,15 +33,17 @@ def improve_on_threads(sample: Sample, k: int) -> Callable[..., float]:
     return interpreted(improve, reassign=divided, descend=interpreted(descend, reassign=divided))
 
 
-def _reassign(spans: list[slice], sample: Sample, centers: Floats, partition: Partition) -> float:
+def _reassign(
+    spans: list[slice], packed: PackedRows, centers: Floats, partition: LloydState
+) -> float:
     """Sums are added in the blocks' order, so the number of threads changes nothing."""
     labels, distances, sums, means, halves = partition
     changes = np.zeros((len(spans), *sums.shape))
 
     def assign(block: int) -> float:
         span = spans[block]
-        own = Partition(labels[span], distances[span], changes[block], means, halves.copy())
-        return as_kernel(reassign)(stretch_of(sample, span), centers, own)
+        own = LloydState(labels[span], distances[span], changes[block], means, halves.copy())
+        return as_kernel(reassign)(slice_packed(packed, span), centers, own)
 
     inertia = sum(thread_map(assign, range(len(spans))))
     sums += changes.sum(axis=0)

@@ -11,11 +11,11 @@ from bimodal.coreset.coreset import Coreset
 from bimodal.kernels.arrays import Descent, Floats, Stream
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.search.shakes import Shaking
-from bimodal.rows.layout import make_sample
+from bimodal.rows.packing import pack_rows
 from bimodal.rows.space import Space
 from bimodal.search.preparation import FLOAT32_RESOLVES, PreparedCoreset, prepare_coreset
 from bimodal.search.small_k.projection import project
-from bimodal.search.small_k.shakes import search_sample
+from bimodal.search.small_k.shakes import search_packed
 
 
 class Levels(NamedTuple):
@@ -40,7 +40,7 @@ def prepare_levels(
     stream = make_stream(seed, "ground")  # another name would change every seeded result
 
     def make_levels(rows: Floats, weights: Floats) -> list[Level]:
-        levels = [Level(make_sample(rows, weights), 0.0)]
+        levels = [Level(pack_rows(rows, weights), 0.0)]
         if wanted.rank:
             levels.insert(0, project(levels[0], wanted.rank, wanted.n_probed, stream))
         for size in reversed(wanted.summaries):
@@ -48,7 +48,7 @@ def prepare_levels(
         return levels
 
     # So few centres keep no GPU busy.
-    coreset = coreset._replace(parts=[part.on_host() for part in coreset.parts])
+    coreset = coreset._replace(blocks=[block.dense() for block in coreset.blocks])
     prepared = prepare_coreset(coreset, space, np.float32, make_levels)
     if _looks_blurred(prepared.levels, k, stream):
         return prepare_coreset(coreset, space, np.float64, make_levels)
@@ -57,13 +57,13 @@ def prepare_levels(
 
 def _looks_blurred(levels: list[Level], k: int, stream: Stream) -> bool:
     """Whether k centres leave next to no inertia. Mostly, a few values suffice to rule it out."""
-    (coarsest, residual, _), whole = levels[0], levels[-1].sample
+    (coarsest, residual, _), whole = levels[0], levels[-1].packed
     floor = FLOAT32_RESOLVES * float(np.einsum("i,i", whole.norms, whole.weights)) - residual
     if floor <= 0:
         return False
     few = np.ascontiguousarray(coarsest.rows[: 4 * k + 32, :: coarsest.rows.shape[1] // 16 + 1])
-    samples = make_sample(few, coarsest.weights[: len(few)]), coarsest
+    samples = pack_rows(few, coarsest.weights[: len(few)]), coarsest
     return all(
-        search_sample(sample, None, k, Shaking(0), Descent(2), stream).inertia < floor
-        for sample in samples
+        search_packed(packed, None, k, Shaking(0), Descent(2), stream).inertia < floor
+        for packed in samples
     )

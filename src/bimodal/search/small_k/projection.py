@@ -7,16 +7,17 @@ import numpy as np
 from bimodal.assignment.micro_clusters import Level
 from bimodal.coreset.importance import draw
 from bimodal.kernels.arrays import Floats, Stream
-from bimodal.rows.layout import make_sample, row_ranges
+from bimodal.rows.cost import row_ranges
+from bimodal.rows.packing import pack_rows
 from bimodal.threads import thread_map
 
 _LONGEST = 30  # times the median: far rows keep their axes without drowning the others'
 
 
 def project(level: Level, rank: int, n_probed: int, stream: Stream) -> Level:
-    rows, n_rows = level.sample.rows, len(level.sample.rows)
-    weights = level.sample.weights[:n_rows].astype(np.float64)
-    norms = level.sample.norms[:n_rows].astype(np.float64)
+    rows, n_rows = level.packed.rows, len(level.packed.rows)
+    weights = level.packed.weights[:n_rows].astype(np.float64)
+    norms = level.packed.norms[:n_rows].astype(np.float64)
     picks, chances = draw(np.zeros(n_rows, np.int32), norms.copy(), weights, 1, n_probed, stream)
     factors = np.sqrt(weights[picks] / chances)
     lengths = factors * np.sqrt(norms[picks])
@@ -26,9 +27,9 @@ def project(level: Level, rank: int, n_probed: int, stream: Stream) -> Level:
     narrow = np.empty((n_rows, rank), rows.dtype)
     spans = row_ranges(n_rows, basis.size / 40)
     thread_map(lambda span: np.matmul(rows[span], basis, out=narrow[span]), spans)
-    sample = make_sample(narrow, weights)
-    lost = float(weights @ (norms - sample.norms[:n_rows]))
-    return Level(sample, level.residual + max(lost, 0.0), basis)
+    packed = pack_rows(narrow, weights)
+    lost = float(weights @ (norms - packed.norms[:n_rows]))
+    return Level(packed, level.residual + max(lost, 0.0), basis)
 
 
 def _leading_axes(rows: Floats, rank: int, stream: Stream) -> Floats:

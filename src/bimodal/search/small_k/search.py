@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from bimodal.coreset.coreset import Coreset
-from bimodal.kernels.arrays import Descent, Floats, Sample, Stream
+from bimodal.kernels.arrays import Descent, Floats, PackedRows, Stream
 from bimodal.kernels.search.shakes import Shaking
 from bimodal.rows.space import Space
 from bimodal.search.leg import Found, Leg, cut_leg, shake_cost
@@ -14,7 +14,7 @@ from bimodal.search.preparation import PreparedCoreset
 from bimodal.search.protocol import LEAST_LEG_SHAKES, MOST_LEG_COST, Search
 from bimodal.search.small_k.levels import Levels, prepare_levels
 from bimodal.search.small_k.plan import plan_levels, plan_rounds
-from bimodal.search.small_k.shakes import search_sample
+from bimodal.search.small_k.shakes import search_packed
 
 _PASS_TOLERANCE = 5  # times the last descent's: an iteration in float64 costs about that much more
 _TIME_MARGIN, _LEAST_EFFORT = 8, 0.01  # a timed fit leaves most of its time for repeated legs
@@ -66,7 +66,7 @@ class SmallKSearch(Search):
 
     def improve(
         self,
-        sample: Sample,
+        packed: PackedRows,
         leg: Leg,
         start: Floats | None,
         partner: Floats | None,
@@ -75,4 +75,4 @@ class SmallKSearch(Search):
         inner: bool,
     ) -> Found:
         shaking = Shaking(leg.n_shakes, 0 if partner is None else leg.n_crosses)
-        return search_sample(sample, start, self.k, shaking, descent, stream, partner, inner)
+        return search_packed(packed, start, self.k, shaking, descent, stream, partner, inner)

@@ -1,18 +1,18 @@
-"""The compiled search on one sample, as Python calls it."""
+"""The compiled search on packed rows, as Python calls it."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from bimodal.kernels.arrays import Descent, Floats, Sample, Stream
+from bimodal.kernels.arrays import Descent, Floats, PackedRows, Stream
 from bimodal.kernels.search.shakes import Scratch, Shaking, improve
-from bimodal.rows.layout import make_partition
+from bimodal.rows.packing import empty_lloyd_state
 from bimodal.search.leg import Found
 from bimodal.search.small_k.inner import improve_on_threads
 
 
-def search_sample(
-    sample: Sample,
+def search_packed(
+    packed: PackedRows,
     start: Floats | None,
     k: int,
     shaking: Shaking,
@@ -25,13 +25,13 @@ def search_sample(
 
     With `inner`, threads share the rows of each Lloyd iteration.
     """
-    (n_rows, width), dtype = sample.rows.shape, sample.rows.dtype
+    (n_rows, width), dtype = packed.rows.shape, packed.rows.dtype
     n_given = 0 if start is None else len(start)
     room = max(n_given, k + max(shaking.p_max, 0 if partner is None else len(partner)))
     scratch = Scratch(
         np.zeros((room, width), dtype),
-        make_partition(n_rows, room, width, dtype),
-        make_partition(n_rows, room, width, dtype),
+        empty_lloyd_state(n_rows, room, width, dtype),
+        empty_lloyd_state(n_rows, room, width, dtype),
         np.empty((3, width), dtype),
         np.empty((room, 3)),
     )
@@ -39,6 +39,6 @@ def search_sample(
         scratch.centers[:n_given] = start
     centers, accepted = np.empty((k, width), dtype), np.zeros(shaking.p_max + 1, np.int64)
     partner = centers[:0] if partner is None else partner
-    search = improve_on_threads(sample, k) if inner else improve
-    inertia = search(sample, centers, n_given, partner, shaking, descent, scratch, stream, accepted)
+    search = improve_on_threads(packed, k) if inner else improve
+    inertia = search(packed, centers, n_given, partner, shaking, descent, scratch, stream, accepted)
     return Found(centers, inertia, accepted, scratch.kept.sums[:k, width], shaking.n_shakes)
