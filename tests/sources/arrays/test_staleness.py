@@ -9,6 +9,8 @@ import rioxarray
 import xarray as xr
 from source_helpers import rows_of
 
+from bimodal.sources import open_source
+
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Consolidated metadata",
     "ignore:(Scales|Offsets) differ",
@@ -137,3 +139,12 @@ def test_a_range_in_the_tags_of_a_raster(tmp_path):
     lazy = rioxarray.open_rasterio(path, chunks=True)
     for form in (X, lazy, lazy.astype("f4"), X.compute()):
         assert_rows(form, np.where(MASKED > 300, np.nan, MASKED), feature_dim="band")
+
+
+@pytest.mark.parametrize("scale", [1, 0.1])
+def test_only_huge_chunks_of_a_raster_become_float32(tmp_path, monkeypatch, scale):
+    write_raster(path := tmp_path / "a.tif", [scale] * 2, [0, 0])
+    X = rioxarray.open_rasterio(path, chunks=True)
+    assert open_source(X, feature_dim="band").layout["dtype"] == "d"  # as stored checkpoints have
+    monkeypatch.setattr("bimodal.sources.arrays.decoding._MOST_WIDENED_BYTES", 100)
+    assert open_source(X, feature_dim="band").layout["dtype"] == "f"

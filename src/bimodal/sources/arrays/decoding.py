@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,8 @@ from bimodal.sources.kinds import is_instance
 from bimodal.threads import dask_get
 
 _ATTRIBUTES = packing.ATTRIBUTES.union(BAND_PACKING)
+# A larger chunk, such as a raster's whole band, is unpacked to the narrowest float to fit a worker.
+_MOST_WIDENED_BYTES = 110 * 10**6
 
 
 def with_stored_values(raw: Any) -> Any:
@@ -52,7 +55,8 @@ def decode(variable: Any, marked: Mapping[str, Any], name: Any = None, coords: A
     is_raster = "band" in (coords or ()) or isinstance(name, int)
     if is_raster and attrs.keys() & BAND_PACKING:
         return _with_band_packing(_applied(decoder, variable), variable, name, coords or {})
-    return _applied(decoder, variable) if decoder else variable
+    # A scale of 1, as rioxarray gives every raster, still sets the type. Checkpoints compare that.
+    return _applied(decoder, variable) if decoder or attrs.keys() & PACKING else variable
 
 
 def decode_weights(variable: Any, name: Any) -> Any:
@@ -96,6 +100,9 @@ def _decoder(
             _refuse_lost_zeros(variable, stored, what)
             applied = packing.applied_packing(attrs, encoding)
             decoder = replace(decoder, restored=packing.unpacked(0, applied, variable.dtype))
+    n_values = math.prod(map(max, variable.chunks)) if variable.chunks else 0
+    if "rasterio_dtype" in encoding and n_values * decoder.dtype.itemsize > _MOST_WIDENED_BYTES:
+        decoder = replace(decoder, dtype=np.promote_types(variable.dtype, np.float32))
     return decoder, attrs
 
 

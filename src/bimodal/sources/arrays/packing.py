@@ -141,10 +141,8 @@ def make_decoder(
         markers.append(_UNWRITTEN_INTEGERS[stored.str[1:]])
     applied = applied_packing(attrs, described)
     found = [unpacked(_in_value_dtype(m, stored, meant), applied, dtype) for m in markers]
-    # rioxarray unpacks to the narrowest float, which matters for chunks of a whole band.
-    real = _unpacked_dtype(dtype, {} if "rasterio_dtype" in described else attrs)
     return Decoder(
-        real,
+        _unpacked_dtype(dtype, attrs),
         [value for value in found if not np.isnan(value)],
         limits(described, stored) if valid is None else valid,
         scale,
@@ -236,9 +234,8 @@ def _in_value_dtype(number: Any, stored: np.dtype[Any], meant: np.dtype[Any]) ->
 
 def _unpacked_dtype(dtype: np.dtype[Any], attrs: Attrs) -> np.dtype[Any]:
     """The float type that xarray would give."""
-    if scale_and_offset(attrs) != (1, 0):
+    if packing := {key: found[0] for key in PACKING if (found := numbers_in(attrs, key))}:
         import xarray as xr
 
-        packing = {key: attrs[key] for key in PACKING if key in attrs}
         dtype = xr.decode_cf(xr.Dataset({"v": ("cell", np.empty(0, dtype), packing)})).v.dtype
     return np.promote_types(dtype, np.float32)

@@ -42,7 +42,7 @@ class History(enum.Enum):
 
 def is_held(variable: Any) -> bool:
     """Whether its values are in memory. Touching `.data` would load them."""
-    return variable.chunks is None and bool(variable._in_memory)
+    return bool(variable._in_memory)
 
 
 def find_history(variable: Any) -> History:
