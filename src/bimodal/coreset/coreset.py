@@ -24,6 +24,7 @@ from bimodal.rows.space import Space, SpaceOptions, choose_space
 LEAST_RATE, _LEAST_ROWS = 1 / 64, 256
 # More weighted batches than this fill a coreset with their least rows alone, so none is listed.
 _MOST_LISTED = 1024
+_MOST_HELD = 1.5  # coresets' worth of rows, so that a batch does not draw again for every block
 _SMALL_BLOCK_BYTES = 2**16  # smaller blocks cost more in calls than it costs to join them
 
 
@@ -119,7 +120,7 @@ def sample_batch(blocks: Iterable[Block], index: int, sampling: Sampling) -> Cor
             coreset = _thin(coreset, quota, sampling, stream)
         coresets.append(coreset)
         n_held += coreset.census.n_kept
-        if n_held > 1.5 * sampling.slack * sampling.size:
+        if n_held > _MOST_HELD * sampling.slack * sampling.size:
             coresets = [_merge(coresets, sampling, stream)]
             n_held = coresets[0].census.n_kept
     coreset = _merge(coresets, sampling, stream)

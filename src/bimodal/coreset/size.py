@@ -9,6 +9,9 @@ _CORESET_BYTES = 2**26  # every lane's worker holds a copy
 _LARGE_K_BYTES = 2**28
 _LEAST_ROWS_PER_CENTER = 24  # with fewer, centres fit the sample's noise; memory comes second
 _LEAST_ROWS = 2048
+# At effort 1. A centre's sampling error falls with its rows, and a search's time grows with all.
+_BASE_ROWS, _ROWS_PER_CENTER = 40_000, 2000
+_LARGE_K_LEAST_ROWS, _LARGE_K_ROWS_PER_CENTER = 100_000, 256
 _FEW_VALUES = 200_000  # rows x features that are quicker to search than to sample and read again
 
 
@@ -27,9 +30,9 @@ def choose_coreset_size(
 ) -> int:
     if is_large_k(k):
         most = _LARGE_K_BYTES / (n_features * itemsize)
-        wanted = min(max(256 * k, 100_000) * effort**0.25, most)
+        wanted = min(max(_LARGE_K_ROWS_PER_CENTER * k, _LARGE_K_LEAST_ROWS) * effort**0.25, most)
         return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
-    wanted = (40_000 + 2000 * k) * effort**0.5
+    wanted = (_BASE_ROWS + _ROWS_PER_CENTER * k) * effort**0.5
     if n_rows and distance_cost(n_rows, n_features) <= _FEW_VALUES:
         wanted = max(wanted, n_rows)
     # Wide rows are slow to search, so a low effort does not fill the memory with them.

@@ -12,6 +12,8 @@ from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.rows.centering import middle
 from bimodal.rows.operations import dense, deviations, sum_powers
 
+_UNDERFLOWS = 1e-280  # a smaller mean square may have lost terms below float64's range
+_FAR_ORIGIN = 100  # deviations from the mean, at which the squares lose four digits
 # The deviations, as shares of a value, that rounding leaves in a long sum of float32 or float64.
 # float32 has few bits to spare, so true variation starts just above its last one.
 _NOISE_32, _NOISE_64 = 0.8 * 2.0**-23, 64 * 2.0**-52
@@ -36,7 +38,7 @@ def measure_moments(rows: Floats, weights: Doubles | None) -> Moments:
     shift, square = sum_powers(rows, weights, origin) / weight
     mean, deviation = origin + shift, np.sqrt((square - shift**2).clip(0))
     # Where the squares cancelled or underflowed, measure again about the mean.
-    if (unsure := (square < 1e-280) | (np.abs(shift) > 100 * deviation)).any():
+    if (unsure := (square < _UNDERFLOWS) | (np.abs(shift) > _FAR_ORIGIN * deviation)).any():
         deviation[unsure] = deviations(rows, weights, np.flatnonzero(unsure), mean[unsure])
     return Moments(weight, mean, deviation)
 

@@ -65,7 +65,7 @@ def subset(rows: Floats, picks: NDArray[np.integer[Any]]) -> Floats:
 
 @portable("large_k")
 def label(rows: Floats, centers: Floats) -> Labels:
-    """Each row's nearest centre, or one about as near."""
+    """Each row's nearest centre, or one about as near. The centres may always be NumPy's."""
     finder = Finder(centers.astype(np.float64))
     blocks = _blocks(len(rows), max(_BLOCK, 2**20 // rows.shape[1]))
     return np.concatenate(thread_map(lambda block: finder.label(rows[block]).labels, blocks))

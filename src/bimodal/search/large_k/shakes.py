@@ -76,11 +76,10 @@ def needs_float64(rows: Floats, k: int, floor: float) -> bool:
     """
     random = np.random.default_rng(0)
     picks = np.sort(random.choice(len(rows), min(2 * k, len(rows)), replace=False))
-    shadow = rows[picks] @ np.asarray(
-        random.standard_normal((rows.shape[1], 3)), rows.dtype, like=rows
-    )
-    gaps = moves.neighbors(shadow, 2)[1][:, 1]
-    return bool(np.median(gaps) < max(floor * float((shadow**2).sum()) / len(picks), _UNDERFLOWS))
+    axes = np.asarray(random.standard_normal((rows.shape[1], 3)), rows.dtype, like=rows)
+    projected = rows[picks] @ axes
+    gaps, norm = moves.neighbors(projected, 2)[1][:, 1], float((projected**2).sum()) / len(picks)
+    return bool(np.median(gaps) < max(floor * norm, _UNDERFLOWS))
 
 
 class _Search(NamedTuple):
@@ -95,7 +94,7 @@ class _Search(NamedTuple):
         if centers is None:
             labels = np.zeros_like(self.weights, np.int32)
         else:
-            labels = moves.label(self.rows, np.asarray(centers, like=self.rows))
+            labels = moves.label(self.rows, centers)
         return Clusters.of(self.rows, self.weights, labels, room, self.spherical)
 
     def grow(self, k: int, room: int) -> Clusters:
