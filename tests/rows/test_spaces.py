@@ -101,10 +101,29 @@ def test_standardizing_leaves_rounding_noise_alone(stored, computed, factor, shi
 
 @pytest.mark.parametrize(
     "feature",
-    [1e-17 * (GROUPS + 0.3), 1_700_000_000 + GROUPS, 1 + 1e-12 * GROUPS, 1.0 * (GROUPS == 2)],
-    ids=["tiny units", "seconds since 1970", "twelfth digit", "flag"],
+    [
+        1e-17 * BLOBS[:, 0],
+        1_700_000_000 + GROUPS,
+        20240102 + 2 * GROUPS,
+        1 + 1e-12 * BLOBS[:, 0],
+        1.0 * (GROUPS == 2),
+    ],
+    ids=["tiny units", "seconds since 1970", "dates", "twelfth digit", "flag"],
 )
 def test_standardizing_scales_up_a_slight_but_true_variation(feature):
     rows = np.c_[feature, np.full(len(feature), 1e18)]
     model = bimodal.fit(rows, 1, standardize=True)
     assert model.inertia == pytest.approx(len(rows), rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["difference", "step", "mean of deviations", "through text"])
+def test_standardizing_leaves_the_noise_of_larger_operands_alone(kind):
+    prices = np.random.default_rng(0).random((len(BLOBS), 7)) * 100
+    feature = {
+        "difference": prices[:, 0] + 0.3 - prices[:, 0],
+        "step": np.diff(np.arange(len(BLOBS) + 1) * 0.01),
+        "mean of deviations": (prices - prices.mean(axis=1, keepdims=True)).mean(axis=1),
+        "through text": shares_added_up("f4", len(BLOBS)).astype(str).astype("f8"),
+    }[kind]
+    noisy, clean = (bimodal.fit(X, 3, standardize=True) for X in (np.c_[BLOBS, feature], BLOBS))
+    assert noisy.inertia == pytest.approx(clean.inertia)
