@@ -117,12 +117,15 @@ def fit(
     """
     watch = Stopwatch()
     saved = None if checkpoint is None else Checkpoint(checkpoint)
-    if saved is not None and saved.resumed and random_state is None:
-        random_state = saved.get("identity")["random_state"]
+    begun = saved.get("identity") if saved is not None and saved.resumed else {}
+    if random_state is None:
+        random_state = begun.get("random_state")
     earlier = init if isinstance(init, Model) else None
-    if earlier is not None:
-        metric = earlier.metric if metric is None else metric
-        standardize = earlier.standardize if standardize is None else standardize
+    if earlier is not None:  # a fit that resumes keeps the options with which it began
+        if metric is None:
+            metric = begun.get("metric", earlier.metric)
+        if standardize is None:
+            standardize = begun.get("standardize", earlier.standardize)
     settings = check_settings(k, effort, max_passes, metric, standardize, random_state)
     settings = check_search(settings, algorithm, strategy, n_lanes, time_limit)
     source = open_source(

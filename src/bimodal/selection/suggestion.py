@@ -39,15 +39,18 @@ def suggest_k(scores: Sequence[Score], inertia_of_one: float) -> tuple[int, str]
             "was tried. Sweep further."
         )
     k, sharpness = _sharpest_elbow(scores, inertia_of_one)
+    # An interrupted sweep has no silhouettes.
+    measured = any(not math.isnan(score.silhouette) for score in scores)
+    silhouette = f", and the silhouette at {by_silhouette}" if measured else ""
     if sharpness >= _SHARP:
         ratio = f"{sharpness:.1f} times" if sharpness < 100 else "over 100 times"
         return k, (
             f"Inertia falls {ratio} as steeply into k={k} as anywhere beyond it. "
-            f"Calinski-Harabasz peaks at {by_variance} and the silhouette at {by_silhouette}."
+            f"Calinski-Harabasz peaks at {by_variance}{silhouette}."
         )
     return by_variance, (
-        f"Calinski-Harabasz peaks there, and the silhouette at {by_silhouette}. Inertia has no "
-        "sharp elbow, so the rows may have no natural number of clusters in this range."
+        f"Calinski-Harabasz peaks there{silhouette}. Inertia has no sharp elbow, so the rows "
+        "may have no natural number of clusters in this range."
     )
 
 

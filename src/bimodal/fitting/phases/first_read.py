@@ -151,9 +151,12 @@ def check_census(census: Census, k: int, limit: str | None = None) -> None:
     if census.n_usable < k:
         skipped = f" ({census.n_skipped:,} more are missing)" if census.n_skipped else ""
         among = f" in the blocks that {limit} let it read" if limit else ""
+        fix = f"Lower k or {f'relax {limit}' if limit else 'give more rows'}."
+        if census.n_skipped and not census.n_usable:
+            fix += " If a marker or valid_range hides real values, pass nodata=False."
         raise ValueError(
             f"k={k} needs at least {k} rows, but there are {census.n_usable} usable rows{among}"
-            f"{skipped}. Lower k or {f'relax {limit}' if limit else 'give more rows'}."
+            f"{skipped}. {fix}"
         )
     if census.weight == 0:
         raise ValueError("sample_weight is zero for all usable rows. Some weight must be positive.")
