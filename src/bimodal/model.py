@@ -310,7 +310,7 @@ def load(
 def make_model(measured: Measured, exact: bool, settings: Settings, features: Features) -> Model:
     """A model with no history yet."""
     centers, tally, space = measured
-    order = _cluster_order(measured, settings)
+    order = cluster_order(measured, settings)
     found, positions = _report(tally, space), centers[order]
     return Model(
         centers=space.leave(positions),
@@ -328,7 +328,7 @@ def make_model(measured: Measured, exact: bool, settings: Settings, features: Fe
     )
 
 
-def _cluster_order(measured: Measured, settings: Settings) -> Counts:
+def cluster_order(measured: Measured, settings: Settings) -> Counts:
     if not settings.keeps_numbers or (start := settings.start_in(measured.space)) is None:
         return order_by_weight(measured.centers, measured.tally)
     if isinstance(settings.algorithm, Lloyd | SOSK):  # these only move each centre of `init`

@@ -5,9 +5,9 @@ import pytest
 from brute_force import assert_labels, brute_force, directions, moments
 
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import tally_blocks
 from bimodal.coreset.importance import draw
 from bimodal.device import on_gpu, to_host
+from bimodal.fitting.reading.scan import PassPlan, scan_batch
 from bimodal.kernels.random import make_stream
 from bimodal.rows.block import BadRow, Block
 from bimodal.rows.moments import measure_moments
@@ -99,7 +99,8 @@ def test_tallies_equal_plain_sums_and_repeat(put, shape, weighted):
     )
     halves = slice(101), slice(101, None)
     blocks = [Block(put(rows[h]), put(weights[h]) if weighted else None) for h in halves]
-    tally, again = (tally_blocks(blocks, 0, Finder(centers), Space(), 0.0) for _ in range(2))
+    plan = PassPlan([Finder(centers)] * 2, [0.0] * 2, Space(), [], False)
+    tally, again = scan_batch(blocks, 0, plan).tallies
 
     truth = brute_force(rows, centers, weights)
     members = (truth.labels == np.arange(len(centers))[:, None]) * weights

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bimodal.assignment.nearest import Finder
-from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
+from bimodal.assignment.nearest import Finder, Nearest
+from bimodal.kernels.arrays import Counts, Doubles, Floats
 from bimodal.rows.block import BadRow, Block
-from bimodal.rows.buffers import weights_or_ones
 from bimodal.rows.checks import checked_weights
 from bimodal.rows.metric import Metric
 from bimodal.rows.operations import allocate, dense
@@ -44,6 +43,7 @@ class Tally(NamedTuple):
     margins: Doubles  # each cluster's rows are at least this much nearer to it than to any other
     n_skipped: int
     worst: Worst | None
+    recorded: Any = None  # where the rows' labels are, if a pass kept them
 
     @property
     def inertia(self) -> float:
@@ -58,45 +58,57 @@ class Update(NamedTuple):
     settled: bool  # it changes no label, so the new centres' inertia is known without a pass
 
 
-def tally_blocks(
-    blocks: Iterable[Block],
-    index: int,
-    finder: Finder,
-    space: Space,
-    far: float = np.inf,
-    watch: Callable[[Floats, Doubles, Labels, Doubles], None] | None = None,
-) -> Tally:
-    """Read the blocks once. Rows that add more than `far` to the inertia compete for `worst`.
+class Tallying:
+    """A tally while blocks are added. Rows that cost more than `far` compete for `worst`."""
 
-    `watch` is shown each block's rows in the space, weights, labels and squared distances.
-    """
-    k, width = finder.centers.shape
-    n_seen, sums, worst = 0, None, None
-    for block in blocks:
+    def __init__(self, finder: Finder, space: Space, far: float = np.inf) -> None:
+        self._finder, self._space, self._far = finder, space, far
+        self._sums: Doubles | None = None
+        self._worst: Worst | None = None
+        self._n_seen = 0
+
+    def add(self, block: Block) -> tuple[Floats, Nearest]:
+        """Returns the rows in the space, and their labels with exact squared distances."""
+        finder = self._finder
         try:
             weights = checked_weights(block)
-            rows = space.enter(block.rows)
-            labels, costs, _ = nearest = finder.label(rows)
+            rows = self._space.enter(block.rows)
+            nearest = finder.label(rows)
         except BadRow as error:
-            raise error.moved(n_seen) from None
-        n_seen += len(rows)
-        sums = _no_sums(k, width, rows) if sums is None else sums
-        finder.assigner(rows).add_by_label(rows, weights, nearest, sums)
-        if watch is not None:
-            watch(rows, weights_or_ones(weights), labels, costs)
-        if far < np.inf:
-            costs = costs if weights is None else costs * weights
-            if len(picks := np.flatnonzero(costs > far)):
-                room = _room_for_worst(k, block.rows)
-                picks = picks[_largest(dense(costs[picks]), room)]
-                kept = np.ones(len(picks)) if weights is None else weights[picks]
-                found = map(dense, (block.rows[picks], kept, costs[picks]))
-                worst = _worst_of([worst, Worst(*found)], k)
-                far = worst.costs.min() if worst and len(worst.costs) == room else far
-    sums = _no_sums(k, width, finder.centers) if sums is None else dense(sums)
-    weight, count, inertia, margin = sums[:, width:].T
-    counts = count.astype(np.int64)
-    return Tally(sums[:, :width], weight, counts, inertia, margin, n_seen - int(count.sum()), worst)
+            raise error.moved(self._n_seen) from None
+        self._n_seen += len(rows)
+        if self._sums is None:
+            self._sums = _no_sums(*finder.centers.shape, rows)
+        finder.assigner(rows).add_by_label(rows, weights, nearest, self._sums)
+        if self._far < np.inf:
+            self._keep_worst(block.rows, weights, nearest.distances)
+        return rows, nearest
+
+    def _keep_worst(self, rows: Floats, weights: Doubles | None, distances: Doubles) -> None:
+        costs, k = distances if weights is None else distances * weights, len(self._finder.centers)
+        if not len(picks := np.flatnonzero(costs > self._far)):
+            return
+        room = _room_for_worst(k, rows)
+        picks = picks[_largest(dense(costs[picks]), room)]
+        kept = np.ones(len(picks)) if weights is None else weights[picks]
+        found = Worst(*map(dense, (rows[picks], kept, costs[picks])))
+        self._worst = _worst_of([self._worst, found], k)
+        if self._worst and len(self._worst.costs) == room:
+            self._far = self._worst.costs.min()
+
+    def finish(self) -> Tally:
+        k, width = (centers := self._finder.centers).shape
+        sums = _no_sums(k, width, centers) if self._sums is None else dense(self._sums)
+        weights, counts, inertias, margins = sums[:, width:].T
+        counts, n_skipped = counts.astype(np.int64), self._n_seen - int(counts.sum())
+        return Tally(sums[:, :width], weights, counts, inertias, margins, n_skipped, self._worst)
+
+
+def tally_blocks(blocks: Iterable[Block], index: int, finder: Finder, space: Space) -> Tally:
+    tallying = Tallying(finder, space)
+    for block in blocks:
+        tallying.add(block)
+    return tallying.finish()
 
 
 def _no_sums(k: int, width: int, rows: Floats) -> Doubles:

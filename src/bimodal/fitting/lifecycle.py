@@ -19,12 +19,15 @@ from bimodal.fitting.bimodalclust import fit_bimodalclust
 from bimodal.fitting.checkpoints.checkpoint import Checkpoint
 from bimodal.fitting.default import fit_default
 from bimodal.fitting.interrupts import Rescue, attach, attempt
+from bimodal.fitting.labelling import LabelSink
 from bimodal.fitting.lloyd import fit_lloyd
+from bimodal.fitting.phases.exact_pass import record_labels
 from bimodal.fitting.reading.reads import verify_checkpoint
 from bimodal.fitting.run import Outcome, Run, Stop
 from bimodal.fitting.sosk import fit_sosk
 from bimodal.fitting.stopping import best_so_far, model_at_hand
-from bimodal.model import Model, make_model
+from bimodal.model import Model, cluster_order, make_model
+from bimodal.search.lloyd import Measured
 from bimodal.sources import Source
 
 if TYPE_CHECKING:
@@ -43,6 +46,7 @@ def open_run(
     rescue: Rescue,
     checkpoint: Checkpoint | None = None,
     stopwatch: Stopwatch | None = None,
+    labels: LabelSink | None = None,
 ) -> Iterator[Run]:
     """Hold an executor and the displays. Reads no rows.
 
@@ -54,7 +58,7 @@ def open_run(
     try:
         with open_executor(client, source) as executor, watch(progress, executor.client) as shows:
             callbacks = shows if callback is None else [*shows, callback]
-            run = Run(executor, source, settings, callbacks, checkpoint, stopwatch)
+            run = Run(executor, source, settings, callbacks, checkpoint, stopwatch, labels)
             try:
                 yield run
             except KeyboardInterrupt:
@@ -93,7 +97,7 @@ def _run_algorithm(run: Run) -> None:
 def complete(run: Run) -> Model:
     try:
         _run_algorithm(run)
-        if run.exact_result is not None:
+        if run.exact_result is not None and run.labels is None:  # labelling verifies too
             verify_checkpoint(run)
         stopped: Stopped = "time_limit" if run.budget.ran_short else None
         outcome = run.outcome
@@ -103,18 +107,35 @@ def complete(run: Run) -> Model:
     run.confirm(outcome)
     run.keep_result(outcome)
     run.save()
+    if run.labels is not None:
+        outcome = _publish_labels(run, run.labels, outcome)
     return _finish(run, outcome, stopped)
+
+
+def _publish_labels(run: Run, sink: LabelSink, outcome: Outcome) -> Outcome:
+    """If this takes a read, that also makes an estimate exact."""
+    labelled = Outcome(record_labels(run, outcome.measured), True)
+    run.confirm(labelled)
+    run.keep_result(outcome := outcome if outcome.exact else labelled)
+    _check_inertia(outcome.measured)
+    numbers = cluster_order(outcome.measured, run.settings).argsort()
+    recording, receipts = labelled.measured.tally.recorded
+    sink.publish(recording, receipts, numbers, run.executor)
+    return outcome
+
+
+def _check_inertia(measured: Measured) -> None:
+    if not math.isfinite(measured.space.report(measured.tally.inertia)):
+        raise OverflowError(
+            "The inertia is beyond float64, whose largest value is 1.8e308. Divide the data or "
+            "the weights by a constant, or pass standardize=True."
+        )
 
 
 def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
     """Announce the end of the fit and make its model."""
     measured, exact = outcome.measured, outcome.exact and run.audit.verified
-    inertia = measured.space.report(measured.tally.inertia)
-    if not math.isfinite(inertia):
-        raise OverflowError(
-            "The inertia is beyond float64, whose largest value is 1.8e308. Divide the data or "
-            "the weights by a constant, or pass standardize=True."
-        )
+    _check_inertia(measured)
     model = make_model(measured, exact, run.settings, run.source.features)
     run.finish(Finished(run.seconds, model.inertia, tuple(model.counts.tolist()), exact, stopped))
     return dataclasses.replace(model, history=run.history.events())

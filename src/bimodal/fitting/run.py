@@ -14,6 +14,7 @@ from bimodal.execution.executor import Executor, Handle
 from bimodal.fitting.budget import make_budget
 from bimodal.fitting.checkpoints.checkpoint import Checkpoint
 from bimodal.fitting.history import History
+from bimodal.fitting.labelling import LabelSink
 from bimodal.fitting.reading.audit import Audit
 from bimodal.fitting.reading.consistency import check_totals
 from bimodal.kernels.arrays import Doubles
@@ -50,11 +51,12 @@ class Run:
         callbacks: Sequence[Callback] = (),
         checkpoint: Checkpoint | None = None,
         watch: Stopwatch | None = None,
+        labels: LabelSink | None = None,
     ) -> None:
-        self.executor, self.source, self.settings = executor, source, settings
+        self.executor, self.source, self.settings, self.labels = executor, source, settings, labels
         self.checkpoint, self.history, self.audit = checkpoint, History(), Audit(checkpoint)
         self.budget = make_budget(settings, source, executor, watch or Stopwatch())
-        self._callbacks, self._asked_to_stop = callbacks, False
+        self._callbacks, self._asked_to_stop, self._ending = callbacks, False, False
         self._first_read: FirstRead | None = None
         self._fetch_coreset: Callable[[], tuple[Handle, float]] | None = None
         self._incumbent: Doubles | None = None
@@ -78,7 +80,12 @@ class Run:
     @property
     def must_stop(self) -> bool:
         """Whether a callback has asked for the end, and there is something to make a model from."""
-        return self._asked_to_stop and bool(self._fetch_coreset or self._outcome)
+        has_rows = bool(self._fetch_coreset or self._outcome)
+        return self._asked_to_stop and has_rows and not self._ending
+
+    def begin_ending(self) -> None:
+        """The result is chosen, so callbacks can stop nothing from here on."""
+        self._ending = True
 
     def notify(self, event: Event) -> None:
         if isinstance(event, NewIncumbent) and self._incumbent is not None:
@@ -173,5 +180,5 @@ class Run:
 
     def confirm(self, outcome: Outcome) -> None:
         """Refuse an exact result that contradicts the first read."""
-        if outcome.exact and self._first_read is not None:
+        if outcome.exact and self._first_read is not None and self._first_read.scale == 1:
             check_totals(self._first_read.census, outcome.measured)

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import Tally, merge_tallies, tally_blocks
+from bimodal.assignment.tally import tally_blocks
 from bimodal.clock import time_call
 from bimodal.coreset.coreset import Coreset
 from bimodal.events import PassFinished
-from bimodal.execution.tree import choose_fan_in
 from bimodal.fitting.phases.first_read import CoresetHandle
-from bimodal.fitting.reading.reads import Job, make_pass
+from bimodal.fitting.reading.reads import Job, make_last_pass, make_pass
+from bimodal.fitting.reading.scan import PassPlan, merge_scans, scan_batch
 from bimodal.fitting.run import Outcome, Run
 from bimodal.kernels.arrays import Doubles
-from bimodal.rows.block import BadRow, Block
+from bimodal.rows.block import Block
 from bimodal.rows.space import Space
 from bimodal.search.lloyd import Measured
 
@@ -46,15 +46,29 @@ def measure(run: Run, candidates: Sequence[Candidate], space: Space) -> list[Mea
     if not run.budget.allows_pass():
         run.budget.fall_short()
         return None
-    args = ([(Finder(centers), far) for centers, far in candidates], space)
-    fan_in = choose_fan_in(sum(candidate.centers.nbytes for candidate in candidates))
-    tallies = make_pass(run, Job("measure", _tally_each, _merge_each, args, fan_in=fan_in))
-    if tallies is None:
-        return None
-    return [
-        Measured(candidate.centers, tally, space)
-        for candidate, tally in zip(candidates, tallies, strict=True)
-    ]
+    plan = plan_pass(run, candidates, space)
+    found = make_pass(run, Job("measure", scan_batch, merge_scans, (plan,), fan_in=plan.fan_in))
+    return None if found is None else plan.results(found)
+
+
+def plan_pass(run: Run, candidates: Sequence[Candidate], space: Space) -> PassPlan:
+    sink = run.labels
+    return PassPlan(
+        [Finder(candidate.centers) for candidate in candidates],
+        [candidate.far for candidate in candidates],
+        space,
+        [] if sink is None else [sink.start() for _ in candidates],
+        sink is not None and sink.needs_distances,
+    )
+
+
+def record_labels(run: Run, measured: Measured) -> Measured:
+    """The result with its labels. Reads the source once, whatever the limits, if it has none."""
+    if measured.tally.recorded is not None:
+        return measured
+    plan = plan_pass(run, [Candidate(measured.centers)], measured.space)
+    job = Job("label", scan_batch, merge_scans, (plan,), fan_in=plan.fan_in)
+    return plan.results(make_last_pass(run, job))[0]
 
 
 def announce(run: Run, measured: Measured) -> None:
@@ -62,25 +76,6 @@ def announce(run: Run, measured: Measured) -> None:
     run.keep_result(Outcome(measured, True))
     inertia, counts = measured.space.report(measured.tally.inertia), measured.tally.counts.tolist()
     run.emit(PassFinished(run.seconds, inertia, tuple(counts), True))
-
-
-def _tally_each(
-    blocks: Iterable[Block], index: int, finders: Sequence[tuple[Finder, float]], space: Space
-) -> list[Tally]:
-    if len(finders) == 1:
-        return [tally_blocks(blocks, index, finders[0][0], space, finders[0][1])]
-    totals, n_seen = [tally_blocks([], index, finder, space) for finder, _ in finders], 0
-    for block in blocks:
-        try:
-            new = [tally_blocks([block], index, finder, space, far) for finder, far in finders]
-        except BadRow as error:
-            raise error.moved(n_seen) from None
-        totals, n_seen = _merge_each([totals, new]), n_seen + len(block.rows)
-    return totals
-
-
-def _merge_each(results: Sequence[list[Tally]], *_: object) -> list[Tally]:
-    return [merge_tallies(tallies) for tallies in zip(*results, strict=True)]
 
 
 def time_labelling(run: Run, held: CoresetHandle, measured: Measured) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from bimodal.assignment.tally import Update
+from bimodal.assignment.tally import Update, next_update
 from bimodal.fitting.phases.exact_pass import Candidate, measure
 from bimodal.fitting.phases.first_read import CoresetHandle
 from bimodal.fitting.phases.search import search_coreset
@@ -48,7 +48,11 @@ class Refinement(Iterations):
         self.best = lowest(self._latest, self.best if self.n_measured else self._run.exact_result)
 
     def move(self) -> None:
-        self.best = lowest(self.advance(self._latest), self.best)
+        centers, tally, space = self._latest
+        update, labels = next_update(centers, tally, space.metric), self._run.labels
+        if labels is not None and labels.needs_distances:  # moving would outdate those recorded
+            update = update._replace(settled=False)
+        self.best = lowest(self.advance(self._latest, update), self.best)
 
     def repair(self, measured: Measured, update: Update) -> Doubles | None:
         """Search again if the pass found rows that the coreset missed, or employ idle centres."""

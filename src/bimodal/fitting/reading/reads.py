@@ -39,6 +39,14 @@ def make_pass(run: Run, job: Job) -> Any:
     return run.executor.gather([read.result()[0]])[0] if read.complete() else None
 
 
+def make_last_pass(run: Run, job: Job) -> Any:
+    """Like `make_pass`, but neither the time limit nor a callback ends it."""
+    run.begin_ending()
+    read = Read(run, "pass", job)
+    read.complete()
+    return run.executor.gather([read.result()[0]])[0]
+
+
 def verify_checkpoint(run: Run) -> None:
     """Read the source once if rows came from a checkpoint and no pass has confirmed them."""
     if not run.audit.verified:
@@ -90,7 +98,7 @@ class Read:
             deadline=deadline.moment if deadline.is_set else None,
             done={node: Checked(*value) for node, value in saved.items()},
         )
-        self._resumed, self._watch = bool(saved), Stopwatch()
+        self._resumed, self._watch, self._timed = bool(saved), Stopwatch(), deadline.is_set
         self._value: Handle = None
 
     def complete(self, sets_pace: bool = True) -> bool:
@@ -132,8 +140,8 @@ class Read:
         run = self._run
         self._save_soon()
         run.notify(BlocksRead(run.seconds, self._phase, n_read, self._total))
-        hopeless = self._phase == "pass" and run.budget.is_hopeless(self._watch, n_read)
-        return hopeless or run.must_stop
+        may_give_up = self._phase == "pass" and self._timed
+        return (may_give_up and run.budget.is_hopeless(self._watch, n_read)) or run.must_stop
 
     def _save_soon(self) -> None:
         if self._entry and self._run.checkpoint is not None:

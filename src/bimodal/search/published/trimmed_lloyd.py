@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
-from bimodal.assignment.tally import Tally, merge_tallies, tally_blocks
+from bimodal.assignment.tally import Tally, Tallying, merge_tallies, tally_blocks
 from bimodal.coreset.coreset import Coreset
-from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
+from bimodal.kernels.arrays import Counts, Doubles
 from bimodal.kernels.assignment.norm_bound import find_ends
 from bimodal.rows.block import Block
-from bimodal.rows.buffers import read_only
+from bimodal.rows.buffers import read_only, weights_or_ones
+from bimodal.rows.checks import checked_weights
 from bimodal.rows.operations import dense
 from bimodal.rows.space import Space
 from bimodal.search.lloyd import tally_in_threads
@@ -56,7 +57,10 @@ def tally_trimmed(
     distances = np.tile([np.inf, -np.inf], (k, 1))
     ends = Ends(distances, np.zeros((k, 2, width)), np.zeros((k, 2)), np.zeros(k, np.int64))
 
-    def watch(rows: Floats, weights: Doubles, labels: Labels, squares: Doubles) -> None:
+    tallying = Tallying(finder, space)
+    for block in blocks:
+        rows, (labels, squares, _) = tallying.add(block)
+        weights = weights_or_ones(checked_weights(block))
         weights, labels, squares = read_only(dense(weights)), dense(labels), dense(squares)
         picks = np.tile([-1, -1, 0], (k, 1))
         find_ends(weights, labels, squares, distances, picks)
@@ -64,8 +68,7 @@ def tally_trimmed(
         place = np.nonzero(picks[:, :2] >= 0)
         ends.offsets[place] = dense(rows[picks[place]]) - finder.centers[place[0]]
         ends.weights[place] = weights[picks[place]] if len(weights) else 1.0
-
-    return Trimmed(tally_blocks(blocks, index, finder, space, watch=watch), ends)
+    return Trimmed(tallying.finish(), ends)
 
 
 def tally_coreset(coreset: Coreset, finder: Finder, space: Space, trim: bool) -> Trimmed:
