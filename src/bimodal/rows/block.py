@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-class Block(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Block:
     """A few megabytes of whole rows. Nothing may write to them."""
 
     rows: NDArray[Any]  # (n, d), C order, native float32 or float64; NaN marks a missing value
     weights: NDArray[np.float64] | None = None  # (n,), C order; None means all ones
+    kept: Any = None  # a pyarrow Table of these rows' kept columns and index
+
+    def __iter__(self) -> Iterator[Any]:
+        """What is clustered: ``rows, weights = block``."""
+        return iter((self.rows, self.weights))
 
 
 class BadRow(ValueError):

@@ -182,7 +182,7 @@ def cut(groups: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[B
         for block in groups[0].blocks():
             stop = start + len(block.rows)
             if weights is not None:
-                block = Block(block.rows, to_host(as_weights(weights[start:stop])))
+                block = Block(block.rows, to_host(as_weights(weights[start:stop])), block.kept)
             yield block
             start = stop
         return
@@ -220,7 +220,16 @@ def _joined(blocks: Sequence[Block]) -> Block:
         return blocks[0]
     weights = [block.weights for block in blocks if block.weights is not None]
     rows = np.concatenate([block.rows for block in blocks])
-    return Block(rows, np.concatenate(weights) if weights else None)
+    kept = join_kept([block.kept for block in blocks if block.kept is not None])
+    return Block(rows, np.concatenate(weights) if weights else None, kept)
+
+
+def join_kept(tables: Sequence[Any]) -> Any:
+    if not tables:
+        return None
+    import pyarrow as pa
+
+    return pa.concat_tables(tables)
 
 
 def check_matrix(shape: Sequence[Any], what: str = "X") -> None:

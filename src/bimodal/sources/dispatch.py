@@ -10,7 +10,7 @@ from bimodal.sources.gpu import place
 from bimodal.sources.graphs.guards import guarded
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.nodata import checked_nodata, masked, noting_nodata
-from bimodal.sources.reader import Options, Output, Reader, RowFunction
+from bimodal.sources.reader import Options, Output, Reader, RowFunction, check_kept_names
 from bimodal.sources.source import Source
 
 
@@ -37,15 +37,23 @@ def open_source(
 
 def map_rows(
     X: Any, fn: RowFunction, outputs: Sequence[Output], *, device: str | None = None, **options: Any
-) -> tuple[Any, ...]:
+) -> Any:
     """Apply `fn` to every block of `X`, giving each output in the container that suits `X`.
 
-    Input in memory is read at once; lazy input is read when the results are computed.
+    Input in memory is read at once; lazy input is read when the results are computed. With
+    `keep`, they come as one table: the kept columns, then the outputs by name.
 
     >>> map_rows([[0, 1], [2, 3]], lambda rows: [rows.sum(1)], [Output("sum", "i4")])
     (array([1, 5], dtype=int32),)
     """
-    return _open(X, _checked(Options(None, **options)), device).map(fn, outputs)
+    opening = _checked(Options(None, **options))
+    check_kept_names(opening.names("keep") or (), outputs)
+    results = _open(X, opening, device).map(fn, outputs)
+    if opening.keep is not None and hasattr(results[0], "__array_function__"):
+        from bimodal.sources.tables.results import arrays_as_table
+
+        return arrays_as_table(results, outputs)
+    return opening.returned(results)
 
 
 def _checked(options: Options) -> Options:

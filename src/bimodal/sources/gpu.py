@@ -11,7 +11,7 @@ from bimodal.device import on_gpu, require_gpu
 from bimodal.rows.block import BadRow, Block
 from bimodal.sources.arrays.in_memory import MemoryReader
 from bimodal.sources.conversion import device_dtype
-from bimodal.sources.reader import OnGpu, Output, Reader, RowFunction
+from bimodal.sources.reader import OnGpu, Output, Reader, RowFunction, uploaded
 from bimodal.sources.source import Batch, Source, describe_rows
 from bimodal.threads import thread_count, thread_map
 
@@ -124,9 +124,7 @@ class _Upload:
 
     def __call__(self, *inputs: Any) -> Iterator[Block]:
         require_gpu()  # a worker may lack what its client has
-        from bimodal.gpu.upload import upload
-
-        return itertools.starmap(Block, upload(self._blocks(inputs)))
+        return uploaded(self._blocks(inputs))
 
     def _blocks(self, inputs: Sequence[Any]) -> Iterator[Block]:
         """In order, while threads decode the starts of the next members."""

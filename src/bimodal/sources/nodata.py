@@ -115,8 +115,8 @@ class _MaskedRead:
 
     def _masked(self, block: Block) -> Block:
         if self.weight_mask is None or block.weights is None:
-            return Block(self.mask(block.rows), block.weights)
-        return Block(self.mask(block.rows), self.weight_mask(block.weights))
+            return Block(self.mask(block.rows), block.weights, block.kept)
+        return Block(self.mask(block.rows), self.weight_mask(block.weights), block.kept)
 
 
 @dataclasses.dataclass(frozen=True)

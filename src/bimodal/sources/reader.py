@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from bimodal.device import beside, on_gpu
 from bimodal.rows.block import BadRow, Block
-from bimodal.sources.conversion import slabs
+from bimodal.sources.conversion import join_kept, slabs
 from bimodal.sources.features import Features
+from bimodal.sources.source import Output as Output
 from bimodal.sources.source import Source
 from bimodal.threads import dask_get
 
@@ -26,20 +27,11 @@ _GPU_CALLS = 64  # times as large
 RowFunction = Callable[[NDArray[Any]], Sequence[NDArray[Any]]]
 
 
-class Output(NamedTuple):
-    """One result for each row: a number, or `width` numbers, one for each cluster."""
-
-    name: str
-    dtype: DTypeLike
-    width: int | None = None
-
-    @property
-    def tail(self) -> tuple[int, ...]:
-        return () if self.width is None else (self.width,)
-
-
 class Reader(Protocol):
-    """An opened input. Opening reads metadata only."""
+    """An opened input. Opening reads metadata only.
+
+    `map` gives a result for each output or, for tables and xarray with `keep`, one table of all.
+    """
 
     @property
     def features(self) -> Features: ...
@@ -60,6 +52,7 @@ class Options(NamedTuple):
     feature_dim: Any = None
     columns: Any = None
     variables: Any = None
+    keep: Any = None  # columns to copy beside the results; if not None, a table's index too
     nodata: Any = None  # the number that marks a missing value, or False for none
     storage_options: Mapping[str, Any] | None = None
     fitted: Features | None = None
@@ -84,10 +77,20 @@ class Options(NamedTuple):
 
     def allow(self, kind: str, *names: str) -> None:
         """Refuse options that `kind` of input would otherwise ignore in silence."""
+        choosing = [name for name in names if name != "keep"]
         for name in ("feature_dim", "columns", "variables"):
             if getattr(self, name) is not None and name not in names:
-                fix = f"Use {' or '.join(names)}" if names else "Slice it"
+                fix = f"Use {' or '.join(choosing)}" if choosing else "Slice it"
                 raise ValueError(f"{name} does not apply to {kind}. {fix} to choose its features.")
+        if self.names("keep") and "keep" not in names:
+            raise ValueError(
+                f"keep does not apply to {kind}, which has no columns beside its features. Its "
+                "results are in the order of its rows, and keep=[] gives them as a table."
+            )
+
+    def returned(self, results: tuple[Any, ...]) -> Any:
+        """What `Reader.map` gave, as the caller gets it."""
+        return results if self.keep is None else results[0]
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,33 @@ class OnGpu:
 
     def __call__(self, rows: NDArray[Any]) -> Sequence[NDArray[Any]]:
         return self.fn(rows)
+
+
+def uploaded(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks on the GPU, joined into larger ones. Their kept columns stay on the host."""
+    from bimodal.gpu.upload import upload
+
+    waiting: deque[Any] = deque()
+
+    def without_kept(block: Block) -> tuple[Any, Any]:
+        if block.kept is not None:
+            waiting.append(block.kept)
+        return block.rows, block.weights
+
+    for rows, weights in upload(map(without_kept, blocks)):
+        kept, n_rows = [], 0
+        while waiting and n_rows < len(rows):
+            kept.append(waiting.popleft())
+            n_rows += len(kept[-1])
+        yield Block(rows, weights, join_kept(kept))
+
+
+def check_kept_names(kept: Iterable[Any], outputs: Sequence[Output]) -> None:
+    if taken := [name for name in kept if name in {output.name for output in outputs}]:
+        raise ValueError(
+            f"keep names {taken[0]!r}, which is also the name of a result. Rename that column, "
+            "or leave it out."
+        )
 
 
 def empty_results(n_rows: int, outputs: Sequence[Output], rows: Any = None) -> list[NDArray[Any]]:
@@ -113,9 +143,7 @@ def fill_results(
     row_bytes = sum(result.itemsize * math.prod(result.shape[1:]) for result in results)
     step = max(_MIN_CALL_ROWS, _CALL_BYTES // row_bytes)
     if isinstance(fn, OnGpu):
-        from bimodal.gpu.upload import upload
-
-        blocks, step = itertools.starmap(Block, upload(blocks)), _GPU_CALLS * step
+        blocks, step = uploaded(blocks), _GPU_CALLS * step
     for rows in (block.rows[index] for block in blocks for index in slabs([len(block.rows)], step)):
         try:
             values = fn(rows)

@@ -5,10 +5,25 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+from numpy.typing import DTypeLike
 
 from bimodal.rows.block import BadRow, Block
 from bimodal.sources.features import Features
+
+
+class Output(NamedTuple):
+    """One result for each row: a number, or `width` numbers."""
+
+    name: str
+    dtype: DTypeLike
+    width: int | None = None
+    dim: str = "cluster"  # what xarray calls the axis of those numbers
+
+    @property
+    def tail(self) -> tuple[int, ...]:
+        return () if self.width is None else (self.width,)
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,10 @@ class Source:
     features: Features = field(default_factory=lambda: Features(0))  # what a model remembers
     # Turns a bad row, counted through the batches, into its position in an N-dimensional input.
     locate: Callable[[BadRow], BadRow] = field(default=copy.copy)
+    # For xarray and tables in memory: puts arrays of the rows' shape, one for each output, into
+    # what `map_rows` would return.
+    wrap: Callable[[Sequence[Any], Sequence[Output]], Any] | None = None
+    origins: Any = None  # the files that the rows come from, if there are several
 
     @property
     def n_rows(self) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,9 +21,9 @@ from bimodal.sources.graphs.guards import guarded
 from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.nodata import MaskedReader
-from bimodal.sources.reader import Computed, Options, Output, Reader, RowFunction
+from bimodal.sources.reader import Computed, Options, Output, Reader, RowFunction, check_kept_names
 from bimodal.sources.source import Source
-from bimodal.sources.tables.columns import likely_features
+from bimodal.sources.tables.columns import kept_apart, likely_features
 
 
 def open_xarray(X: Any, options: Options, marked: Mapping[str, Any] | None = None) -> Reader:
@@ -30,14 +31,14 @@ def open_xarray(X: Any, options: Options, marked: Mapping[str, Any] | None = Non
     remembered: dict[str, Any] = {}
     if is_dataset := isinstance(X, xr.Dataset):
         X = X.set_coords(coordinates.grid_mappings(X.variables.values(), X.variables))
-        options.allow("a Dataset", "variables", "feature_dim")
+        options.allow("a Dataset", "variables", "feature_dim", "keep")
         remembered["variables"] = _choose_variables(X, options)
         # Not DataArrays: making one looks at all the other variables.
         named = {
             name: with_shared_attributes(X.variables[name], X) for name in remembered["variables"]
         }
     else:
-        options.allow("a DataArray", "feature_dim")
+        options.allow("a DataArray", "feature_dim", "keep")
         named = {None: X.variable}
     variables = list(named.values())
     feature_dims = remembered["feature_dim"] = _choose_feature_dims(variables, options, is_dataset)
@@ -65,7 +66,7 @@ def open_xarray(X: Any, options: Options, marked: Mapping[str, Any] | None = Non
         decoded = [decode(v, marked, name, X.coords.variables) for name, v in pairs]
     features = Features(count, feature_names, {**remembered, **marked}, tuple(described))
     inner = _open_variables(variables, decoded, sizes, feature_dims, features, options.n_centers)
-    reader = XarrayReader(X, inner, sizes, coordinates.georeference(X, variables))
+    reader = XarrayReader(X, inner, sizes, coordinates.georeference(X, variables), options)
     used = [*variables, *reader.named_weights(options.weights)]
     checked = guarded(reader, *(variable for variable in used if not is_held(variable)))
     if marked.get("nodata") is False or all(variable.dtype.kind != "f" for variable in variables):
@@ -78,7 +79,8 @@ def _choose_variables(dataset: Any, options: Options) -> list[Any]:
     names = options.names("variables")
     if names is None:
         weight = options.weights if isinstance(options.weights, str) else None
-        names = [name for name in dataset.data_vars if name != weight]
+        aside = [weight, *kept_apart(options.names("keep") or (), options)]
+        names = [name for name in dataset.data_vars if name not in aside]
     if missing := [name for name in names if name not in dataset.variables]:
         raise ValueError(
             f"X has no variable {listed(missing)}. Its variables are {listed(list(dataset))}."
@@ -193,10 +195,27 @@ def _row_chunks(variables: Sequence[Any], sizes: dict[Any, int], n_features: int
 
 class XarrayReader:
     def __init__(
-        self, X: Any, inner: Reader, sizes: dict[Any, int], georeference: Mapping[str, Any]
+        self,
+        X: Any,
+        inner: Reader,
+        sizes: dict[Any, int],
+        georeference: Mapping[str, Any],
+        options: Options,
     ) -> None:
         self.X, self.inner, self.sizes, self.features = X, inner, sizes, inner.features
-        self.georeference = georeference
+        self.georeference, self.options = georeference, options
+        self.kept = {name: self._kept_variable(name) for name in options.names("keep") or ()}
+
+    def _kept_variable(self, name: Any) -> Any:
+        known = self.X.variables if isinstance(self.X, xr.Dataset) else self.X.coords.variables
+        if name not in known:
+            raise ValueError(f"keep names {name!r}, which is none of {listed(list(known))}.")
+        if extra := [dim for dim in known[name].dims if dim not in self.sizes]:
+            raise ValueError(
+                f"keep names {name!r}, which has the dimension {listed(extra)}, but the rows of X "
+                f"lie along {listed(list(self.sizes))}."
+            )
+        return known[name]
 
     def named_weights(self, weights: Any) -> list[Any]:
         """The variable of X that `weights` names, if it is a name."""
@@ -218,7 +237,7 @@ class XarrayReader:
                 weights = xr.DataArray(weights.astype("f8").to_numpy(), {dim: theirs.values})
         if isinstance(weights, xr.DataArray):
             weights = self._broadcast(weights)
-        return self.inner.source(weights)
+        return dataclasses.replace(self.inner.source(weights), wrap=self._wrap)
 
     def _broadcast(self, weights: Any) -> Any:
         if extra := [dim for dim in weights.dims if dim not in self.sizes]:
@@ -251,17 +270,31 @@ class XarrayReader:
         return for_user(broadcast_to(values, tuple(self.sizes.values()), tuple(chunks.values())))
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        results = self.inner.map(fn, outputs)
+        return self._results(self.inner.map(fn, outputs), outputs)
+
+    def _wrap(self, results: Sequence[Any], outputs: Sequence[Output]) -> Any:
+        check_kept_names(self.kept, outputs)
+        return self.options.returned(self._results(results, outputs))
+
+    def _results(self, results: Sequence[Any], outputs: Sequence[Output]) -> tuple[Any, ...]:
         off_rows = [
             name for name, coord in self.X.coords.items() if set(coord.dims) - {*self.sizes}
         ]
         coords = self.X.coords.to_dataset().drop_vars(off_rows).coords
         labelled = []
         for result, output in zip(results, outputs, strict=True):
-            clusters = {} if output.width is None else {"cluster": np.arange(output.width)}
+            clusters = {} if output.width is None else {output.dim: np.arange(output.width)}
             array = xr.DataArray(result, coords, (*self.sizes, *clusters), name=output.name)
             array.attrs.update(self.georeference)
             if array.dtype.kind == "i":
                 array.attrs["nodata"] = -1  # `_FillValue` would make xarray read them as floats
             labelled.append(array.assign_coords(clusters) if clusters else array)
-        return tuple(labelled)
+        if self.options.keep is None:
+            return tuple(labelled)
+        kept = {name: variable for name, variable in self.kept.items() if name not in coords}
+        # A coordinate would take the place of an output of its name.
+        if taken := [output.name for output in outputs if output.name in coords]:
+            raise ValueError(
+                f"X has a coordinate {listed(taken)}, as a result is named. Rename it."
+            )
+        return (xr.Dataset({**kept, **{array.name: array for array in labelled}}),)

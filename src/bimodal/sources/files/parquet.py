@@ -25,7 +25,9 @@ from bimodal.sources.graphs.dask_array import open_streams
 from bimodal.sources.reader import Options, Output, RowFunction, empty_results, gather_results
 from bimodal.sources.tables import arrow
 from bimodal.sources.tables.columns import Column, Selection, Unusable, select, widest
-from bimodal.sources.tables.table import TableReader, TableStream
+from bimodal.sources.tables.kept import as_kept, common_schema, from_pandas, index_columns
+from bimodal.sources.tables.results import map_streams
+from bimodal.sources.tables.table import StreamedTableReader, TableStream
 from bimodal.threads import thread_count, thread_map
 
 _PARTITION = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
@@ -83,15 +85,25 @@ class _RowGroups(Stream):
     selection: Selection
     numbering: tuple[range, Any] | None
     alone: bool  # the source's only task, which may decode its columns side by side
+    kept_schema: Any
+    kept: list[str]  # its columns in this file, which lacks a column for `numbering`
 
     def __post_init__(self) -> None:
         self.n_features, self.dtype = self.selection.n_features, self.selection.dtype
 
     def blocks(self) -> Iterator[Block]:
         start = self.start
-        for batch in self._batches(self.selection.names):
-            yield from TableStream(batch, arrow.convert, self.selection, start).blocks()
+        for batch in self._batches(list(dict.fromkeys([*self.selection.names, *self.kept]))):
+            kept = self.kept_schema and self._kept(batch, start - self.start)
+            yield from TableStream(batch, arrow.convert, self.selection, start, kept=kept).blocks()
             start += len(batch)
+
+    def _kept(self, batch: Any, first: int) -> Any:
+        columns = [batch.column(name) for name in self.kept]
+        if self.numbering is not None and len(columns) < len(self.kept_schema):
+            numbers = self.numbering[0][first : first + len(batch)]
+            columns.append(pa.array(np.arange(numbers.start, numbers.stop, numbers.step)))
+        return as_kept(columns, self.kept_schema)
 
     def _batches(self, columns: Sequence[str]) -> Iterator[Any]:
         if not self.n_rows:
@@ -120,9 +132,15 @@ class _RowGroups(Stream):
         return pa.Table.from_batches(batches, empty.schema).to_pandas().index
 
 
-class ParquetReader(TableReader):
+class ParquetReader(StreamedTableReader):
     def __init__(self, footers: Sequence[_Footer], options: Options) -> None:
-        self.footers = footers
+        self.footers, self.options = footers, options
+        self._keeps_index = options.keep is not None and self._has_index()
+        if self._keeps_index:
+            levels = _index(footers[0]).names
+            options = options._replace(
+                keep=[n for n in options.names("keep") or () if n not in levels]
+            )
         columns = [arrow.data_columns(footer.schema, options) for footer in self.footers]
         available = list(dict.fromkeys(name for names in columns for name in names))
         if len(set(columns[0])) < len(columns[0]):
@@ -137,6 +155,7 @@ class ParquetReader(TableReader):
                 stacklevel=2,
             )
         self._row_bytes = self.selection.n_features * self.selection.dtype.itemsize
+        self.kept_schema = self._kept_schema()
         self.streams = self._plan()
         self.inner = open_streams(self.streams, self.features)
 
@@ -158,6 +177,25 @@ class ParquetReader(TableReader):
         plain = not all_null_somewhere and all(column.plain for column in found)
         return Column(name, widest(found), found[0].width, plain)
 
+    def _kept_columns(self, footer: _Footer) -> list[str]:
+        return [*self.selection.kept, *(index_columns(footer.schema) if self._keeps_index else ())]
+
+    def _kept_schema(self) -> Any:
+        names, metadata = self.selection.kept, None
+        if self._keeps_index:
+            index = from_pandas(_index(self.footers[0]).to_frame().iloc[:, :0]).schema
+            names, metadata = [*names, *index.names], index.metadata
+        if not names:
+            return None
+        schemas = []
+        for footer in self.footers:
+            if missing := [name for name in self.selection.kept if name not in footer.kinds]:
+                raise ValueError(f"keep names {listed(missing)}, which {footer.file.name} lacks.")
+            kinds = [footer.kinds[name] for name in self._kept_columns(footer)]
+            kinds += [pa.int64()] * (len(names) - len(kinds))  # for its `numbering`
+            schemas.append(pa.schema(zip(names, kinds, strict=True), metadata))
+        return common_schema(schemas)
+
     def _plan(self, max_rows: int = sys.maxsize) -> list[_RowGroups]:
         """Whole row groups up to `max_rows`. Reading less of one decodes its first rows too."""
         lengths = [length for footer in self.footers for length in footer.lengths]
@@ -169,6 +207,7 @@ class ParquetReader(TableReader):
         for footer in self.footers:
             file, own = footer.file, footer.lengths
             whole, top = footer.numbering(), start
+            kept = self.kept_schema, self._kept_columns(footer)
             for first in range(0, max(len(own), 1), step):
                 groups = range(first, min(first + step, len(own)))
                 spans = slabs([sum(own[first : first + step])], max_rows)
@@ -176,7 +215,7 @@ class ParquetReader(TableReader):
                     n_rows = span.stop - span.start
                     numbering = whole and (whole[0][start - top :][:n_rows], whole[1])
                     place = (file, groups, span.start, start, n_rows)
-                    streams.append(_RowGroups(*place, self.selection, numbering, alone))
+                    streams.append(_RowGroups(*place, self.selection, numbering, alone, *kept))
                     start += n_rows
         return streams
 
@@ -188,7 +227,7 @@ class ParquetReader(TableReader):
                 numbers, name = numbering
                 counts = (range(len(numbers)), range(start, start + len(numbers)))
                 telling |= name is not None or numbers not in counts
-            elif arrow.index_columns(footer.schema):
+            elif index_columns(footer.schema):
                 telling = True
             else:
                 return False
@@ -200,11 +239,13 @@ class ParquetReader(TableReader):
             return None
         import dask.dataframe as dd
 
-        return dd.from_map(_index_frame, self.streams)
+        return dd.from_map(_index_frame, list(self.streams))
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         result_bytes = sum((out.width or 1) * np.dtype(out.dtype).itemsize for out in outputs)
         max_rows = max(1, _BLOCK_BYTES // result_bytes)
+        if self.options.keep is not None:
+            return (map_streams(self._plan(max_rows), self.kept_schema, fn, outputs),)
         if not self._has_index():
             # Rows that fit in memory are decoded once, and shared out among smaller blocks.
             streams = self._plan(max(max_rows, 2 * _BLOCK_BYTES // self._row_bytes))
@@ -226,7 +267,7 @@ def _first_values(files: Sequence[File], name: str) -> Iterator[Any]:
 
 
 def _index_table(schema: Any) -> Any:
-    return schema.empty_table().select(arrow.index_columns(schema))
+    return schema.empty_table().select(index_columns(schema))
 
 
 def _index(footer: _Footer) -> Any:

@@ -153,6 +153,8 @@ class _GuardedReader:
         return [self.guards[id(origin)] for origin in origins if id(origin) in self.guards]
 
     def _checked_result(self, result: Any) -> Any:
+        if is_instance(result, "xarray", "Dataset"):
+            return result.assign({name: self._checked_result(result[name]) for name in result})
         if is_instance(result, "xarray", "DataArray") and result.chunks is not None:
             return result.copy(deep=False, data=self._checked_result(result.data))
         check = _Check(self.distinct)

@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bimodal.sources.arrays.in_memory import MemoryReader
 from bimodal.sources.conversion import FLOAT32, FLOAT64, working_dtype
 from bimodal.sources.kinds import is_stream
-from bimodal.sources.reader import Options, Output, Reader, RowFunction
+from bimodal.sources.reader import Options, Output, Reader
 from bimodal.sources.tables.columns import Column, Unusable, select
+from bimodal.sources.tables.kept import index_columns
+from bimodal.sources.tables.results import as_arrow
 from bimodal.sources.tables.table import (
     SPARK_FIELDS,
     SPARSE_VECTOR,
-    TableReader,
+    HeldTableReader,
     TableStream,
     runs,
     sparse_vector,
@@ -126,16 +127,11 @@ def convert(table: Any, columns: Sequence[Column]) -> list[Any]:
     return groups
 
 
-def index_columns(schema: Any) -> list[str]:
-    """The columns in which pandas or Dask stored an index."""
-    stored = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [name for name in stored if isinstance(name, str) and name in schema.names]
-
-
 def data_columns(schema: Any, options: Options) -> list[str]:
     """The columns to choose from: a stored index is one only if it is asked for."""
     asked = [
         *(options.names("columns") or ()),
+        *(options.names("keep") or ()),
         options.weights if isinstance(options.weights, str) else None,
     ]
     index = [name for name in index_columns(schema) if name not in asked]
@@ -145,34 +141,36 @@ def data_columns(schema: Any, options: Options) -> list[str]:
 class _ArrowStream(TableStream):
     def __getstate__(self) -> dict[str, Any]:
         # A pickled slice would take the whole table's buffers with it.
-        return {**vars(self), "table": self.table.take(np.arange(len(self.table)))}
+        return {**super().__getstate__(), "table": self.table.take(np.arange(len(self.table)))}
 
 
-class ArrowReader(TableReader):
+class ArrowReader(HeldTableReader):
     def __init__(self, table: Any, options: Options) -> None:
         kinds = dict(zip(table.schema.names, table.schema.types, strict=True))
 
         def describe(name: str) -> Column:
             return inspect(name, kinds[name], lambda: table.column(name).chunks)
 
-        self.selection, self.features = select(
-            data_columns(table.schema, options), describe, options
-        )
+        selection, features = select(data_columns(table.schema, options), describe, options)
         self._table = table
-        stream = _ArrowStream(table.select(self.selection.names), convert, self.selection)
-        self.inner = MemoryReader([stream], self.features, options.n_centers)
+        stream = _ArrowStream(table.select(selection.names), convert, selection)
+        super().__init__(stream, features, options)
 
     def indexed(self) -> Any:
         stored = index_columns(self._table.schema)
         return self._table.select(stored).to_pandas() if stored else None
 
-    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        return tuple(
-            pa.array(result)
-            if result.ndim == 1
-            else pa.FixedSizeListArray.from_arrays(result.ravel(), result.shape[1])
-            for result in self.inner.map(fn, outputs)
-        )
+    def kept_table(self) -> Any:
+        kept = self.selection.kept
+        return self._table.select(kept).replace_schema_metadata() if kept else None
+
+    def as_result(self, values: Any, output: Output) -> Any:
+        return as_arrow(values)
+
+    def as_table(self, arrays: Sequence[Any], outputs: Sequence[Output]) -> Any:
+        kept = self._table.select(self.selection.kept)
+        names = [*kept.column_names, *(output.name for output in outputs)]
+        return pa.table([*kept.columns, *map(as_arrow, arrays)], names)
 
 
 def open_arrow(X: Any, options: Options) -> Reader:

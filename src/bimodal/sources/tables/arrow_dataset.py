@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.dataset as ds
 
 from bimodal.rows.block import Block
@@ -14,7 +15,8 @@ from bimodal.sources.graphs.dask_array import open_streams
 from bimodal.sources.reader import Options
 from bimodal.sources.tables import arrow
 from bimodal.sources.tables.columns import Column, Selection, select
-from bimodal.sources.tables.table import TableReader, TableStream
+from bimodal.sources.tables.kept import as_kept, index_columns
+from bimodal.sources.tables.table import StreamedTableReader, TableStream
 from bimodal.threads import thread_map
 
 
@@ -34,6 +36,7 @@ class _Fragment(Stream):
     fragment: Any
     schema: Any  # of the data set, which adds the columns held in folder names
     selection: Selection
+    kept_schema: Any
     version: tuple[Any, ...]
     start: int  # within its file
     n_rows: int | None
@@ -44,8 +47,11 @@ class _Fragment(Stream):
     def blocks(self) -> Iterator[Block]:
         self._check_unchanged()
         start, size, path = self.start, block_rows(self.n_features, self.dtype), self.fragment.path
-        for batch in _batches(self.fragment, self.schema, self.selection.names, size):
-            yield from TableStream(batch, arrow.convert, self.selection, start, path).blocks()
+        for batch in _batches(self.fragment, self.schema, self.selection.with_kept, size):
+            kept = self.kept_schema and as_kept(
+                batch.select(self.selection.kept).columns, self.kept_schema
+            )
+            yield from TableStream(batch, arrow.convert, self.selection, start, path, kept).blocks()
             start += len(batch)
         self._check_unchanged()
 
@@ -57,7 +63,7 @@ class _Fragment(Stream):
             )
 
 
-class DatasetReader(TableReader):
+class DatasetReader(StreamedTableReader):
     def __init__(self, dataset: Any, options: Options) -> None:
         self.dataset, schema = dataset, dataset.schema
         try:
@@ -77,11 +83,13 @@ class DatasetReader(TableReader):
         self.selection, self.features = select(
             arrow.data_columns(schema, options), describe, options
         )
-        streams = [stream for found in thread_map(self._plan, files) for stream in found]
-        self.inner = open_streams(streams, self.features)
+        kept = [schema.field(name) for name in self.selection.kept]
+        self.options, self.kept_schema = options, pa.schema(kept) if kept else None
+        self.streams = [stream for found in thread_map(self._plan, files) for stream in found]
+        self.inner = open_streams(self.streams, self.features)
 
     def _plan(self, file: Any) -> list[_Fragment]:
-        shared = self.dataset.schema, self.selection, _version(file)
+        shared = self.dataset.schema, self.selection, self.kept_schema, _version(file)
         if not isinstance(file, ds.ParquetFileFragment) or not file.num_row_groups:
             return [_Fragment(file, *shared, 0, None)]
         streams, start = [], 0
@@ -91,5 +99,5 @@ class DatasetReader(TableReader):
         return streams
 
     def indexed(self) -> Any:
-        stored = arrow.index_columns(self.dataset.schema)
+        stored = index_columns(self.dataset.schema)
         return self.dataset.to_table(stored).to_pandas() if stored else None

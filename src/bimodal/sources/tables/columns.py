@@ -35,9 +35,14 @@ class Unusable(Exception):
 class Selection(NamedTuple):
     columns: tuple[Column, ...]
     weight: Column | None
-    names: list[Any]  # of every column to read
+    names: list[Any]  # of the features and the weights
     n_features: int
     dtype: np.dtype[Any]
+    kept: list[Any]
+
+    @property
+    def with_kept(self) -> list[Any]:
+        return list(dict.fromkeys([*self.names, *self.kept]))
 
 
 def widest(columns: Sequence[Column]) -> np.dtype[Any]:
@@ -49,25 +54,41 @@ def select(
     inspect: Callable[[Any], Column],
     options: Options,
     weight: Any = None,
+    index: Sequence[Any] = (),
 ) -> tuple[Selection, Features]:
-    """The chosen columns, or all of them. `inspect` describes one, or raises `Unusable`."""
-    options.allow("a table", "columns")
-    chosen = options.names("columns")
-    if chosen is not None or isinstance(options.weights, str):
+    """The chosen columns, or all that are not kept.
+
+    `inspect` describes one, or raises `Unusable`. The levels of an `index` are kept anyway.
+    """
+    options.allow("a table", "columns", "keep")
+    chosen, kept = options.names("columns"), options.names("keep") or []
+    if chosen is not None or kept or isinstance(options.weights, str):
         # A command line can only spell the column 0 as "0".
         spelled = {str(name): name for name in available} | {name: name for name in available}
         chosen = chosen and [spelled.get(name, name) for name in chosen]
+        kept = [spelled.get(name, name) for name in kept]
         if isinstance(options.weights, str):
             weight = spelled.get(options.weights, options.weights)
-    names = [name for name in available if name != weight] if chosen is None else chosen
+    kept = [name for name in kept if name in available or name not in index]
+    _check_names(kept, available)
+    aside = {weight, *kept_apart(kept, options)} - {None}
+    names = [name for name in available if name not in aside] if chosen is None else chosen
     needed = names if weight is None or weight in names else [*names, weight]
     _check_names(needed, available)
     if not names:
         raise ValueError("X has no columns to use as features.")
     columns = _inspect_features(names, inspect)
     weights = None if weight is None else _inspect_weights(weight, inspect)
-    features = _features(columns, remember=chosen is not None or weight is not None)
-    return Selection(columns, weights, needed, features.count, widest(columns)), features
+    features = _features(columns, remember=chosen is not None or bool(aside))
+    return Selection(columns, weights, needed, features.count, widest(columns), kept), features
+
+
+def kept_apart(kept: Sequence[Any], options: Options) -> list[Any]:
+    """The kept columns that are no features by default: all but those a model was fitted on."""
+    if (fitted := options.fitted) is None:
+        return list(kept)
+    names = {*(fitted.names or map(str, range(fitted.count))), *fitted.options.get("widths", ())}
+    return [name for name in kept if str(name) not in names]
 
 
 def likely_features(names: Sequence[Any], vectors: Sequence[Any] = ()) -> list[Any]:

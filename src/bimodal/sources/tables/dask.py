@@ -11,6 +11,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from dask.dataframe.dask_expr._expr import are_co_aligned
 from dask.task_spec import Task, TaskRef
 
@@ -33,13 +34,16 @@ from bimodal.sources.source import Source
 from bimodal.sources.tables import pandas as frames
 from bimodal.sources.tables.columns import Column, Selection, Unusable, select
 from bimodal.sources.tables.indexes import check_indexes
+from bimodal.sources.tables.kept import as_kept, common_schema, from_pandas
+from bimodal.sources.tables.results import with_results
 from bimodal.sources.tables.table import TableStream
 from bimodal.sources.weights import as_array, as_column, has_index, refuse_shuffled, refuse_sorted
 
 _WEIGHT = "__sample_weight__"
 
 
-def _stream(partition: Any, selection: Selection, number: int) -> TableStream:
+def _stream(partition: Any, selection: Selection, number: int, schema: Any = None) -> TableStream:
+    """`schema` is that of the kept columns and the index, if the blocks are to have them."""
     narrow = [column.name for column in selection.columns if column.dtype == FLOAT32]
     weight = selection.weight and selection.weight._replace(dtype=FLOAT64)
     selection, dtypes = selection._replace(weight=weight), partition.dtypes
@@ -47,7 +51,26 @@ def _stream(partition: Any, selection: Selection, number: int) -> TableStream:
     if not all(map(_fits_float32, set(dtypes[dtypes.index.isin(narrow)]))):
         columns = tuple(column._replace(dtype=FLOAT64) for column in selection.columns)
         selection = selection._replace(columns=columns, dtype=FLOAT64)
-    return TableStream(partition, frames.convert, selection, where=f"partition {number}")
+    kept = schema and as_kept(from_pandas(partition[selection.kept]).columns, schema)
+    return TableStream(partition, frames.convert, selection, 0, f"partition {number}", kept)
+
+
+def _kept_schema(frame: Any) -> Any:
+    """From the declared types. For objects and categories, from the first partitions."""
+
+    def is_open(kind: Any) -> bool:
+        inner = getattr(kind, "value_type", None)
+        return pa.types.is_null(kind) or (inner is not None and is_open(inner))
+
+    schemas = [from_pandas(frame._meta).schema]
+    if any(is_open(kind) or pa.types.is_dictionary(kind) for kind in schemas[0].types):
+        schemas.clear()
+        for partition in frame.partitions:
+            if len(computed := partition.compute()):
+                schemas.append(from_pandas(computed).schema)
+                if not any(map(is_open, common_schema(schemas).types)):
+                    break
+    return common_schema(schemas or [from_pandas(frame._meta).schema])
 
 
 def _fits_float32(dtype: Any) -> bool:
@@ -88,14 +111,18 @@ def _take(start: int, output: Output, together: Any) -> Any:
 
 
 def _map_partition(
-    partition: Any, job: tuple[Selection, RowFunction, Sequence[Output]], partition_info: Any = None
+    partition: Any,
+    job: tuple[Selection, RowFunction, Sequence[Output], bool],
+    partition_info: Any = None,
 ) -> Any:
-    selection, fn, outputs = job
+    selection, fn, outputs, as_table = job
     number = partition_info["number"]
     try:
         results = gather_results(fn, outputs, _stream(partition, selection, number).blocks())
     except BadRow as error:
         raise (within(error, f"partition {number}") if number else error) from None
+    if as_table:
+        return with_results(partition[selection.kept], results, outputs)
     return results_frame(results, partition.index)
 
 
@@ -122,8 +149,11 @@ class DaskFrameReader:
             partitions = (frame[name].partitions[i].compute() for i in range(frame.npartitions))
             return frames.inspect(name, dtypes[name], lambda: partitions)
 
-        self.selection, self.features = select(names, describe, options, weight)
-        own = [name for name in self.selection.names if name != _WEIGHT]
+        self.selection, self.features = select(
+            names, describe, options, weight, frame._meta.index.names
+        )
+        self.keeps = options.keep is not None
+        own = [name for name in self.selection.with_kept if name != _WEIGHT]
         self.frame = frame if own == frame.columns.tolist() else frame[own]
         if weight is not None:
             meta = self.frame._meta.assign(**{_WEIGHT: 0.0})
@@ -136,8 +166,9 @@ class DaskFrameReader:
         graph = dict(frame.__dask_graph__())
         name = fresh_name()
         keys = frame.__dask_keys__()
+        schema = _kept_schema(self.frame[self.selection.kept]) if self.keeps else None
         for i, key in enumerate(keys):
-            graph[name, i, 0] = Task((name, i, 0), _stream, TaskRef(key), self.selection, i)
+            graph[name, i, 0] = Task((name, i, 0), _stream, TaskRef(key), self.selection, i, schema)
         lengths: Sequence[float] = [math.nan] * len(keys)
         weights = as_column(weights) if self.selection.weight is None else None
         if has_index(weights):
@@ -153,8 +184,14 @@ class DaskFrameReader:
         return DaskReader([array], self.features).source(weights)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        meta = results_frame(empty_results(0, outputs), self.frame._meta.index)
-        job = shared((self.selection, fn, tuple(outputs)))
+        job, none = (
+            shared((self.selection, fn, tuple(outputs), self.keeps)),
+            empty_results(0, outputs),
+        )
+        if self.keeps:
+            meta = with_results(self.frame._meta[self.selection.kept], none, outputs)
+            return (self.frame.map_partitions(_map_partition, job, meta=meta),)
+        meta = results_frame(none, self.frame._meta.index)
         return split_results(self.frame.map_partitions(_map_partition, job, meta=meta), outputs)
 
 

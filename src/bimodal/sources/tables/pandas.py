@@ -12,14 +12,13 @@ import numpy as np
 import pandas as pd
 
 from bimodal.rows.block import BadRow
-from bimodal.sources.arrays.in_memory import MemoryReader
 from bimodal.sources.conversion import FLOAT64, working_dtype
-from bimodal.sources.reader import Options, Output, Reader, RowFunction
+from bimodal.sources.reader import Options, Output, Reader
 from bimodal.sources.tables.columns import Column, Unusable, select, widest
 from bimodal.sources.tables.table import (
     SPARK_FIELDS,
     SPARSE_VECTOR,
-    TableReader,
+    HeldTableReader,
     TableStream,
     runs,
     sparse_vector,
@@ -141,7 +140,7 @@ def as_series_or_frame(result: Any, output: Output, index: Any) -> Any:
     return pd.DataFrame(result, index, copy=False)
 
 
-class PandasReader(TableReader):
+class PandasReader(HeldTableReader):
     def __init__(self, frame: Any, options: Options) -> None:
         names = frame.columns.tolist()
         dtypes = dict(zip(names, frame.dtypes.tolist(), strict=True))
@@ -149,19 +148,29 @@ class PandasReader(TableReader):
         def describe(name: Any) -> Column:
             return inspect(name, dtypes[name], lambda: [frame[name]])
 
-        self.selection, self.features = select(names, describe, options)
-        self.index = frame.index
-        if self.selection.names != names:
-            frame = frame[self.selection.names]
-        stream = TableStream(frame, convert, self.selection)
-        self.inner = MemoryReader([stream], self.features, options.n_centers)
+        selection, features = select(names, describe, options, index=frame.index.names)
+        self.frame, self.index = frame, frame.index
+        chosen = frame if selection.names == names else frame[selection.names]
+        super().__init__(TableStream(chosen, convert, selection), features, options)
 
     def indexed(self) -> Any:
         return pd.DataFrame(index=self.index)
 
-    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        pairs = zip(self.inner.map(fn, outputs), outputs, strict=True)
-        return tuple(as_series_or_frame(result, output, self.index) for result, output in pairs)
+    def kept_table(self) -> Any:
+        from bimodal.sources.tables.kept import from_pandas
+
+        only_counts = self.index.name is None and self.index.equals(pd.RangeIndex(len(self.index)))
+        if only_counts and not self.selection.kept:
+            return None
+        return from_pandas(self.frame[self.selection.kept], with_index=not only_counts)
+
+    def as_result(self, values: Any, output: Output) -> Any:
+        return as_series_or_frame(values, output, self.index)
+
+    def as_table(self, arrays: Sequence[Any], outputs: Sequence[Output]) -> Any:
+        from bimodal.sources.tables.results import with_results
+
+        return with_results(self.frame[self.selection.kept], arrays, outputs)
 
 
 def open_pandas(X: Any, options: Options) -> Reader:

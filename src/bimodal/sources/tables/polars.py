@@ -7,25 +7,43 @@ from typing import Any
 
 import polars as pl
 
-from bimodal.sources.reader import Options, Output, Reader, RowFunction
+from bimodal.sources.reader import Options, Output, Reader
 from bimodal.sources.tables.arrow import ArrowReader, as_table
 from bimodal.sources.tables.table import SPARK_FIELDS
 
 
+def to_arrow(frame: Any) -> Any:
+    # Arrow has no integers of 128 bits.
+    wide = [name for name, dtype in frame.schema.items() if str(dtype) in ("Int128", "UInt128")]
+    return as_table(frame.cast(dict.fromkeys(wide, pl.Float64)))
+
+
+def kept_to_arrow(frame: Any) -> Any:
+    """Integers of 128 bits become text, which keeps every digit."""
+    wide = [name for name, dtype in frame.schema.items() if str(dtype) in ("Int128", "UInt128")]
+    return frame.cast(dict.fromkeys(wide, pl.String)).to_arrow() if frame.width else None
+
+
 class PolarsReader(ArrowReader):
-    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        return tuple(
-            pl.Series(output.name, result)
-            if output.width is None
-            else pl.DataFrame(result, [str(i) for i in range(output.width)], orient="row")
-            for result, output in zip(self.inner.map(fn, outputs), outputs, strict=True)
-        )
+    def __init__(self, frame: Any, options: Options) -> None:
+        self.frame = frame
+        super().__init__(to_arrow(frame), options)
+
+    def kept_table(self) -> Any:
+        return kept_to_arrow(pl.DataFrame([self.frame[name] for name in self.selection.kept]))
+
+    def as_result(self, values: Any, output: Output) -> Any:
+        if output.width is None:
+            return pl.Series(output.name, values)
+        return pl.DataFrame(values, [str(i) for i in range(output.width)], orient="row")
+
+    def as_table(self, arrays: Sequence[Any], outputs: Sequence[Output]) -> Any:
+        kept = [self.frame[name] for name in self.selection.kept]
+        return pl.DataFrame([*kept, *map(pl.Series, [out.name for out in outputs], arrays)])
 
 
 def open_polars(X: Any, options: Options) -> Reader:
     if isinstance(X, pl.Series):
         has_columns = X.dtype == pl.Struct and {*X.struct.fields} != SPARK_FIELDS
         X = X.struct.unnest() if has_columns else X.to_frame()
-    # Arrow has no integers of 128 bits.
-    wide = [name for name, dtype in X.schema.items() if str(dtype) in ("Int128", "UInt128")]
-    return PolarsReader(as_table(X.cast(dict.fromkeys(wide, pl.Float64))), options)
+    return PolarsReader(X, options)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bimodal.rows.block import BadRow, Block
+from bimodal.sources.arrays.in_memory import MemoryReader
 from bimodal.sources.conversion import Stream, as_rows, as_weights, block_rows, slabs
 from bimodal.sources.features import Features
-from bimodal.sources.reader import Output, Reader, RowFunction, within
+from bimodal.sources.reader import Options, Output, Reader, RowFunction, check_kept_names, within
 from bimodal.sources.source import Source
 from bimodal.sources.tables.columns import Column, Selection
 from bimodal.sources.weights import as_array, as_column, has_index
@@ -47,6 +50,57 @@ class TableReader:
         return self.inner.map(fn, outputs)
 
 
+class StreamedTableReader(TableReader):
+    """A table in files, read as `streams` whose blocks keep the columns of `kept_schema`."""
+
+    streams: Sequence[Stream]
+    options: Options
+    kept_schema: Any
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        if self.options.keep is None:
+            return self.inner.map(fn, outputs)
+        from bimodal.sources.tables.results import map_streams
+
+        return (map_streams(self.streams, self.kept_schema, fn, outputs),)
+
+
+class HeldTableReader(TableReader, ABC):
+    """A table in memory, whose results come in containers of its own library."""
+
+    def __init__(self, stream: TableStream, features: Features, options: Options) -> None:
+        self.stream, self.selection, self.features = stream, stream.selection, features
+        self.options = options
+        self.inner = MemoryReader([stream], features, options.n_centers)
+
+    @abstractmethod
+    def kept_table(self) -> Any:
+        """The kept columns and the index as an Arrow table, or None if there are none."""
+
+    @abstractmethod
+    def as_result(self, values: Any, output: Output) -> Any: ...
+
+    @abstractmethod
+    def as_table(self, arrays: Sequence[Any], outputs: Sequence[Output]) -> Any: ...
+
+    def source(self, weights: Any) -> Source:
+        if self.options.keep is not None:
+            self.stream.kept = self.kept_table()
+        return dataclasses.replace(super().source(weights), wrap=self._wrap)
+
+    def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
+        return self._results(self.inner.map(fn, outputs), outputs)
+
+    def _wrap(self, arrays: Sequence[Any], outputs: Sequence[Output]) -> Any:
+        check_kept_names(self.selection.kept, outputs)
+        return self.options.returned(self._results(arrays, outputs))
+
+    def _results(self, arrays: Sequence[Any], outputs: Sequence[Output]) -> tuple[Any, ...]:
+        if self.options.keep is None:
+            return tuple(map(self.as_result, arrays, outputs))
+        return (self.as_table(arrays, outputs),)
+
+
 def runs(columns: Sequence[Column]) -> Iterator[tuple[bool, list[Column]]]:
     """Neighbouring columns that are all plain, or all not."""
     for plain, run in itertools.groupby(columns, operator.attrgetter("plain")):
@@ -68,7 +122,8 @@ def sparse_vector(row: int, column: Column) -> BadRow:
 class TableStream(Stream):
     """Rows of a table, converted a block at a time.
 
-    `convert(table, columns)` gives the groups for some columns of a slice of the table.
+    `convert(table, columns)` gives the groups for some columns of a slice of the table. `kept`
+    is an Arrow table of as many rows.
     """
 
     def __init__(
@@ -78,10 +133,18 @@ class TableStream(Stream):
         selection: Selection,
         start: int = 0,
         where: str | None = None,
+        kept: Any = None,
     ) -> None:
         self.table, self.convert, self.selection = table, convert, selection
-        self.start, self.where = start, where
+        self.start, self.where, self.kept = start, where, kept
         self.n_rows, self.n_features, self.dtype = len(table), selection.n_features, selection.dtype
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.kept is None:
+            return vars(self)
+        from bimodal.sources.tables.kept import compacted
+
+        return {**vars(self), "kept": compacted(self.kept)}
 
     @property
     def nbytes(self) -> int:
@@ -92,7 +155,8 @@ class TableStream(Stream):
             return self  # slicing costs a call for each column
         table = getattr(self.table, "iloc", self.table)[index[0]]
         start = self.start + index[0].start
-        return type(self)(table, self.convert, self.selection, start, self.where)
+        kept = None if self.kept is None else self.kept[index[0]]
+        return type(self)(table, self.convert, self.selection, start, self.where, kept)
 
     def blocks(self) -> Iterator[Block]:
         for index in slabs([len(self.table)], block_rows(self.n_features, self.dtype)):
@@ -106,6 +170,6 @@ class TableStream(Stream):
             moved = error.moved(self.start)
             raise ValueError(str(within(moved, self.where) if self.where else moved)) from None
         if self.selection.weight is None:
-            return Block(rows)
+            return Block(rows, None, self.kept)
         (weights,) = self.convert(self.table, [self.selection.weight])
-        return Block(rows, as_weights(weights[:, 0]))
+        return Block(rows, as_weights(weights[:, 0]), self.kept)

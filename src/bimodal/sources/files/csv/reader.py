@@ -15,17 +15,18 @@ from fsspec.utils import infer_compression
 
 from bimodal.rows.block import Block
 from bimodal.sources.conversion import FLOAT64, Stream, cut
+from bimodal.sources.features import listed
 from bimodal.sources.files.csv.cells import split_vector
 from bimodal.sources.files.csv.chunks import Span
 from bimodal.sources.files.csv.layout import Field, Layout, find_layouts
 from bimodal.sources.files.csv.names import respelled
 from bimodal.sources.files.csv.options import CSV
-from bimodal.sources.files.csv.parser import Parser
+from bimodal.sources.files.csv.parser import Parser, text_schema
 from bimodal.sources.files.file import File
 from bimodal.sources.graphs.dask_array import open_streams
 from bimodal.sources.reader import Options
 from bimodal.sources.tables.columns import Column, Selection, Unusable, select
-from bimodal.sources.tables.table import TableReader
+from bimodal.sources.tables.table import StreamedTableReader
 from bimodal.threads import thread_map
 
 _CHUNK_BYTES = 2 * 2**20  # parsed at a time
@@ -33,7 +34,7 @@ _BLOCK_BYTES = 8 * 2**20  # at most, in one span
 _WIDE = 512  # fields; Arrow pays for each in every chunk, so wider files get longer chunks
 
 
-class CsvReader(TableReader):
+class CsvReader(StreamedTableReader):
     def __init__(self, files: Sequence[File], settings: CSV, options: Options) -> None:
         # Python's utf-8-sig would hide the byte-order mark, which offsets have to count.
         encoding = codecs.lookup(settings.encoding).name.removesuffix("-sig")
@@ -43,6 +44,10 @@ class CsvReader(TableReader):
         later = (name for _, fields in by_name for name in fields if name not in by_name[0][1])
         available = [*(field.name for field in layouts[0].columns), *dict.fromkeys(later)]
         self.selection, self.features = select(available, partial(_inspect, by_name), options)
+        self.options, self.kept_schema = options, text_schema(self.selection.kept)
+        for file, fields in by_name:
+            if missing := [name for name in self.selection.kept if name not in fields]:
+                raise ValueError(f"keep names {listed(missing)}, which {file.name} lacks.")
         self.streams = [
             _Lines(layout, self.selection, span, layout is layouts[-1])
             for layout in layouts
@@ -56,12 +61,16 @@ def _match_names(layouts: Sequence[Layout], options: Options) -> list[Layout]:
     chosen = options.names("columns")
     fitted = [*(getattr(options.fitted, "names", None) or ()), *(options.get("widths") or ())]
     wanted = [*(chosen or fitted), *([options.weights] if isinstance(options.weights, str) else [])]
+    kept = [name for name in options.names("keep") or () if name not in wanted]
     matched = []
     for layout in layouts:
-        names = respelled([field.name for field in layout.columns], wanted, layout.text.file.name)
+        names = respelled(
+            [field.name for field in layout.columns], wanted + kept, layout.text.file.name
+        )
         fields = [f._replace(name=name) for f, name in zip(layout.columns, names, strict=True)]
         matched.append(layout._replace(columns=fields))
-        wanted = wanted if chosen else [field.name for field in matched[0].columns]
+        if not chosen:
+            wanted, kept = [field.name for field in matched[0].columns], []
     return matched
 
 
@@ -110,22 +119,23 @@ class _Lines(Stream):
     def __init__(self, layout: Layout, selection: Selection, span: Span, in_last: bool) -> None:
         self.file, self.span, self.in_last_file = layout.text.file, span, in_last
         self.n_features, self.weighted = selection.n_features, selection.weight is not None
-        self.parser = Parser(layout, list(filter(None, [*selection.columns, selection.weight])))
+        columns = list(filter(None, [*selection.columns, selection.weight]))
+        self.parser = Parser(layout, columns, selection.kept)
         self.chunks = partial(self.parser.text.chunks, size=_chunk_bytes(layout))
 
     def blocks(self) -> Iterator[Block]:
         """Empty rows wait for a row below them: at the end of the input, they are padding."""
         n_waiting = 0
-        for values, n_empty in self._parsed():
+        for values, kept, n_empty in self._parsed():
             if len(values):
                 yield from self._empty_rows(n_waiting)
-                yield from self._cut(values)
+                yield from self._cut(values, kept)
                 n_waiting = 0
             n_waiting += n_empty
         if n_waiting and self._rows_follow():
             yield from self._empty_rows(n_waiting)
 
-    def _parsed(self) -> Iterator[tuple[Any, int]]:
+    def _parsed(self) -> Iterator[tuple[Any, Any, int]]:
         # A task that has a file to itself fetches one chunk while it parses another.
         n_threads = None if self.span == (0, None) else 1
         with closing(self.chunks(self.span)) as chunks:
@@ -138,12 +148,15 @@ class _Lines(Stream):
                 chunk = following
                 yield parsed
 
-    def _cut(self, values: Any) -> Iterator[Block]:
-        weights = values[:, -1] if self.weighted else None
-        return cut([values[:, : self.n_features]], weights, FLOAT64)
+    def _cut(self, values: Any, kept: Any) -> Iterator[Block]:
+        weights, start = values[:, -1] if self.weighted else None, 0
+        for block in cut([values[:, : self.n_features]], weights, FLOAT64):
+            yield block if kept is None else replace(block, kept=kept.slice(start, len(block.rows)))
+            start += len(block.rows)
 
     def _empty_rows(self, n_rows: int) -> Iterator[Block]:
-        return self._cut(np.broadcast_to(np.nan, (n_rows, self.n_features + self.weighted)))
+        values = np.broadcast_to(np.nan, (n_rows, self.n_features + self.weighted))
+        return self._cut(values, self.parser.nothing_kept(n_rows))
 
     def _rows_follow(self) -> bool:
         if not self.in_last_file or (stop := self.span[1]) is None:
