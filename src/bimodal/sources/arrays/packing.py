@@ -61,20 +61,23 @@ class Decoder:
     def is_packed(self) -> bool:
         return bool(self.scale != 1 or self.offset != 0)
 
-    def __call__(self, stored: Any) -> Any:
+    def __call__(self, stored: Any, out: Any = None) -> Any:
         if self.view is not None:
             stored = stored.astype(self.view)
         if self.refusal is not None:
             found = np.isnan(stored) if np.isnan(self.doubtful) else stored == self.doubtful
             if found.any():
                 raise ValueError(self.refusal)
-        values = stored.astype(self.dtype, copy=self.is_packed)
+        values = stored.astype(self.dtype, copy=self.is_packed) if out is None else out
+        if out is not None:
+            out[...] = stored
         if self.is_packed:  # rounded as by xarray, so that the two can be compared
             with np.errstate(over="ignore"):  # a marker may be as large as its type allows
                 values *= self.scale
                 values += self.offset
         if self.restored is not None:
-            values = np.where(np.isnan(values), self.dtype.type(self.restored), values)
+            values = values.copy() if values is stored else values
+            values[np.isnan(values)] = self.restored
         tests = [stored == marker for marker in self.markers]
         tests += [] if self.valid == NO_RANGE else [outside(stored, self.valid)]
         for is_missing in tests:

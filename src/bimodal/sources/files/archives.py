@@ -41,6 +41,15 @@ class Member(File):
     def check_unchanged(self) -> None:
         self.archive.check_unchanged()
 
+    def beside(self, path: str) -> File:
+        with _opened(self.archive) as archive:
+            is_zip = isinstance(archive, zipfile.ZipFile)
+            for entry in archive.infolist() if is_zip else archive:
+                name = posixpath.normpath(f"/{entry.filename if is_zip else entry.name}")
+                if without_query(self.archive.path) + name == path:
+                    return Member(self.fs, path, None, archive=self.archive, entry=entry)
+        raise FileNotFoundError(path)
+
     def check_seekable(self) -> None:
         """For formats that are read out of order, which would unpack it again at each step back."""
         if self.n_bytes > _UNPACK_WHOLE_BYTES and not self.archive.name.lower().endswith(".tar"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 from bimodal.sources.files.versions import Version
 
 _FETCH_WHOLE_BYTES = 8 * 2**20
+_REQUESTS = 32  # at a time, for one read
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
@@ -43,6 +44,10 @@ class File:
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
+    def beside(self, path: str) -> File:
+        """Another file in the same place."""
+        return File.at(self.fs, path)
+
     def check_unchanged(self) -> None:
         """Call this after reading by any other way than `open`."""
         try:
@@ -63,6 +68,26 @@ class File:
     def open(self, compression: str | None = None, *, read_ahead: bool = True) -> Any:
         """A binary stream. Leaving its ``with`` block fails if the file changed meanwhile."""
         return _Opened(self, compression, read_ahead)
+
+    @property
+    def takes_many_requests(self) -> bool:
+        """Whether `read_ranges` makes its requests at once."""
+        return bool(self.fs.async_impl) and (self.size or 0) > _FETCH_WHOLE_BYTES
+
+    def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        """The bytes from each start to its stop. Call `check_unchanged` afterwards.
+
+        An earlier `open` must have read from the file, which shows that its server takes ranges.
+        """
+        if not self.takes_many_requests:
+            with self.open(read_ahead=False) as stream:
+                return [_read_range(stream, start, stop) for start, stop in ranges]
+        starts, stops = ([span[end] for span in ranges] for end in (0, 1))
+        found = self.fs.cat_ranges([self.path] * len(ranges), starts, stops, batch_size=_REQUESTS)
+        for error in (part for part in found if isinstance(part, BaseException)):
+            self.check_unchanged()  # a change explains any other failure
+            raise error
+        return list(found)
 
     @contextmanager
     def reading(self, read_ahead: bool) -> Iterator[Any]:
@@ -145,6 +170,11 @@ class _Opened(io.BufferedIOBase):
 
     def seekable(self) -> bool:
         return True
+
+
+def _read_range(stream: Any, start: int, stop: int) -> bytes:
+    stream.seek(start)
+    return bytes(stream.read(stop - start))
 
 
 def fresh_info(fs: Any, path: str) -> Any:

@@ -11,24 +11,33 @@ from fsspec.utils import compressions
 from bimodal.sources.files.file import ZARR_METADATA, File, base_name
 from bimodal.threads import thread_map
 
+GEOTIFF_SUFFIXES = ("tif", "tiff")
 _BY_SUFFIX = {
+    **dict.fromkeys([*GEOTIFF_SUFFIXES, "gtiff", "geotiff", "cog"], "GeoTIFF"),
     **dict.fromkeys(["parquet", "parq", "pq"], "Parquet"),
     **dict.fromkeys(["csv", "tsv", "tab"], "CSV"),
     **dict.fromkeys(["nc", "nc4", "cdf", "netcdf"], "NetCDF"),
     "npy": "npy",
 }
-_BY_MAGIC = {b"PAR1": "Parquet", b"\x93NUMPY": "npy", b"CDF": "NetCDF", b"\x89HDF": "NetCDF"}
+_BY_MAGIC = {
+    b"PAR1": "Parquet",
+    b"\x93NUMPY": "npy",
+    **dict.fromkeys([b"CDF", b"\x89HDF"], "NetCDF"),
+    **dict.fromkeys([b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"], "GeoTIFF"),
+}
 _TEXT_SUFFIXES = ("txt", "dat", "data", "part")
 _NOT_DATA_SUFFIX = re.compile(
     r"md|rst|pdf|html?|docx?|rtf|odt|pptx?|tex|bib|cff|png|jpe?g|gif|svg|webp|mp4|url|lnk"  # notes
     r"|py|pyc|ipynb|r|rmd|qmd|jl|js|css|sh|bat|ps1|sbatch|slurm|pbs|sql"  # code
     r"|ya?ml|toml|ini|cfg|conf|env|log|err|[oe]\d{3,}|lock|pid|done|ok|complete"  # jobs
     r"|crc|md5|sha\d*|sig|dvc|torrent|identifier|bimodal|checkpoint|ckpt"  # bookkeeping
+    r"|ovr|msk|aux|rrd|tfw|tiff?w|wld|prj|rpb|imd|qml|sld"  # beside a raster
 )
 # Names of notes and bookkeeping, which count only without the suffix of a data format.
 _NOT_DATA_NAME = re.compile(
     r"read_?me([._-].*)?|licen[cs]e(\.\w+)?|thumbs\.db"
     r"|.*\.(aux\.xml|log\.\d+)|(slurm.*|nohup)\.out"
+    r"|.*\.tiff?\.(xml|json|vat\.\w+)|.*_(mtl|ang|stac|rpc)\.(txt|xml|json)"  # about a scene
     r"|(copying|notice|citation|authors|changelog|changes|notes?|requirements|description|version"
     r"|(make|docker|snake)file|manifest|checksums?|(md5|sha\d+)sums?|logs?|std(out|err))(\.txt)?"
     r"|(.*[_.-])?(meta|metadata|manifest|schema|infos?|config|datapackage)\.(json|xml)"
@@ -108,8 +117,8 @@ def choose_format(files: Sequence[File], named: Container[str]) -> str:
     choose = "hoose the files with a pattern such as 'folder/*.parquet'"
     if "" in examples:
         raise ValueError(
-            f"{examples[''].name} is not Zarr, NetCDF, Parquet, npy or CSV. Convert it to one of "
-            "those, or pass bimodal.CSV(path) if it is delimited text."
+            f"{examples[''].name} is not Zarr, NetCDF, GeoTIFF, Parquet, npy or CSV. Convert it "
+            "to one of those, or pass bimodal.CSV(path) if it is delimited text."
             + (f" If it is not data, c{choose}." if len(files) > 1 else "")
         )
     if len(examples) > 1:

@@ -43,6 +43,11 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
     if not files:
         raise FileNotFoundError("None of these files holds data.")
     kind = "CSV" if settings is not None else choose_format(files, named)
+    if kind == "GeoTIFF":
+        require("Reading GeoTIFF", "raster", "rasterio", "rioxarray")
+        from bimodal.sources.files.geotiff.reader import open_geotiff
+
+        return open_geotiff(files, named, options)
     reader = _open_files(kind, files, settings, options, footers)
     if len(files) == 1:
         return reader

@@ -1,0 +1,1 @@
+"""GeoTIFF files, whose bands are the features."""
