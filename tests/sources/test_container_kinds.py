@@ -116,8 +116,6 @@ def test_an_arrow_dataset_gives_the_rows_of_its_table(kind, tmp_path, process_cl
     np.testing.assert_array_equal(rows_of(X), X.to_table().to_pandas())
     np.testing.assert_array_equal(weights_of(X, "y"), y)
     labels = assert_planted(X, True, columns=["a", "b"], client=process_client)
-    with pytest.raises(TypeError, match="filtered"):
-        open_source(X.filter(ds.field("y") > 0))
     with open(X.files[1], "ab") as file:
         file.write(b"1,2\n")
     with pytest.raises(OSError, match="has changed"):
@@ -192,7 +190,6 @@ def test_sparks_vectors(hold_vectors):
         (lambda: None, "NoneType. Pass a NumPy"),
         (lambda: dask.bag.from_sequence([1]), "dask.Bag. .*to_dataframe"),
         (lambda: dask.delayed(B), "from_delayed"),
-        (pl.LazyFrame, "polars.LazyFrame. .*sink_parquet"),
         (duckdb.connect, "DuckDBPyConnection. .*query"),
         (lambda: h5py.File(io.BytesIO(), "w"), "h5py.File. .*data sets"),
     ],

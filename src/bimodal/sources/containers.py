@@ -33,8 +33,9 @@ _OPENERS = [
     ("pandas", ("DataFrame", "Series"), "tables.pandas", "open_pandas"),
     ("dask.dataframe", ("DataFrame", "Series"), "tables.dask", "open_dask_frame"),
     ("polars", ("DataFrame", "Series"), "tables.polars", "open_polars"),
+    ("polars", ("LazyFrame",), "tables.polars_lazy", "LazyFrameReader"),
     ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), "tables.arrow", "open_arrow"),
-    ("pyarrow.dataset", ("FileSystemDataset",), "tables.arrow_dataset", "DatasetReader"),
+    ("pyarrow.dataset", ("Dataset",), "tables.arrow_dataset", "DatasetReader"),
 ]
 
 

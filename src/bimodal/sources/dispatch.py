@@ -53,6 +53,10 @@ def map_rows(
         from bimodal.sources.tables.results import arrays_as_table
 
         return arrays_as_table(results, outputs)
+    if is_instance(X, "dask.dataframe", "DataFrame", "Series") and not opening.names("keep"):
+        from bimodal.sources.tables.shuffled import checked_if_apart
+
+        results = tuple(map(checked_if_apart, results))
     return opening.returned(results)
 
 

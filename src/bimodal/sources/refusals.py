@@ -15,8 +15,6 @@ _ADVICE = {
     "anndata.AnnData": "Pass one of its dense matrices, such as X.obsm['X_pca'] or X.X",
     "anndata.BaseCompressedSparseDataset": "It is sparse: reduce it first, as with PCA",
     "mudata.MuData": "Pass one of its dense matrices, such as X['rna'].obsm['X_pca']",
-    "polars.LazyFrame": f"Pass X.collect(), or write it with X.sink_parquet(path) {_THEN_PATH}",
-    "pyarrow.Dataset": "Pass a data set of files in one format, or X.to_table()",
     "pyarrow.Scanner": "Pass its data set, with columns, or X.to_table() if it fits in memory",
     "pyarrow.ParquetFile": "Pass its path",
     "pyarrow.ParquetDataset": "Pass its path",

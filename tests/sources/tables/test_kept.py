@@ -72,6 +72,7 @@ CONTAINERS = {
     "arrow": (lambda _: TABLE, pa.Table),
     "pandas": (lambda _: as_frame(TABLE), pd.DataFrame),
     "polars": (lambda _: pl.from_arrow(TABLE), pl.DataFrame),
+    "lazy polars": (lambda _: pl.from_arrow(TABLE).lazy(), pl.LazyFrame),
     "dask": (lambda _: dask_frame(as_frame(TABLE)), dd.DataFrame),
     "parquet": (write_files, dd.DataFrame),
     "dataset": (lambda folder: ds.dataset(write_files(folder)), dd.DataFrame),

@@ -32,6 +32,7 @@ _LISTS = (
     pa.ListViewType,
     pa.LargeListViewType,
 )
+_LONG_COLUMN = 2**14  # rows, from which a call for each column costs less than copying it
 # Beside other types, `to_tensor` refuses float16 and wraps uint64 round.
 _PLAIN = {
     pa.from_numpy_dtype(dtype).id: working_dtype(dtype)
@@ -57,6 +58,10 @@ def inspect(name: Any, kind: Any, chunks: Callable[[], Iterable[Any]]) -> Column
     if not width:
         raise Unusable("an empty list, or none at all, where its first list should be")
     return Column(name, dtype, width)
+
+
+def fixed_size(kind: Any, width: int) -> Any:
+    return pa.list_(kind.value_type, width)
 
 
 def _is_spark(kind: Any) -> bool:
@@ -104,9 +109,10 @@ def as_group(array: Any, column: Column) -> Any:
         if (row := pc.index(pc.struct_field(array, "type"), 0).as_py()) >= 0:
             raise sparse_vector(row, column)
         array = pc.struct_field(array, "values")
-    lengths = pc.list_value_length(array).fill_null(column.width).to_numpy()
-    if len(wrong := np.flatnonzero(lengths != column.width)):
-        raise wrong_length(int(wrong[0]), column, int(lengths[wrong[0]]))
+    if getattr(array.type, "list_size", None) != column.width:
+        lengths = pc.list_value_length(array).fill_null(column.width).to_numpy()
+        if len(wrong := np.flatnonzero(lengths != column.width)):
+            raise wrong_length(int(wrong[0]), column, int(lengths[wrong[0]]))
     values = _numbers(array.flatten()).reshape(-1, column.width)  # leaves out the null rows
     if not array.null_count:
         return values
@@ -115,13 +121,18 @@ def as_group(array: Any, column: Column) -> Any:
     return group
 
 
+def _plain_groups(table: Any) -> list[Any]:
+    batch = table.combine_chunks().to_batches()[0] if type(table) is pa.Table else table
+    if len(batch) >= _LONG_COLUMN and set(batch.schema.types) in ({pa.float32()}, {pa.float64()}):
+        return [_numbers(column)[:, None] for column in batch.columns]  # views, without nulls
+    return [batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()]
+
+
 def convert(table: Any, columns: Sequence[Column]) -> list[Any]:
     groups = []
     for plain, run in runs(columns):
         if plain:
-            chosen = table.select([column.name for column in run])
-            batch = chosen.combine_chunks().to_batches()[0] if type(chosen) is pa.Table else chosen
-            groups.append(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+            groups += _plain_groups(table.select([column.name for column in run]))
         else:
             groups += [as_group(table.column(column.name), column) for column in run]
     return groups

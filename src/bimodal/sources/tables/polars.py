@@ -12,16 +12,19 @@ from bimodal.sources.tables.arrow import ArrowReader, as_table
 from bimodal.sources.tables.table import SPARK_FIELDS
 
 
+def _without_128_bits(frame: Any, dtype: Any) -> Any:
+    """Arrow has no integers of 128 bits."""
+    wide = [name for name, own in frame.schema.items() if str(own) in ("Int128", "UInt128")]
+    return frame.cast(dict.fromkeys(wide, dtype)) if wide else frame
+
+
 def to_arrow(frame: Any) -> Any:
-    # Arrow has no integers of 128 bits.
-    wide = [name for name, dtype in frame.schema.items() if str(dtype) in ("Int128", "UInt128")]
-    return as_table(frame.cast(dict.fromkeys(wide, pl.Float64)))
+    return as_table(_without_128_bits(frame, pl.Float64))
 
 
-def kept_to_arrow(frame: Any) -> Any:
-    """Integers of 128 bits become text, which keeps every digit."""
-    wide = [name for name, dtype in frame.schema.items() if str(dtype) in ("Int128", "UInt128")]
-    return frame.cast(dict.fromkeys(wide, pl.String)).to_arrow() if frame.width else None
+def kept_to_arrow(frame: Any, names: Sequence[str]) -> Any:
+    kept = pl.DataFrame([frame[name] for name in names])
+    return _without_128_bits(kept, pl.String).to_arrow() if names else None
 
 
 class PolarsReader(ArrowReader):
@@ -30,7 +33,7 @@ class PolarsReader(ArrowReader):
         super().__init__(to_arrow(frame), options)
 
     def kept_table(self) -> Any:
-        return kept_to_arrow(pl.DataFrame([self.frame[name] for name in self.selection.kept]))
+        return kept_to_arrow(self.frame, self.selection.kept)
 
     def as_result(self, values: Any, output: Output) -> Any:
         if output.width is None:
