@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from bimodal.display.watching import dashboard_link
     from bimodal.estimator import KMeans as KMeans  # not in __all__: scikit-learn is optional
     from bimodal.model import Evaluation, Model, load
-    from bimodal.outputs import write_labels
+    from bimodal.outputs import Labels, write_labels
     from bimodal.selection.sweep import Sweep
     from bimodal.sources import CSV
 
@@ -22,6 +22,7 @@ _HOMES = {
     "CSV": "sources",
     "Evaluation": "model",
     "KMeans": "estimator",
+    "Labels": "outputs",
     "Model": "model",
     "Sweep": "selection.sweep",
     "dashboard_link": "display.watching",
@@ -41,6 +42,7 @@ __all__ = [
     "BiModalClust",
     "BigMeans",
     "Evaluation",
+    "Labels",
     "Lloyd",
     "Model",
     "Sweep",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal.algorithms import Algorithm
@@ -15,13 +16,19 @@ from bimodal.fitting.checkpoints.checkpoint import Checkpoint, identify
 from bimodal.fitting.lifecycle import complete, open_run, rescue_model, warn_of_surprises
 from bimodal.fitting.sweep import Sweeping
 from bimodal.model import Model
+from bimodal.outputs.labels import Labels, as_labels
+from bimodal.outputs.sinks.memory import MemorySink
 from bimodal.selection.sweep import Sweep
 from bimodal.sources import open_source
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_FIT_ONLY = frozenset({"algorithm", "strategy", "n_lanes", "init", "time_limit", "checkpoint"})
+    from bimodal.outputs.sinks.files import FileSink
+
+_FIT_ONLY = frozenset(
+    {"algorithm", "strategy", "n_lanes", "init", "time_limit", "checkpoint", "labels", "keep"}
+)
 
 
 def fit(
@@ -44,6 +51,8 @@ def fit(
     variables: Any = None,
     nodata: float | Literal[False] | None = None,
     storage_options: Any = None,
+    labels: str | os.PathLike[str] | Labels | None = None,
+    keep: Any = None,
     progress: bool | None = None,
     callback: Callback | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -96,6 +105,11 @@ def fit(
         The number that marks a missing value, or False for none. By default the data's own marker.
     storage_options
         Passed to fsspec to open a path.
+    labels
+        Where to write every row's label during the last read: a `.zarr`, `.parquet` or `.tif`
+        path, a folder for Parquet files, or a `Labels` with more options.
+    keep
+        Columns or coordinates to copy beside those labels. Short for `Labels(path, keep=...)`.
     progress
         Whether to show a bar. By default, after a second, if the output is interactive.
     callback
@@ -128,8 +142,10 @@ def fit(
             standardize = begun.get("standardize", earlier.standardize)
     settings = check_settings(k, effort, max_passes, metric, standardize, random_state)
     settings = check_search(settings, algorithm, strategy, n_lanes, time_limit)
+    sink = _label_sink(labels, keep, X, settings.k)
     source = open_source(
         X,
+        keep=sink and sink.keep,
         sample_weight=sample_weight,
         feature_dim=feature_dim,
         columns=columns,
@@ -145,12 +161,27 @@ def fit(
     settings = check_against_source(
         settings, source, init if earlier is None else Numbered(earlier.centers)
     )
-    if saved is not None:
-        saved.claim(identify(settings, source, sample_weight is not None))
-    with open_run(source, settings, client, progress, callback, rescue_model, saved, watch) as run:
-        model = complete(run)
+    with nullcontext() if sink is None else sink.open(source, saved is not None) as opened:
+        if saved is not None:
+            saved.claim(identify(settings, source, sample_weight is not None))
+        running = (client, progress, callback, rescue_model, saved, watch, opened)
+        with open_run(source, settings, *running) as run:
+            model = complete(run)
     warn_of_surprises(run, model)
     return model
+
+
+def _label_sink(labels: Any, keep: Any, X: Any, k: int) -> FileSink | MemorySink | None:
+    if labels is None and keep is not None:
+        raise ValueError(
+            "keep= names columns to copy beside the labels, so it needs labels=, the path to write "
+            "them to. To leave columns out of the fit, choose its features with columns=."
+        )
+    if labels is None or isinstance(labels, MemorySink):
+        return labels
+    from bimodal.outputs.sinks.files import FileSink
+
+    return FileSink(as_labels(labels, keep), X, k)
 
 
 def sweep(

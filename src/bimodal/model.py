@@ -21,6 +21,7 @@ from bimodal.events import Event
 from bimodal.execution.executor import open_executor
 from bimodal.execution.reading import Reading
 from bimodal.kernels.arrays import Counts, Doubles
+from bimodal.outputs.results import DISTANCE, LABEL
 from bimodal.rows.space import Space
 from bimodal.search.lloyd import Measured
 from bimodal.sources import Features, Output, map_rows, open_source
@@ -137,7 +138,9 @@ class Model:
         """
         return self.features.label(self.centers.copy())
 
-    def predict(self, X: Any, *, return_distances: bool = False, **options: Any) -> Any:
+    def predict(
+        self, X: Any, *, keep: Any = None, return_distances: bool | None = None, **options: Any
+    ) -> Any:
         """Label each row with its nearest centre, or with -1 if it has a missing value.
 
         Reads `X` once. Lazy input gives lazy output, in the input's own kind of container.
@@ -146,6 +149,9 @@ class Model:
         ----------
         X
             Anything that `fit` takes, with the fitted features.
+        keep
+            Columns or coordinates of `X`. The result is then one table: these, `label` and, unless
+            `return_distances` is False, `distance`. An empty list gives just those two.
         return_distances
             Also give each row's distance to that centre: not squared, in float64, and NaN for a
             skipped row. Compute lazy results together, as in `dask.compute(labels, distances)`,
@@ -161,11 +167,11 @@ class Model:
         >>> model.predict([[3, 4], [9, 8], [np.nan, 0]], return_distances=True)
         (array([ 0,  1, -1], dtype=int32), array([ 5.,  1., nan]))
         """
-        label = Output("label", np.int32)
-        if return_distances:
-            measure, distance = self._predictor.label_and_measure, Output("distance", np.float64)
-            return map_rows(X, measure, [label, distance], **self._opening, **options)
-        return map_rows(X, self._predictor.label, [label], **self._opening, **options)[0]
+        measures = keep is not None if return_distances is None else return_distances
+        fn = self._predictor.label_and_measure if measures else self._predictor.label
+        outputs = [LABEL, DISTANCE] if measures else [LABEL]
+        results = map_rows(X, fn, outputs, keep=keep, **self._opening, **options)
+        return results if measures or keep is not None else results[0]
 
     def transform(self, X: Any, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
         """Give each row's distance to every centre, or NaN if it has a missing value.
@@ -191,6 +197,8 @@ class Model:
             dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
         if (dtype := np.dtype(dtype)) not in (np.float32, np.float64):
             raise ValueError(f"dtype is {dtype}, but distances come as float32 or float64.")
+        if options.get("keep") is not None:
+            raise TypeError("transform() does not take keep. Use predict(X, keep=...).")
         measure = partial(self._predictor.measure_all, dtype)
         outputs = [Output("distance", dtype, self.k)]
         return map_rows(X, measure, outputs, **self._opening, **options)[0]

@@ -9,8 +9,7 @@ from rasterio.transform import Affine
 from scenes import NORTH_UP, masked_read, pixels, save
 from source_helpers import fit
 
-from bimodal.outputs.draft import drafting
-from bimodal.outputs.geotiff import write
+from bimodal import write_labels
 from bimodal.sources.files.file import File, resolve
 from bimodal.sources.files.geotiff.raster import is_label_map
 
@@ -19,11 +18,6 @@ pytestmark = pytest.mark.filterwarnings(
 )
 CORNERS = [GroundControlPoint(y, x, 10 + x / 90, 50 - y / 70, 0) for y in (0, 70) for x in (0, 90)]
 ROTATED = Affine(27, 9, 6e5, 9, -27, 2e5)
-
-
-def write_labels(labels, path, overwrite=False, storage_options=None):
-    with drafting(labels, *resolve(path, storage_options), overwrite) as draft:
-        write(labels, draft)
 
 
 def on_grid(values, **coords):

@@ -5,6 +5,7 @@ import os
 import uuid
 from contextlib import suppress
 
+import dask.array as da
 import fsspec
 import numpy as np
 import pandas as pd
@@ -328,3 +329,33 @@ def test_the_command_line_replaces_only_a_model(tmp_path, monkeypatch, command, 
 def test_the_command_line_never_saves_the_model_over_the_checkpoint(tmp_path):
     line = f"fit rows.npy -k 2 -o {tmp_path}/fit --checkpoint {tmp_path}/fit"
     assert "is the checkpoint" in CliRunner().invoke(main, line).stderr
+
+
+def parts_of(labels):
+    return da.from_array(labels, chunks=5)
+
+
+@pytest.mark.parametrize("protocol", ["file", "memory"])
+def test_a_folder_is_replaced_only_if_all_its_files_are_labels(tmp_path, protocol):
+    fs, folder = fsspec.filesystem(protocol), f"{tmp_path}/run.1"
+    fs.makedirs(folder)
+    write_labels(parts_of(OLD), url := f"{protocol}://{folder}/")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        write_labels(NEW, url)
+    write_labels(NEW, url, overwrite=True)
+    (part,) = fs.ls(folder, detail=False)
+    assert read(f"{protocol}://{part}") == NEW.tolist()
+    with fs.open(f"{folder}/part-00007.parquet", "wb") as stream:
+        pq.write_table(pa.table({"label": OLD}), stream)
+    with pytest.raises(FileExistsError, match=r"such as part-00007\.parquet"):
+        write_labels(NEW, url, overwrite=True)
+    assert len(fs.ls(folder)) == 2
+
+
+def test_a_remote_folder_keeps_its_old_parts_until_all_new_ones_are_there(tmp_path, faults):
+    write_labels(parts_of(OLD), url := f"memory://{tmp_path}/out")
+    for _ in faults.each_in_turn(lambda: write_labels(parts_of(NEW), url, True), lasting=False):
+        found = pd.read_parquet(url).label.tolist()
+        assert found in (OLD.tolist(), NEW.tolist())
+        write_labels(parts_of(OLD), url, overwrite=True)
+    assert found == NEW.tolist()

@@ -115,7 +115,7 @@ def test_storage_without_renaming(path):
 
 def test_the_suffix_chooses_the_format(tmp_path):
     with pytest.raises(ValueError, match=r"\.zarr or \.parquet"):
-        write_labels(LABELS, tmp_path / "labels")
+        write_labels(LABELS, tmp_path / "labels.csv")
 
 
 def test_each_block_is_labelled_before_many_more_are_read(tmp_path):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bimodal.model import Model
 
 _INTERRUPTED = 130
+_TARGETS = "A .zarr, .parquet or .tif path, or a folder for Parquet files."
 
 
 class _Commands(click.Group):
@@ -73,6 +74,8 @@ def main(traceback: bool) -> None:
 @main.command()
 @click.option("-k", type=int, required=True, help="The number of clusters.")
 @click.option("-o", "--output", metavar="MODEL", help="Save the model to this file.")
+@click.option("--labels", metavar="LABELS", help=f"Write every row's label too. {_TARGETS}")
+@flags.beside_labels
 @flags.overwrite
 @flags.searching
 @click.option("--time-limit", type=float, help="Seconds for the fit, in place of --effort.")
@@ -89,6 +92,15 @@ def fit(
 ) -> None:
     """Cluster the rows of DATA."""
     files.check_model_output(output, overwrite, data, given)
+    path, keep, distances = given["labels"], given.pop("keep"), given.pop("distances")
+    if path is not None:
+        files.check_labels_output(path, overwrite, data, given, [output, given["checkpoint"]])
+        remote = options_for(path, given["storage_options"])
+        given["labels"] = bimodal.Labels(
+            path, keep=keep, distances=distances, overwrite=overwrite, storage_options=remote
+        )
+    elif keep is not None or distances:
+        raise click.UsageError("--keep and --distances need --labels, the path to write them to.")
     with _connect(given.pop("scheduler")) as client:
         X, options = flags.arguments(data, given)
         try:
@@ -107,7 +119,8 @@ def fit(
 
 @main.command()
 @click.argument("model")
-@click.option("-o", "--output", metavar="LABELS", required=True, help="A .zarr or .parquet path.")
+@click.option("-o", "--output", metavar="LABELS", required=True, help=_TARGETS)
+@flags.beside_labels
 @flags.overwrite
 @flags.device
 @flags.reading
@@ -115,7 +128,10 @@ def predict(
     model: str, data: Sequence[str], output: str, overwrite: bool, as_json: bool, **given: Any
 ) -> None:
     """Write the label of each row of DATA: its nearest centre, or -1."""
-    files.check_output(output, overwrite, [model, *data], given)
+    files.check_labels_output(output, overwrite, [model, *data], given)
+    given["return_distances"] = given.pop("distances")
+    if given["return_distances"]:
+        given["keep"] = given["keep"] or []  # both in one table
     with _connect(given.pop("scheduler")):
         X, options = flags.arguments(data, given)
         labels = files.load(model, given).predict(X, **options)

@@ -37,34 +37,53 @@ def exists(path: str, given: Flags) -> bool:
     return _look_at(path, given)[1] is not None
 
 
-def check_output(output: str | None, overwrite: bool, inputs: Sequence[str], given: Flags) -> None:
+def _check_place(output: str, inputs: Sequence[str], given: Flags, is_data: bool) -> None:
     """Fail before the work is done, and never let a result replace what it was made from."""
-    if output is None:
-        return
     if "://" not in output:
         folder = os.path.dirname(os.path.abspath(os.path.expanduser(output)))
         if not os.access(folder, os.W_OK):
             raise click.ClickException(f"{folder} is not a folder that can be written to.")
-    from bimodal.sources.files.marks import LABEL_SUFFIXES
-
-    taken = exists(output, given)
-    # New labels in a folder of data would be read as data the next time. A model would not.
-    is_data = output.rstrip("/").lower().endswith(tuple(f".{end}" for end in LABEL_SUFFIXES))
     paths = _expand([*inputs, given.get("sample_weight")])
-    if (taken or is_data) and any(_holds(output, path) for path in paths):
+    if (is_data or exists(output, given)) and any(_holds(output, path) for path in paths):
         raise click.ClickException(
             f"{output} is an input, or lies in one. Choose another path for the output."
         )
-    if taken and not overwrite:
-        raise click.ClickException(f"{output} exists. Pass --overwrite to replace it.")
+
+
+def check_labels_output(
+    output: str,
+    overwrite: bool,
+    inputs: Sequence[str],
+    given: Flags,
+    others: Sequence[str | None] = (),
+) -> None:
+    """`others` are the command's other outputs."""
+    from bimodal.outputs.ownership import LabelsExist, check_target
+    from bimodal.outputs.target import find_target
+
+    # Other programs would read new labels in a folder of data as data. A model they would not.
+    _check_place(output, inputs, given, is_data=True)
+    for other in filter(None, others):
+        if _holds(output, other):
+            raise click.ClickException(f"{other} is, or lies in, {output}. Give each its own path.")
+    try:
+        check_target(find_target(output, overwrite, options_for(output, given["storage_options"])))
+    except LabelsExist:
+        raise _exists_error(output) from None
+
+
+def _exists_error(output: str) -> click.ClickException:
+    return click.ClickException(f"{output} exists. Pass --overwrite to replace it.")
 
 
 def check_model_output(
     output: str | None, overwrite: bool, inputs: Sequence[str], given: Flags
 ) -> None:
-    check_output(output, overwrite, inputs, given)
     if output is None:
         return
+    _check_place(output, inputs, given, is_data=False)
+    if not overwrite and exists(output, given):
+        raise _exists_error(output)
     if (checkpoint := given.get("checkpoint")) and _holds(output, checkpoint):
         raise click.ClickException(f"{output} is the checkpoint. Give the model another path.")
     _check_holds_only_a_model(output, given)

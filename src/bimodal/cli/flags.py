@@ -76,6 +76,10 @@ storage = pairs_flag("--storage-option", "storage_options", "Passed to fsspec fo
 weights = click.option(
     "--sample-weight", metavar="NAME|FILE", help="The column, variable or .npy file of weights."
 )
+beside_labels = together(
+    names_flag("--keep", "Columns or coordinates to copy beside the labels."),
+    click.option("--distances", is_flag=True, help="Write each row's distance to its centre too."),
+)
 reading = together(
     click.argument("data", nargs=-1, required=True),
     names_flag("--columns", "The columns of a table that are the features."),

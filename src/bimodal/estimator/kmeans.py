@@ -156,7 +156,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             from bimodal.sources.tables.arrow import as_table
 
             X = as_table(X)  # it is needed again for `labels_`
-        model = fit_model(self, X, _by_position(sample_weight, X))
+        model, labels = fit_model(self, X, _by_position(sample_weight, X))
         self.model_, self.inertia_ = model, model.inertia
         self.cluster_centers_ = model.centers.copy()
         n_passes = sum(isinstance(event, PassFinished) for event in model.history)
@@ -166,7 +166,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.feature_names_in_ = np.array(model.feature_names, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        self.labels_ = self.predict(X)
+        self.labels_ = self.predict(X) if labels is None else labels
         return self
 
     def predict(self, X: Any) -> Any:
@@ -228,6 +228,9 @@ def _as_array(result: Any) -> Any:
     if is_instance(result, "dask.dataframe", "Series", "DataFrame"):
         # Shuffled rows come in another order each time, so an array could not be matched to them.
         return result if is_shuffled(array := result.to_dask_array()) else array
+    if is_instance(result, "polars", "LazyFrame"):
+        result = result.collect()
+        result = result.to_series() if result.columns == ["label"] else result
     if is_instance(result, "polars", "Series", "DataFrame"):
         return result.to_numpy(writable=True)
     if is_instance(result, "pandas", "Series", "DataFrame"):

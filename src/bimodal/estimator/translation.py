@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_random_state
@@ -13,6 +14,7 @@ from bimodal import config
 from bimodal.algorithms import Lloyd
 from bimodal.api import fit
 from bimodal.model import Model
+from bimodal.outputs.sinks.memory import MemorySink
 
 if TYPE_CHECKING:
     from bimodal.estimator.kmeans import KMeans
@@ -26,7 +28,12 @@ _PASSED_ON = (
 )
 
 
-def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Model:
+class Fitted(NamedTuple):
+    model: Model
+    labels: Any  # None unless X is in memory
+
+
+def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
     k = config.whole_number("n_clusters", kmeans.n_clusters, 1)
     n_init = 1 if kmeans.n_init == "auto" else config.whole_number("n_init", kmeans.n_init, 1)
     max_iter = config.whole_number("max_iter", kmeans.max_iter, 1)
@@ -40,10 +47,12 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Model:
     given |= {"sample_weight": sample_weight, "progress": bool(kmeans.verbose) or None}
     plain = isinstance(kmeans.algorithm, str) and kmeans.algorithm in _LLOYD_NAMES
 
-    def run(number: int, **changes: Any) -> Model:
-        return fit(X, k, random_state=seed + number, **given | changes)
+    def run(number: int, **changes: Any) -> Fitted:
+        held: Any = MemorySink()
+        model = fit(X, k, random_state=seed + number, **given | {"labels": held} | changes)
+        return Fitted(model, held.values)
 
-    def run_from_init(number: int) -> Model:
+    def run_from_init(number: int) -> Fitted:
         init = kmeans.init
         if callable(init):
             init = init(X, k, random_state=np.random.RandomState((seed + number) % 2**32))
@@ -63,11 +72,12 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Model:
     effort = config.positive_number("effort", kmeans.effort) * max(1, n_init / _USUAL_N_INIT)
     # The first read builds the coreset, and each later one is an iteration.
     cap = np.inf if kmeans.max_passes is None else kmeans.max_passes
-    model = run(0, effort=effort, max_passes=min(cap, max_iter + 1))
+    search = functools.partial(run, 0, effort=effort, max_passes=min(cap, max_iter + 1))
     if tol < USUAL_TOL and kmeans.max_passes is None and kmeans.time_limit is None:
-        return run(0, algorithm=lloyd, init=model.centers, strategy="auto", n_lanes=None)
-    return model
+        start = search(labels=None).model.centers
+        return run(0, algorithm=lloyd, init=start, strategy="auto", n_lanes=None)
+    return search()
 
 
-def _best(models: Iterable[Model]) -> Model:
-    return min(models, key=lambda model: model.inertia)
+def _best(fits: Iterable[Fitted]) -> Fitted:
+    return min(fits, key=lambda fitted: fitted.model.inertia)

@@ -1,5 +1,5 @@
-"""Writing results for each row to Zarr or Parquet."""
+"""Writing results for each row to Zarr, Parquet or GeoTIFF."""
 
-from bimodal.outputs.labels import write_labels
+from bimodal.outputs.labels import Labels, write_labels
 
-__all__ = ["write_labels"]
+__all__ = ["Labels", "write_labels"]

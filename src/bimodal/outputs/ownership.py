@@ -7,34 +7,50 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bimodal.sources.files.file import base_name
+from bimodal.outputs.target import Target
+from bimodal.sources.files.file import File, base_name
 from bimodal.sources.files.marks import ROOT, is_label_store, is_label_table, zarr_nodes
 from bimodal.storage.atomic import is_local, look_at
 
 _ARRAY_FILE = r"zarr\.json|c([./]\d+)*|\.DS_Store"
 _DOTTED_CHUNK, _BARE_CHUNK = r"c(\.\d+)*", r"\d+(\.\d+)*"  # see `zarr_stores.choose_chunk_keys`
+_PART = r"part-\d+(-[0-9a-f]+)?\.parquet"
+_OTHER_FILES = "is a folder with other files than labels in it, such as {}"
 
 
-def check_target(fs: Any, path: str, overwrite: bool) -> None:
-    """Raise unless `path` is free, or may be replaced and holds only what `write_labels` wrote."""
+class LabelsExist(FileExistsError):
+    """What is at the target could be replaced, but that was not asked for."""
+
+
+def check_target(target: Target) -> None:
+    """Raise unless the path is free, or may be replaced and holds only labels written by us."""
+    fs, path, kind, overwrite = target
     name, found = base_name(path), look_at(fs, path)
     if found is None and not (is_local(fs) and os.path.lexists(path)):
         return
-    if found and (problem := _problem(fs, path, found)):
+    if found and (problem := _problem(target, found)):
         raise FileExistsError(
             f"{name} {problem}, so it is not replaced. Remove it yourself, or choose another path."
         )
-    if not overwrite:
-        raise FileExistsError(f"{name} exists. Pass overwrite=True to replace it.")
+    if is_local(fs) and os.path.ismount(path):
+        raise OSError(f"{name} is a mount point, which cannot be replaced. Name a folder in it.")
+    is_empty_folder = found and kind == "folder" and not any(files_in(fs, path))
+    if not overwrite and not is_empty_folder:
+        raise LabelsExist(
+            f"{name} exists. To replace it, pass overwrite=True to write_labels or bimodal.Labels."
+        )
     if is_local(fs) and os.path.isdir(path) and not os.access(path, os.W_OK):
         raise PermissionError(f"{name} is read-only. Make it writable to replace it.")
 
 
-def _problem(fs: Any, path: str, found: dict[str, Any]) -> str | None:
+def _problem(target: Target, found: dict[str, Any]) -> str | None:
+    fs, path, kind, _ = target
     if found["type"] == "directory":
-        return _problem_with_folder(fs, path)
+        return _problem_with_parts(fs, path) if kind == "folder" else _problem_with_store(fs, path)
+    if kind == "folder":
+        return "is not a folder"
     is_blank = found["size"] == 0 and is_local(fs)  # as a temporary file starts out
-    if found["type"] == "file" and (is_blank or _holds_label_table(fs, path)):
+    if found["type"] == "file" and (is_blank or _holds_labels(fs, path, kind)):
         return None
     return "lacks the mark that write_labels puts on its results"
 
@@ -62,7 +78,15 @@ def has_bare_chunk_keys(nodes: dict[str, Any]) -> bool:
     return any(node.get("chunk_key_encoding", {}).get("name") == "v2" for node in nodes.values())
 
 
-def _problem_with_folder(fs: Any, path: str) -> str | None:
+def _problem_with_parts(fs: Any, path: str) -> str | None:
+    for file in files_in(fs, path):
+        is_part = re.fullmatch(_PART, file) and _holds_labels(fs, f"{path}/{file}", "parquet")
+        if not is_part and file != ".DS_Store":
+            return _OTHER_FILES.format(file)
+    return None
+
+
+def _problem_with_store(fs: Any, path: str) -> str | None:
     nodes = nodes_at(fs, path)
     if nodes and not is_label_store(nodes):
         return "is a Zarr store without the mark that write_labels puts on its results"
@@ -73,13 +97,17 @@ def _problem_with_folder(fs: Any, path: str) -> str | None:
         own.append(f"([^/]+/)?({chunk})")
     for file in files_in(fs, path):
         if not any(re.fullmatch(pattern, file) for pattern in own):
-            return f"is a folder with other files than labels in it, such as {file}"
+            return _OTHER_FILES.format(file)
     return None
 
 
-def _holds_label_table(fs: Any, path: str) -> bool:
-    if path.lower().endswith(".zarr"):
+def _holds_labels(fs: Any, path: str, kind: str) -> bool:
+    if kind == "zarr":
         return False
+    if kind == "geotiff":
+        from bimodal.sources.files.geotiff.raster import is_label_map
+
+        return is_label_map(File.at(fs, path))
     import pyarrow as pa
     import pyarrow.parquet as pq
 

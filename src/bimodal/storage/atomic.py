@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import hashlib
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -120,8 +121,24 @@ def work_folder(fs: Any, target: str) -> Iterator[str]:
         raise
     finally:
         if not keep:
-            with suppress(Exception):  # a leftover must not hide the outcome
-                shutil.rmtree(work) if is_local(fs) else fs.rm(work, recursive=True)
+            _remove_folder(fs, work)
+
+
+def remove_work_folders(fs: Any, target: str) -> None:
+    """Delete what killed processes left of their `work_folder(fs, target)`."""
+    before, _, after = os.path.basename(_hidden(target, "*")).rpartition("*")
+    pattern = re.escape(before) + "[0-9a-f]{12}" + re.escape(after)
+    fs.invalidate_cache()
+    with suppress(OSError):  # such as a parent that is not there yet
+        for path in fs.ls(os.path.dirname(target), detail=False):
+            if re.fullmatch(pattern, os.path.basename(path.rstrip("/"))):
+                _remove_folder(fs, path)
+
+
+def _remove_folder(fs: Any, path: str) -> None:
+    with suppress(Exception):  # a leftover must not hide the outcome
+        fs.invalidate_cache()
+        shutil.rmtree(path) if is_local(fs) else fs.rm(path, recursive=True)
 
 
 def move_file(fs: Any, new: str, target: str) -> None:

@@ -8,10 +8,16 @@ from typing import Any
 
 from bimodal.sources.files.archives import Member
 from bimodal.sources.files.file import File
-from bimodal.sources.files.formats import named_format
+from bimodal.sources.files.formats import GEOTIFF_SUFFIXES, named_format
 from bimodal.sources.kinds import require
 
-LABEL_SUFFIXES = ("zarr", "parquet", "parq", "pq")  # that `write_labels` writes
+_PARQUET_SUFFIXES = ("parquet", "parq", "pq")
+# The suffixes under which labels are written, and the module of `outputs` for each.
+LABEL_FORMATS = {
+    "zarr": "zarr",
+    **dict.fromkeys(_PARQUET_SUFFIXES, "parquet"),
+    **dict.fromkeys(GEOTIFF_SUFFIXES, "geotiff"),
+}
 # A Zarr attribute or a Parquet key. It lists the arrays or columns that were written, since
 # libraries pass such metadata on to data that a user derives from the labels.
 MARK = "bimodal_labels"
@@ -50,7 +56,7 @@ def without_own_files(files: list[File], named: set[str]) -> tuple[list[File], d
     """Leaves out our labels and models that lie among data. Also gives the footers that it read."""
     found = [file for file in files if file.path not in named and not isinstance(file, Member)]
     footers: dict[File, Any] = {}
-    if tables := [file for file in found if file.name.rpartition(".")[2] in LABEL_SUFFIXES[1:]]:
+    if tables := [file for file in found if file.name.rpartition(".")[2] in _PARQUET_SUFFIXES]:
         require("Reading Parquet", "tables", "pyarrow")
         from bimodal.sources.files.parquet import read_footers
 

@@ -1,0 +1,1 @@
+"""Destinations for the labels that a fit records during its last read."""

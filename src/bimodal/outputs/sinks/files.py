@@ -1,0 +1,200 @@
+"""The client's side of labelling in a fit: the recorded labels become the target."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from bimodal.outputs.draft import Draft, drafting
+from bimodal.outputs.labels import Labels
+from bimodal.outputs.ownership import check_target
+from bimodal.outputs.parts import Part
+from bimodal.outputs.results import DISTANCE, LABEL, has_coordinates, renumbered
+from bimodal.outputs.sinks.recording import Receipt, Recording
+from bimodal.outputs.tables import kept_columns_error
+from bimodal.outputs.target import find_target
+from bimodal.sources.files.origins import warn_of_order
+from bimodal.sources.graphs.expressions import from_tasks
+from bimodal.sources.graphs.keys import fresh_name
+from bimodal.sources.kinds import is_instance
+from bimodal.sources.reader import check_kept_names
+from bimodal.sources.source import Output, Source
+from bimodal.sources.weights import is_shuffled
+from bimodal.storage.atomic import remove_work_folders
+
+if TYPE_CHECKING:
+    from bimodal.execution.executor import Executor
+    from bimodal.kernels.arrays import Counts
+
+_CHUNK_ROWS = 2**20  # of results for an input that has no chunks
+
+
+class FileSink:
+    """A `LabelSink` for what `Labels` asks. It checks the target at once, before X is opened."""
+
+    source: Source
+    draft: Draft
+
+    def __init__(self, labels: Labels, X: Any, k: int) -> None:
+        self.target = find_target(labels.path, labels.overwrite, labels.storage_options)
+        self.needs_distances, self.k = bool(labels.distances), k
+        self.outputs = [LABEL, DISTANCE] if labels.distances else [LABEL]
+        self.kept = labels.keep
+        check_kept_names(self.kept, [LABEL, DISTANCE])
+        check_target(self.target)
+        is_frame = is_instance(X, "dask.dataframe", "DataFrame", "Series")
+        if is_frame and not self.target.is_table and is_shuffled(X):
+            raise ValueError(
+                f"X comes out of a shuffle, which orders its rows anew each time, so the labels in "
+                f"{self.target.name} could not be matched to them. Write to Parquet, which keeps "
+                "the index and the columns that keep= names."
+            )
+
+    @property
+    def keep(self) -> list[Any] | None:
+        """The option with which to open X. Even an empty list asks for a table's index."""
+        return self.kept if self.kept or self.target.is_table else None
+
+    @contextmanager
+    def open(self, source: Source, may_resume: bool) -> Iterator[FileSink]:
+        """Check that the format suits `source`, and hold a draft, which ends with the block."""
+        self.source, self._has_coordinates = source, has_coordinates(source)
+        if self._has_coordinates or not self.target.is_table:
+            if self.kept and not self._has_coordinates:
+                raise kept_columns_error(self.kept)
+            self.target.check_suits(self._as_result([], np.empty(0, np.int64)))
+            if source.origins is not None and (pair := source.origins().disputed):
+                warn_of_order(*pair)
+        if may_resume:
+            remove_work_folders(self.target.fs, self.target.path)
+        with drafting(self.target) as self.draft:
+            yield self
+
+    def start(self) -> Recording:
+        return Recording(self.draft.workspace, self.k)
+
+    def publish(
+        self, recording: Recording, receipts: Sequence[Receipt], numbers: Counts, executor: Executor
+    ) -> None:
+        draft = self.draft._replace(scheduler=executor.client or self.draft.scheduler)
+        if self.target.is_table and not self._has_coordinates:
+            self._write_table(receipts, numbers, draft)
+        else:
+            self.target.writer.write(self._as_result(_parts(receipts), numbers), draft)
+
+    def _write_table(self, receipts: Sequence[Receipt], numbers: Counts, draft: Draft) -> None:
+        """Straight from the parts, which hold the kept columns and the index."""
+        from bimodal.outputs.parquet import write_parts
+
+        schema, position = _table_schema(_parts(receipts)[0].schema, self.outputs)
+        load = functools.partial(_load_table, numbers, schema, position)
+        origins = self.source.origins and self.source.origins()
+        if origins is not None:
+            counted: Counter[int] = Counter()
+            for receipt in receipts:
+                counted.update(receipt.run_lengths)
+            origins = origins.starts([counted[run] for run in range(len(origins.runs))])
+        write_parts([receipt.parts for receipt in receipts], load, schema, origins, draft)
+
+    def _as_result(self, parts: Sequence[Part], numbers: Counts) -> Any:
+        """What `predict` would give, but made of the parts. With none, it has just its form."""
+        chunks = _row_chunks(self.source, [part.n_rows for part in parts])
+        load = functools.partial(_load_arrays, numbers, self.target.fs)
+        arrays = _assembled(parts, load, chunks, self.outputs)
+        if not self._has_coordinates:
+            names = [output.name for output in self.outputs]
+            return arrays[0] if len(arrays) == 1 else dict(zip(names, arrays, strict=True))
+        assert self.source.wrap is not None
+        result = self.source.wrap(arrays, self.outputs)
+        if len(arrays) == 1 and not self.kept:
+            return result[0 if isinstance(result, tuple) else LABEL.name]
+        if not isinstance(result, tuple):
+            return result
+        return result[0].to_dataset().assign({DISTANCE.name: result[1].variable})
+
+
+def _parts(receipts: Sequence[Receipt]) -> list[Part]:
+    return [part for receipt in receipts for part in receipt.parts]
+
+
+def _load_arrays(numbers: Counts, fs: Any, part: Part) -> list[Any]:
+    (labels, *distances), _ = part.load(fs)
+    return [renumbered(labels, numbers), *distances]
+
+
+def _table_schema(kept: Any, outputs: Sequence[Output]) -> tuple[Any, int]:
+    """The kept columns, the results, and the index, as pandas has them. And the results' place."""
+    import pyarrow as pa
+
+    fields, described = ([], None) if kept is None else ([*kept], kept.pandas_metadata)
+    position = len(fields)
+    if described is not None:
+        described["column_indexes"] = []  # they describe the names of the input's columns
+        index = described["index_columns"]
+        position -= len(index)
+        for level, name in enumerate(index):
+            if name in [output.name for output in outputs]:
+                index[level] = f"__index_level_{level}__"
+                fields[position + level] = fields[position + level].with_name(index[level])
+                entry = next(entry for entry in described["columns"] if entry["field_name"] == name)
+                entry["field_name"] = index[level]
+    fields[position:position] = [(out.name, pa.from_numpy_dtype(out.dtype)) for out in outputs]
+    return pa.schema(fields, described and {"pandas": json.dumps(described)}), position
+
+
+def _load_table(numbers: Counts, schema: Any, position: int, fs: Any, part: Part) -> Any:
+    import pyarrow as pa
+
+    (labels, *distances), kept = part.load(fs)
+    columns = [] if kept is None else kept.columns
+    columns[position:position] = map(pa.array, [renumbered(labels, numbers), *distances])
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _row_chunks(source: Source, lengths: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+    """Chunks through which the batches' rows run: chunk after chunk, each in C order."""
+    if "shape" in source.layout:
+        first, *others = source.layout["shape"][:-1]
+        step = max(1, _CHUNK_ROWS // max(math.prod(others), 1))
+        along = tuple(min(step, first - start) for start in range(0, first or 1, step))
+        return (along, *((length,) for length in others))
+    chunks = source.layout.get("chunks", [[None]])
+    return (tuple(lengths) or (0,),) if None in chunks[0] else tuple(map(tuple, chunks))
+
+
+def _assembled(
+    parts: Sequence[Part], load: Any, chunks: Any, outputs: Sequence[Output]
+) -> list[Any]:
+    """A Dask array for each output. `load(part)` gives the rows of all of them."""
+    name = fresh_name("part")
+    loads = {(name, i): Task((name, i), functools.partial(load, p)) for i, p in enumerate(parts)}
+    refs = [TaskRef(key) for key in loads]
+    starts = np.cumsum([0, *(part.n_rows for part in parts)])
+    arrays = []
+    for which, output in enumerate(outputs):
+        name, graph, start = fresh_name(output.name), dict(loads), 0
+        for index in itertools.product(*(range(len(lengths)) for lengths in chunks)):
+            shape = tuple(lengths[i] for lengths, i in zip(chunks, index, strict=True))
+            stop = start + math.prod(shape)
+            first, end = starts.searchsorted(start, "right") - 1, starts.searchsorted(stop)
+            cut = functools.partial(_cut, which, output.dtype, int(start - starts[first]), shape)
+            key: Any = (name, *index)
+            graph[key], start = Task(key, cut, *refs[first:end]), stop
+        arrays.append(from_tasks(graph, name, chunks, np.empty((0,) * len(chunks), output.dtype)))
+    return arrays
+
+
+def _cut(which: int, dtype: Any, skip: int, shape: tuple[int, ...], *loaded: Any) -> Any:
+    pieces = [arrays[which] for arrays in loaded] or [np.empty(0, dtype)]
+    pieces[0] = pieces[0][skip:]
+    rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    return rows[: math.prod(shape)].reshape(shape)
