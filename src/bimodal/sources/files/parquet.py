@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from bimodal.rows.block import BadRow, Block
 from bimodal.sources.conversion import Stream, block_rows, slabs
 from bimodal.sources.features import listed
 from bimodal.sources.files.file import File
+from bimodal.sources.files.ranges import N_REQUESTS, Range, fetching_ahead, fits_at_once
 from bimodal.sources.graphs.batches import group_size
 from bimodal.sources.graphs.dask_array import open_streams
 from bimodal.sources.reader import Options, Output, RowFunction, empty_results, gather_results
@@ -54,15 +56,56 @@ class _Footer(NamedTuple):
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
     # Arrow reads its own kind of file without the GIL.
-    with file.open() as opened, pa.OSFile(file.path) if file.is_local else opened as stream:
-        try:
-            yield pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-        except pa.ArrowInvalid as error:
-            raise ValueError(f"{file.name} cannot be read as Parquet: {error}") from None
+    with (
+        file.open() as opened,
+        pa.OSFile(file.path) if file.is_local else opened as stream,
+        _parsed(file, stream) as parquet,
+    ):
+        yield parquet
+
+
+@contextmanager
+def _parsed(file: File, stream: Any) -> Iterator[Any]:
+    try:
+        yield pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"{file.name} cannot be read as Parquet: {error}") from None
+
+
+def _read_groups(
+    file: File, groups: Sequence[int], columns: Sequence[str], n_rows: int, threads: bool
+) -> Generator[Any, None, None]:
+    """One call for each row group, or Arrow keeps the buffers of all until the last."""
+    if not file.takes_many_requests:
+        with _opened(file) as parquet:
+            for group in groups:
+                yield from parquet.iter_batches(n_rows, [group], columns, threads)
+        return
+    with fetching_ahead(file) as stream, _parsed(file, stream) as parquet:
+        ranges = [_column_ranges(parquet.metadata.row_group(i), columns) for i in groups]
+        if at_once := fits_at_once(every := list(itertools.chain(*ranges))):
+            stream.expect(every)
+        for group, own in zip(groups, ranges, strict=True):
+            if not at_once:
+                stream.expect(own)
+            yield from parquet.iter_batches(n_rows, [group], columns, threads)
+
+
+def _column_ranges(group: Any, columns: Sequence[str]) -> list[Range]:
+    """Where a row group stores these columns, and the fields nested in them."""
+    ranges, prefixes = [], tuple(f"{name}." for name in columns)
+    for chunk in map(group.column, range(group.num_columns)):
+        if f"{chunk.path_in_schema}.".startswith(prefixes):
+            start = min(
+                filter(None, [chunk.dictionary_page_offset, chunk.data_page_offset]), default=0
+            )
+            ranges.append((start, start + chunk.total_compressed_size))
+    return ranges
 
 
 def read_footers(files: Sequence[File]) -> dict[File, _Footer]:
-    return dict(zip(files, thread_map(_read_footer, files), strict=True))
+    n_threads = N_REQUESTS if any(file.fs.async_impl for file in files) else None
+    return dict(zip(files, thread_map(_read_footer, files, n_threads), strict=True))
 
 
 def _read_footer(file: File) -> _Footer:
@@ -110,16 +153,15 @@ class _RowGroups(Stream):
             return
         size, threads = block_rows(self.n_features, self.dtype), self.alone and thread_count() > 1
         first, left = self.skip, self.n_rows
-        with _opened(self.file) as parquet:
-            # One call for each row group, or Arrow keeps the buffers of all until the last.
-            for group in self.groups:
-                for batch in parquet.iter_batches(size, [group], columns, threads):
-                    wanted = batch.slice(min(first, len(batch)), left)
-                    first, left = max(0, first - len(batch)), left - len(wanted)
-                    if len(wanted):
-                        yield wanted
-                    if not left:
-                        return
+        with closing(_read_groups(self.file, self.groups, columns, size, threads)) as batches:
+            for batch in batches:
+                wanted = batch.slice(min(first, len(batch)), left)
+                first, left = max(0, first - len(batch)), left - len(wanted)
+                if len(wanted):
+                    yield wanted
+                if not left and len(wanted) < len(batch):
+                    self.file.check_unchanged()  # as closing the rest skips this
+                    return
 
     def index(self) -> Any:
         if self.numbering is not None:

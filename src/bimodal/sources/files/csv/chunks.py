@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 from fsspec.utils import infer_compression
 
 from bimodal.sources.files.file import File
+from bimodal.sources.files.ranges import fetching_ahead
 
 _MAX_QUOTED_BYTES = 2**20  # how far a task looks back for the quote that opened a field
+_LINE_BYTES = 2**16  # read at a time, to find the end of a line
 _LINE_END = re.compile(rb"\r?\n|\r(?=[^\n])")
 # Text whose quotes all close. `%` stands for the delimiter.
 _CLOSED_QUOTES = rb"""(?x)(?:
@@ -29,8 +31,15 @@ Span = tuple[int, int | None]
 
 
 @contextmanager
-def opened(file: File, encoding: str, read_ahead: bool = True) -> Iterator[Any]:
-    with file.open(infer_compression(file.name), read_ahead=read_ahead) as stream:
+def opened(file: File, encoding: str, around: tuple[int, int] | None = None) -> Iterator[Any]:
+    """`around` holds the bytes that will be read, if they are only a part of the file."""
+    is_remote = around is not None and file.takes_many_requests
+    compression, is_whole = infer_compression(file.name), around is None
+    with (
+        fetching_ahead(file) if is_remote else file.open(compression, read_ahead=is_whole) as stream
+    ):
+        if is_remote:
+            stream.expect([around])
         try:
             yield stream
         except UnicodeError:
@@ -69,12 +78,19 @@ class Text(NamedTuple):
 
     def chunks(self, span: Span, size: int) -> Generator[tuple[int, bytes], None, None]:
         """The offset and the text of each run of rows that start within a span."""
-        with opened(self.file, self.encoding, read_ahead=span == (0, None)) as stream:
+        with opened(self.file, self.encoding, self._around(span)) as stream:
             start = self._row_start(stream, span[0]) if span[0] else 0
             stop = self._row_start(stream, span[1]) if span[1] else sys.maxsize
             if span != (0, None):
                 stream.seek(start)
             yield from self._whole_rows(decoded(stream, self.encoding, size, stop - start), start)
+
+    def _around(self, span: Span) -> tuple[int, int] | None:
+        """A span, with the bytes in which `_row_start` usually finds its ends."""
+        if span == (0, None):
+            return None
+        size, back = self.file.size or 0, _MAX_QUOTED_BYTES if self.may_quote_lines else 1
+        return max(span[0] - back, 0), min((span[1] or size) + _LINE_BYTES, size)
 
     def _whole_rows(self, texts: Iterator[bytes], offset: int) -> Iterator[tuple[int, bytes]]:
         text: Any = bytearray()  # which can be cut short without a copy
@@ -115,7 +131,7 @@ class Text(NamedTuple):
         """
         stream.seek(position - 1)
         text = b""
-        while not (found := _LINE_END.search(text)) and (more := stream.read(2**16)):
+        while not (found := _LINE_END.search(text)) and (more := stream.read(_LINE_BYTES)):
             text += more
         position += (found.end() if found else len(text)) - 1
         back = _MAX_QUOTED_BYTES

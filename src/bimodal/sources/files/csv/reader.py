@@ -53,6 +53,7 @@ class CsvReader(StreamedTableReader):
             for layout in layouts
             for span in _spans(layout, self.selection)
         ]
+        _check_ranges(self.streams)
         self.inner = open_streams(self.streams, self.features)
 
 
@@ -87,6 +88,15 @@ def _inspect(by_name: Sequence[tuple[File, dict[Any, Field]]], name: Any) -> Col
         if kind == "vector":
             width = width or len(split_vector(example))
     return Column(name, FLOAT64, width)
+
+
+def _check_ranges(streams: Sequence[_Lines]) -> None:
+    """Asks for one byte, as a server that ignores ranges would send its file for each span."""
+    cut_files = (one.file for one in streams if one.span[0] and one.file.takes_many_requests)
+    if (file := next(cut_files, None)) is not None:
+        with file.open(read_ahead=False) as stream:
+            stream.seek(1)
+            stream.read(1)
 
 
 def _chunk_bytes(layout: Layout) -> int:

@@ -1,0 +1,124 @@
+"""A remote file as a stream that fetches, ahead of its reader, the ranges that will be read."""
+
+from __future__ import annotations
+
+import bisect
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from bimodal.sources.files.file import File
+
+N_REQUESTS = 16  # at a time, for one task
+_HELD_BYTES = 48 * 2**20  # that one task may have fetched and not yet read
+_MOST_BYTES, _LEAST_BYTES = 4 * 2**20, 2**18  # in one request
+_GAP_BYTES = 2**16  # between two ranges, which cost less to fetch than another request
+
+Range = tuple[int, int]
+
+
+@contextmanager
+def fetching_ahead(file: File) -> Iterator[RangeStream]:
+    """As `File.open`, for a file that `takes_many_requests`."""
+    pool = ThreadPoolExecutor(N_REQUESTS, "bimodal-fetch")
+    try:
+        yield RangeStream(file, pool)
+    except Exception:
+        file.check_unchanged()  # a change explains any other failure
+        raise
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    file.check_unchanged()
+
+
+class RangeStream(io.RawIOBase):
+    """Reads within the ranges given to `expect` seldom wait. Any other read makes a request."""
+
+    def __init__(self, file: File, pool: ThreadPoolExecutor) -> None:
+        self._file, self._pool, self._position, self._size = file, pool, 0, file.size or 0
+        self._checked = pool.submit(file.check_unchanged)
+        self.expect([])
+
+    def expect(self, ranges: Sequence[Range]) -> None:
+        """Start on the ranges that are read next, side by side and each from start to end."""
+        self._fetched: dict[Range, Future[list[bytes]]] = {}
+        self._following: dict[Range, Range] = {}
+        self._holds_all = fits_at_once(ranges)
+        if self._holds_all:
+            self._pieces = [piece for run in _merged(ranges) for piece in _cut(run, _MOST_BYTES)]
+            first = self._pieces
+        else:  # each range holds the piece that is being read, and the next
+            step = min(max(_HELD_BYTES // (2 * len(ranges)), _LEAST_BYTES), _MOST_BYTES)
+            chains = [pieces for each in sorted(ranges) if (pieces := _cut(each, step))]
+            self._pieces = [piece for chain in chains for piece in chain]
+            self._following = dict(pair for one in chains for pair in itertools.pairwise(one))
+            first = [chain[0] for chain in chains]
+        for piece in first:
+            self._fetch(piece)
+
+    def _fetch(self, piece: Range) -> Future[list[bytes]]:
+        if piece not in self._fetched:
+            self._fetched[piece] = self._pool.submit(self._file.read_ranges, [piece])
+        return self._fetched[piece]
+
+    def read(self, size: int = -1) -> bytes:
+        stop = self._size if size < 0 else min(self._position + size, self._size)
+        found = []
+        while self._position < stop:
+            found.append(self._read_some(self._position, stop))
+            self._position += len(found[-1])
+        self._checked.result()
+        return b"".join(found)
+
+    def _read_some(self, start: int, stop: int) -> Any:
+        """The bytes from `start`, up to `stop` or the next edge of a piece."""
+        i = bisect.bisect_right(self._pieces, start, key=lambda piece: piece[1])
+        piece = self._pieces[i] if i < len(self._pieces) else (stop, stop)
+        if is_unexpected := start < piece[0]:
+            piece = start, min(stop, piece[0])
+        fetched = self._fetch(piece)
+        if piece in self._following:
+            self._fetch(self._following[piece])
+        if is_unexpected or (stop >= piece[1] and not self._holds_all):
+            del self._fetched[piece]
+        (data,) = fetched.result()
+        if len(data) != piece[1] - piece[0]:
+            raise OSError(
+                f"The server of {self._file.name} sent {len(data):,} bytes for a range of "
+                f"{piece[1] - piece[0]:,}."
+            )
+        return memoryview(data)[start - piece[0] : stop - piece[0]]
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+def fits_at_once(ranges: Sequence[Range]) -> bool:
+    return sum(stop - start for start, stop in _merged(ranges)) <= _HELD_BYTES
+
+
+def _merged(ranges: Sequence[Range]) -> list[Range]:
+    runs: list[Range] = []
+    for start, stop in sorted(ranges):
+        if runs and start <= runs[-1][1] + _GAP_BYTES:
+            runs[-1] = runs[-1][0], max(stop, runs[-1][1])
+        else:
+            runs.append((start, stop))
+    return runs
+
+
+def _cut(whole: Range, step: int) -> list[Range]:
+    return [(start, min(start + step, whole[1])) for start in range(*whole, step)]
