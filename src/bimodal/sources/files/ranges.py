@@ -14,7 +14,8 @@ from bimodal.sources.files.file import File
 
 N_REQUESTS = 16  # at a time, for one task
 _HELD_BYTES = 48 * 2**20  # that one task may have fetched and not yet read
-_MOST_BYTES, _LEAST_BYTES = 4 * 2**20, 2**18  # in one request
+_MOST_BYTES = 4 * 2**20  # in one request
+_LEAST_BYTES = 2**20  # of a piece: Arrow reads and holds a page of that size for each column
 _GAP_BYTES = 2**16  # between two ranges, which cost less to fetch than another request
 
 Range = tuple[int, int]
@@ -45,18 +46,15 @@ class RangeStream(io.RawIOBase):
     def expect(self, ranges: Sequence[Range]) -> None:
         """Start on the ranges that are read next, side by side and each from start to end."""
         self._fetched: dict[Range, Future[list[bytes]]] = {}
-        self._following: dict[Range, Range] = {}
-        self._holds_all = fits_at_once(ranges)
-        if self._holds_all:
-            self._pieces = [piece for run in _merged(ranges) for piece in _cut(run, _MOST_BYTES)]
-            first = self._pieces
-        else:  # each range holds the piece that is being read, and the next
-            step = min(max(_HELD_BYTES // (2 * len(ranges)), _LEAST_BYTES), _MOST_BYTES)
-            chains = [pieces for each in sorted(ranges) if (pieces := _cut(each, step))]
-            self._pieces = [piece for chain in chains for piece in chain]
-            self._following = dict(pair for one in chains for pair in itertools.pairwise(one))
-            first = [chain[0] for chain in chains]
-        for piece in first:
+        # A long range holds the piece that is being read and the next. Short ones are held whole.
+        step = min(max(_HELD_BYTES // max(2 * len(ranges), 1), _LEAST_BYTES), _MOST_BYTES)
+        long = set() if fits_at_once(ranges) else {r for r in ranges if r[1] - r[0] > 2 * step}
+        short = _merged([each for each in ranges if each not in long])
+        self._held = {piece for run in short for piece in _cut(run, _MOST_BYTES)}
+        chains = [_cut(each, step) for each in long]
+        self._following = dict(pair for chain in chains for pair in itertools.pairwise(chain))
+        self._pieces = sorted(itertools.chain(self._held, *chains))
+        for piece in sorted(itertools.chain(self._held, *(chain[:2] for chain in chains))):
             self._fetch(piece)
 
     def _fetch(self, piece: Range) -> Future[list[bytes]]:
@@ -77,12 +75,12 @@ class RangeStream(io.RawIOBase):
         """The bytes from `start`, up to `stop` or the next edge of a piece."""
         i = bisect.bisect_right(self._pieces, start, key=lambda piece: piece[1])
         piece = self._pieces[i] if i < len(self._pieces) else (stop, stop)
-        if is_unexpected := start < piece[0]:
+        if start < piece[0]:
             piece = start, min(stop, piece[0])
         fetched = self._fetch(piece)
         if piece in self._following:
             self._fetch(self._following[piece])
-        if is_unexpected or (stop >= piece[1] and not self._holds_all):
+        if stop >= piece[1] and piece not in self._held:
             del self._fetched[piece]
         (data,) = fetched.result()
         if len(data) != piece[1] - piece[0]:

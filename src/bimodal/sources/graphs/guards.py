@@ -14,6 +14,8 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from operator import methodcaller
+from types import MethodType
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +25,7 @@ from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.reader import Output, Reader, RowFunction
 from bimodal.sources.source import Source
+from bimodal.threads import thread_map
 
 _WRAPPERS = ("dask", "xarray", "rioxarray", "bimodal")  # whose objects may hold an origin
 _ORIGINS = [
@@ -31,6 +34,7 @@ _ORIGINS = [
     ("fsspec.core", "OpenFile"),  # as Dask's readers of text hold them
     ("bimodal.sources.files.file", "File"),
 ]
+_REQUESTS = 16  # remote files that are checked at a time
 _FEW = 4  # origins, which every task may as well check
 # xarray's open files, each as it was when it was first seen.
 _handles: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -61,7 +65,7 @@ def find_origins(*roots: Any) -> list[Any]:
 
 
 def _may_hold(kind: type, origins: tuple[type, ...]) -> bool:
-    is_container = issubclass(kind, (dict, list, tuple, functools.partial, *origins))
+    is_container = issubclass(kind, (dict, list, tuple, functools.partial, MethodType, *origins))
     return is_container or str(kind.__module__).partition(".")[0] in _WRAPPERS
 
 
@@ -189,8 +193,8 @@ class _Check:
     guards: Sequence[Guard]
 
     def __call__(self, value: Any = None) -> Any:
-        for guard in self.guards:
-            guard.check_unchanged()
+        is_remote = any(getattr(getattr(g, "fs", None), "async_impl", False) for g in self.guards)
+        thread_map(methodcaller("check_unchanged"), self.guards, _REQUESTS if is_remote else 1)
         return value
 
 
