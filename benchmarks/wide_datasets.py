@@ -36,7 +36,7 @@ def _embed(texts):
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
+    session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model_quantized.onnx"))
     encoded = map(tokenizer.compile().encode, texts)
     tokens = [np.compress(text.attention_mask, text.ids) for text in encoded]
     lengths = np.array([len(ids) for ids in tokens])
