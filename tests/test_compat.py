@@ -134,7 +134,8 @@ def test_numba_saves_and_loads_code_through_our_functions(tmp_path, monkeypatch)
 def test_numba_names_the_processors_features():
     from llvmlite.binding import get_host_cpu_features
 
-    assert ("+avx2" in _compat.cpu_features()) == get_host_cpu_features().get("avx2", False)
+    features = _compat.cpu_target()[2].split(",")
+    assert ("+avx2" in features) == get_host_cpu_features().get("avx2", False)
 
 
 def test_dask_knows_a_task_that_loads_data():

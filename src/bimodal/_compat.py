@@ -51,11 +51,12 @@ def cache_compiled_code(
     compiled._cache = cache
 
 
-def cpu_features() -> list[str]:
-    """The processor features that numba compiles for, such as "+avx2"."""
-    from numba.core.registry import cpu_target
+def cpu_target() -> tuple[str, str, str]:
+    """The triple, processor and features, such as "+avx2,-sse4a", that numba compiles for."""
+    from numba.core import registry
 
-    return str(cpu_target.target_context.codegen().magic_tuple()[2]).split(",")
+    triple, processor, features = registry.cpu_target.target_context.codegen().magic_tuple()
+    return triple, processor, features
 
 
 # Dask

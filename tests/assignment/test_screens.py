@@ -10,11 +10,11 @@ from scipy.spatial.distance import cdist
 
 from bimodal.assignment import nearest, screening
 from bimodal.assignment.nearest import Finder
-from bimodal.kernels.simd.byte_vector import has_byte_products
+from bimodal.kernels.simd.byte_vector import byte_product
 from bimodal.rows.block import BadRow
 
 seeded = settings(max_examples=30, deadline=None, derandomize=True, database=None)
-needs_bytes = pytest.mark.skipif(not has_byte_products(), reason="8-bit products need AVX2")
+needs_bytes = pytest.mark.skipif(not byte_product(), reason="the processor has no 8-bit products")
 
 SHAPES = {
     "normal": lambda random, shape: random.normal(size=shape),

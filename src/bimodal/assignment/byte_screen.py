@@ -5,15 +5,25 @@ from __future__ import annotations
 import numpy as np
 
 from bimodal.kernels.arrays import Doubles, Floats
-from bimodal.kernels.assignment.byte_screen import SPAN, ByteCenters, Scratch, round_centers
-from bimodal.kernels.simd.byte_vector import has_byte_products
+from bimodal.kernels.assignment.byte_screen import (
+    N_MEASURES,
+    ROUNDINGS,
+    ByteCenters,
+    Rounding,
+    Scratch,
+    round_centers,
+)
+from bimodal.kernels.simd.byte_vector import MOST_FEATURES, PANELS, byte_product
 from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.buffers import aligned, read_only
+
+_PANELS_AT_ONCE = 128  # of centres: their scores take 256 kB, and stay in the second-level cache
 
 
 def suits_bytes(k: int, n_features: int) -> bool:
     """Whether rounding each row to bytes, and measuring the survivors, costs less than it saves."""
-    return k >= 64 and k * (n_features - 24) >= 10_000 and has_byte_products()
+    pays = k >= 64 and k * (n_features - 24) >= 10_000
+    return pays and n_features <= MOST_FEATURES and byte_product() is not None
 
 
 def bounding_table(centers: Floats) -> tuple[ByteCenters, float]:
@@ -24,7 +34,7 @@ def bounding_table(centers: Floats) -> tuple[ByteCenters, float]:
     """
     table, (norms, errors) = _round(centers)
     coarseness = max(float(np.sqrt(errors.sum() / (norms.sum() or 1))), 1e-3)
-    share = (centers.shape[1] + 64) * 2.0**-23  # for float32's own rounding
+    share = (centers.shape[1] + ROUNDINGS) * 2.0**-23
     bias, slope, _ = table.coefficients[:, : len(centers)]
     bias[:] = norms / 2 * (1 - share)
     slope[:] = -np.sqrt(np.maximum(norms, errors / coarseness**2)) * (1 + share)
@@ -40,30 +50,49 @@ def costing_table(centers: Floats, factors: Doubles) -> ByteCenters:
     return table
 
 
-def screen_scratch(table: ByteCenters) -> Scratch:
+def screen_scratch(table: ByteCenters, m: int) -> Scratch:
     n_panels, n_words, _ = table.words.shape
+    n_parts = -(-n_panels // _PANELS_AT_ONCE)
+    count = -(-n_panels // n_parts)
     return Scratch(
         aligned((1, 4 * n_words, SLOTS), np.float32),
-        aligned((n_words, SLOTS), np.int32),
-        aligned((6, SLOTS), np.float32),
-        aligned((n_panels * SLOTS, SLOTS), np.float32),
-        aligned((n_panels, SLOTS), np.float32),
-        np.empty(SLOTS),
+        aligned((PANELS, n_words, SLOTS), np.int32),
+        aligned((PANELS, N_MEASURES, SLOTS), np.float32),
+        aligned((PANELS, SLOTS, SLOTS), np.int32),
+        aligned((PANELS, count * SLOTS, SLOTS), np.float32, np.empty),
+        aligned((PANELS, count, SLOTS), np.float32),
+        aligned((PANELS, m, 2, SLOTS), np.float32),
+        np.empty(count * SLOTS + 1, np.int64),
+        np.empty((PANELS * SLOTS, m + 1), np.int32),
+        np.empty((PANELS * SLOTS, m + 1)),
     )
+
+
+def _roundings(n_words: int) -> tuple[Rounding, Rounding]:
+    """For rows and for centres."""
+    product = byte_product()
+    assert product is not None
+    shift = float(product.row_shift)
+    if not product.span:
+        return Rounding(127.0, n_words, np.inf, shift), Rounding(127.0, n_words, np.inf, 0.0)
+    # 2 * 255 * 64 fits the instruction's first sum of 16 bits. The norms keep every true sum of a
+    # span in range, by Cauchy-Schwarz: rounding adds at most 4 to each, and 218 * 150 fits.
+    return Rounding(127.0, product.span, 213.5, shift), Rounding(64.0, product.span, 145.5, 0.0)
 
 
 def _round(centers: Floats) -> tuple[ByteCenters, Floats]:
     """The table with only its steps filled in, and each centre's squared norm and error."""
     k, width = centers.shape
     n_panels, n_words = -(-k // SLOTS), -(-width // 4)
-    words = np.empty((n_panels, n_words, SLOTS), np.int32)
-    offsets = np.empty((n_panels, -(-n_words // SPAN), SLOTS), np.int32)
-    measures = np.empty((n_panels, 3, SLOTS), np.float32)
-    panel = aligned((1, 4 * n_words, SLOTS), np.float32)
-    round_centers(
-        read_only(centers), np.zeros(width, centers.dtype), panel, words, offsets, measures
+    for_rows, rounding = _roundings(n_words)
+    table = ByteCenters(
+        aligned((n_panels, n_words, SLOTS), np.int32, np.empty),
+        np.empty((n_panels, -(-n_words // rounding.span), SLOTS), np.int32),
+        np.zeros((3, n_panels * SLOTS), np.float32),
+        for_rows,
     )
-    coefficients = np.zeros((3, n_panels * SLOTS), np.float32)
-    coefficients[0], coefficients[2] = np.inf, measures[:, 0].ravel()
-    norms_and_errors = measures.transpose(1, 0, 2).reshape(3, -1)[1:, :k]
-    return ByteCenters(words, offsets, coefficients), norms_and_errors
+    measures = np.empty((n_panels, 3, SLOTS), np.float32)
+    panel, origin = aligned((1, 4 * n_words, SLOTS), np.float32), np.zeros(width, centers.dtype)
+    round_centers(read_only(centers), origin, rounding, panel, table, measures)
+    table.coefficients[0], table.coefficients[2] = np.inf, measures[:, 0].ravel()
+    return table, measures.transpose(1, 0, 2).reshape(3, -1)[1:, :k]

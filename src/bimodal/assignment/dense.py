@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from bimodal.assignment.bundles import bundle_scratch, group, make_bundles
 from bimodal.assignment.byte_screen import suits_bytes
-from bimodal.assignment.screening import Columns, Frame, Scanner, Screen
+from bimodal.assignment.screening import Columns, Frame, Ranks, Scanner, Screen
 from bimodal.kernels.arrays import Doubles, Floats, Labels
-from bimodal.kernels.assignment.bundles import Bundles, prune_rows
+from bimodal.kernels.assignment.bundles import Bundles, prune_ranks, prune_rows
 from bimodal.kernels.assignment.distances import TILE, Targets, all_distances, own_distances
+from bimodal.kernels.assignment.lists import FEW
 from bimodal.kernels.assignment.nearest import UNSURE, tally_rows
 from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.buffers import padded, read_only, weights_or_ones
@@ -35,7 +37,9 @@ class DenseAssigner(Scanner):
         tally_rows(read_only(rows), given, labels, margins, centers, sums, distances)
 
     def own_distances(self, rows: Floats, labels: Labels) -> Doubles:
-        own_distances(read_only(rows), labels, read_only(self.centers), out := np.empty(len(rows)))
+        out, shape = np.empty(labels.shape), (len(rows), math.prod(labels.shape[1:]))
+        centers = read_only(self.centers)
+        own_distances(read_only(rows), labels.reshape(shape), centers, out.reshape(shape))
         return out
 
     def all_distances(self, rows: Floats, dtype: np.dtype[Any]) -> Floats:
@@ -57,13 +61,15 @@ class DenseAssigner(Scanner):
         enough_rows = n_rows >= min(2048, 2**18 // width + 64)
         return [self._prune, *screens] if enough_rows and k >= least else screens
 
-    def _prune(self, rows: Floats, frame: Frame, found: Columns) -> None:
-        (bundles, middles), (origin, scale) = self._bundles, frame
+    def _prune(self, rows: Floats, frame: Frame, found: Columns | Ranks) -> None:
+        (bundles, middles), ranked = self._bundles, len(found) == 1
         budget = len(self.centers) // (8 if suits_bytes(*self.centers.shape) else 2)
-        scratch = bundle_scratch(bundles, 2, rows.dtype)
+        length = max(found[0].shape[1] + 1, FEW) if ranked else 2
+        scratch = bundle_scratch(bundles, length, rows.dtype)
+        prune: Callable[..., None] = prune_ranks if ranked else prune_rows
 
         def mostly_settles(order: Labels, budget: int) -> bool:
-            prune_rows(rows, order, origin, scale, bundles, budget, scratch, *found)
+            prune(rows, order, *frame, bundles, budget, scratch, *found)
             return bool((found[0][order] == UNSURE).mean() <= 0.5)
 
         # Try four rows first, each alone in a panel. Rows that share one will scan more bundles.

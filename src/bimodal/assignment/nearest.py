@@ -59,6 +59,21 @@ class Finder:
             refuse_infinity(rows)
         return found
 
+    def rank(self, rows: Floats, m: int) -> Labels:
+        """Each row's m nearest centres in order, of which the first is its label."""
+        if on_gpu(rows):
+            raise ValueError(
+                "n_nearest does not run on the GPU. Pass NumPy rows and leave out `device`."
+            )
+        if not 1 <= m <= len(self.centers):
+            raise ValueError(
+                f"n_nearest must be from 1 to the number of centres, {len(self.centers)}, not {m}."
+            )
+        labels = self._dense.rank(rows, m)
+        if len(rows) and labels.min() == INFINITE:
+            refuse_infinity(rows)
+        return labels
+
     @cached_property
     def _on_gpu(self) -> Assigner:
         from bimodal.gpu.nearest import GpuAssigner

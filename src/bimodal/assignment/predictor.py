@@ -38,6 +38,16 @@ class Predictor:
         labels = self.finder.label(rows).labels
         return labels, self._reported(self.finder.assigner(rows).own_distances(rows, labels))
 
+    def nearest_labels(self, m: int, rows: Floats) -> tuple[Labels]:
+        """Each row's m nearest centres in order, in shape (n, m). The first is its label."""
+        return (self.finder.rank(self.space.enter(rows), m),)
+
+    def nearest(self, m: int, rows: Floats) -> tuple[Labels, Doubles]:
+        """`nearest_labels` and their distances. A skipped row gets -1 and NaN."""
+        rows = self.space.enter(rows)
+        labels = self.finder.rank(rows, m)
+        return labels, self._reported(self.finder.assigner(rows).own_distances(rows, labels))
+
     def measure_all(self, dtype: np.dtype[Any], rows: Floats) -> tuple[Floats]:
         """Distances to every centre, at least as precise as `dtype`."""
         if not all_finite(rows):

@@ -11,17 +11,19 @@ import numpy as np
 from bimodal.assignment.byte_screen import bounding_table, screen_scratch, suits_bytes
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.assignment.byte_screen import ByteCenters, screen_rows
+from bimodal.kernels.assignment.lists import FEW, rank_rows
 from bimodal.kernels.assignment.nearest import UNSURE, label_rows
 from bimodal.kernels.rows.framing import frame_rows
 from bimodal.kernels.simd.vector import SLOTS
-from bimodal.rows.buffers import padded, read_only
+from bimodal.rows.buffers import aligned, padded, read_only
 from bimodal.rows.centering import middle
 
 _LEAST_ROWS_FOR_BYTES = 64  # fewer do not pay for rounding the centres
 
 Frame = tuple[Floats, Any]  # the origin and scale, in the rows' type
 Columns = tuple[Labels, Doubles, Doubles]  # labels, squared distances and margins
-Screen = Callable[[Floats, Frame, Columns], None]
+Ranks = tuple[Labels]  # (n, m): each row's m nearest centres, in order
+Screen = Callable[[Floats, Frame, Any], None]  # fills in `Columns` or `Ranks`
 
 
 class _Rounded(NamedTuple):
@@ -38,9 +40,16 @@ class Scanner:
         self.centers: Doubles = np.asarray(centers, np.float64, order="C")
 
     def label(self, rows: Floats) -> Columns:
-        if not self._rounded.suits_float32:
-            rows = rows.astype(np.float64, copy=False)
-        return self._label(read_only(rows), self._choose_screens(len(rows)))
+        return self._label(self._admit(rows), self._choose_screens(len(rows)))
+
+    def rank(self, rows: Floats, m: int) -> Labels:
+        return self._rank(self._admit(rows), m, self._choose_screens(len(rows)))
+
+    def _admit(self, rows: Floats) -> Floats:
+        return read_only(rows if self._rounded.suits_float32 else np.asarray(rows, np.float64))
+
+    def _frame(self, rows: Floats) -> Frame:
+        return self._rounded.origin.astype(rows.dtype), rows.dtype.type(self._rounded.scale)
 
     def _choose_screens(self, n_rows: int) -> list[Screen]:
         """Ways to label that are faster than float32. Each may leave rows to the next."""
@@ -51,30 +60,42 @@ class Scanner:
         n, size = len(rows), padded(len(rows))
         marks = np.full(size, UNSURE, np.int32) if screens else np.empty(size, np.int32)
         found: Columns = (marks, np.empty(size), np.empty(size))
-        frame = (self._rounded.origin.astype(rows.dtype), rows.dtype.type(self._rounded.scale))
-        (screens[0] if screens else self._screen_in_floats)(rows, frame, found)
-        labels, distances, margins = _slice(found, slice(n))
+        (screens[0] if screens else self._label_in_floats)(rows, self._frame(rows), found)
+        labels, distances, margins = (column[:n] for column in found)
         if screens and len(left := np.flatnonzero(labels == UNSURE)):
             rest = rows if len(left) == n else read_only(rows[left])
             labels[left], distances[left], margins[left] = self._label(rest, screens[1:])
         return labels, distances, margins
 
-    def _screen_in_floats(self, rows: Floats, frame: Frame, found: Columns) -> None:
-        halves = np.empty(len(self.centers), np.float32)
-        panels = np.empty((1 + 64 // rows.shape[1], rows.shape[1], SLOTS), np.float32)
-        (origin, scale), narrow = frame, self._rounded.narrow
-        label_rows(rows, self.centers, origin, scale, narrow, halves, panels, *found)
+    def _rank(self, rows: Floats, m: int, screens: list[Screen]) -> Labels:
+        shape = len(rows), m
+        labels = np.full(shape, UNSURE, np.int32) if screens else np.empty(shape, np.int32)
+        (screens[0] if screens else self._rank_in_floats)(rows, self._frame(rows), (labels,))
+        if screens and len(left := np.flatnonzero(labels[:, 0] == UNSURE)):
+            rest = rows if len(left) == len(rows) else read_only(rows[left])
+            labels[left] = self._rank(rest, m, screens[1:])
+        return labels
 
-    def _screen_in_bytes(self, rows: Floats, frame: Frame, found: Columns) -> None:
-        (table, coarseness), (origin, scale) = self._bytes, frame
+    def _label_in_floats(self, rows: Floats, frame: Frame, found: Columns) -> None:
+        halves, narrow = np.empty(len(self.centers), np.float32), self._rounded.narrow
+        label_rows(rows, self.centers, *frame, narrow, halves, _panels_for(rows), *found)
+
+    def _rank_in_floats(self, rows: Floats, frame: Frame, found: Ranks) -> None:
+        m = found[0].shape[1]
+        scratch = _panels_for(rows), aligned((max(m + 1, FEW), 2, SLOTS), np.float32), np.empty(m)
+        rank_rows(rows, self.centers, *frame, self._spare_rows, *scratch, *found)
+
+    def _screen_in_bytes(self, rows: Floats, frame: Frame, found: Columns | Ranks) -> None:
+        (table, coarseness), labels = self._bytes, found[0].reshape(len(found[0]), -1)
+        distances, margins = found[1:] or (np.empty(0), np.empty(0))
         # One distance in float64 costs about as much as eight in the plain kernel.
-        patience, scratch = min(len(self.centers) // 8, 256), screen_scratch(table)
-        given = (self.centers, origin, scale, table, coarseness, patience, scratch)
+        patience = min(len(self.centers) // 8, 256) + labels.shape[1]
+        scratch = screen_scratch(table, labels.shape[1])
+        given = (self.centers, *frame, table, coarseness, patience, scratch)
         # The first two panels are a trial.
         for span in slice(2 * SLOTS), slice(2 * SLOTS, None):
-            labels, distances, margins = _slice(found, span)
-            screen_rows(rows[span], *given, labels, distances, margins)
-            if np.count_nonzero(labels == UNSURE) > SLOTS:
+            screen_rows(rows[span], *given, labels[span], distances[span], margins[span])
+            if np.count_nonzero(labels[span, 0] == UNSURE) > SLOTS:
                 break  # the clusters are too tight for bytes
 
     @cached_property
@@ -87,6 +108,10 @@ class Scanner:
     def _bytes(self) -> tuple[ByteCenters, float]:
         return bounding_table(self._rounded.narrow)
 
+    @cached_property
+    def _spare_rows(self) -> Floats:
+        return np.pad(self._rounded.narrow, ((0, 3), (0, 0)))
 
-def _slice(found: Columns, rows: slice) -> Columns:
-    return found[0][rows], found[1][rows], found[2][rows]
+
+def _panels_for(rows: Floats) -> Floats:
+    return np.empty((1 + 64 // rows.shape[1], rows.shape[1], SLOTS), np.float32)

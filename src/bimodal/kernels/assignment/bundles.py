@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
+from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, signed
+from bimodal.kernels.assignment.lists import FEW, clear, doubtful_slots, scan, scan_for_few
 from bimodal.kernels.assignment.nearest import UNSURE
 from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.simd.panels import pack, squared_norms
 from bimodal.kernels.simd.vector import (
+    ALL_SLOTS,
     SLOTS,
     add_product,
     consider,
-    larger,
     load,
     multiply,
     root,
@@ -23,14 +24,12 @@ from bimodal.kernels.simd.vector import (
     score_one,
     slot_of,
     slots_not_less,
-    smaller,
     splat,
     store,
-    subtract,
     where_less,
 )
 
-_ALL = (1 << SLOTS) - 1
+_FOR_TWO, _FOR_FEW, _FOR_ANY = range(3)  # ways to scan a bundle, by the length of the lists
 
 
 class Bundles(NamedTuple):
@@ -53,55 +52,28 @@ class Scratch(NamedTuple):
     lists: Floats  # (m, 2, SLOTS): the least squared distances, rising, and their places
 
 
-@inlined
-def _insert(lists: Floats, distance: Any, place: Any) -> None:
-    for rank in range(lists.shape[0]):
-        at = 2 * rank * SLOTS
-        held, holder = load(lists, at), load(lists, at + SLOTS)
-        moved = where_less(distance, held, holder, place)
-        # A choice here would compile to a masked store, which is slow on some processors.
-        store(lists, at, smaller(distance, held))
-        store(lists, at + SLOTS, subtract(holder, subtract(moved, place)))
-        distance, place = larger(distance, held), moved
-
-
 @subroutine
-def _scan(bundles: Bundles, bundle: int, scratch: Scratch) -> None:
-    lists, end = scratch.lists, bundles.starts[bundle + 1]
-    last = 2 * (lists.shape[0] - 1) * SLOTS
-    for four in range(bundles.starts[bundle], end, 4):
-        scores = score_four(scratch.panel, 0, bundles.centers, None, four)
-        for step in range(4):
-            if four + step < end and slots_not_less(scores[step], load(lists, last)) != _ALL:
-                _insert(lists, scores[step], splat(lists, four + step))
-
-
-@subroutine
-def _scan_for_two(bundles: Bundles, bundle: int, scratch: Scratch) -> None:
-    """`_scan` with the lists in registers. It does not keep the second place."""
-    panel, lists = scratch.panel, scratch.lists
-    start, end = bundles.starts[bundle], bundles.starts[bundle + 1]
+def _scan_for_two(panel: Floats, centers: Floats, start: int, end: int, lists: Floats) -> None:
+    """`scan` with the lists in registers. It does not keep the second place."""
     state = (load(lists, 0), load(lists, 2 * SLOTS), load(lists, SLOTS), splat(lists, start))
     for four in range(start, end - 3, 4):
-        a, b, c, d = score_four(panel, 0, bundles.centers, None, four)
+        a, b, c, d = score_four(panel, 0, centers, None, four)
         state = consider(consider(consider(consider(state, a), b), c), d)
     for last in range(end - ((end - start) & 3), end):
-        state = consider(state, score_one(panel, 0, bundles.centers, None, last)[0])
+        state = consider(state, score_one(panel, 0, centers, None, last)[0])
     store(lists, 0, state[0])
     store(lists, 2 * SLOTS, state[1])
     store(lists, SLOTS, state[2])
 
 
 @subroutine
-def _search(bundles: Bundles, budget: int, scratch: Scratch, for_two: np.bool_) -> bool:
+def _search(bundles: Bundles, budget: int, scratch: Scratch, scanner: int) -> bool:
     """Fill the panel's lists, nearest bundles first. False if `budget` centres were not enough."""
     _, panel, reach, waiting, lists = scratch
     count, last = bundles.radii.shape[0], 2 * (lists.shape[0] - 1) * SLOTS
     infinity, none = splat(lists, np.inf), splat(lists, -1)
     shrink = splat(lists, 1 - (panel.shape[1] + 16) * 2.0**-23)  # allows for rounding
-    for rank in range(lists.shape[0]):
-        store(lists, 2 * rank * SLOTS, infinity)
-        store(lists, (2 * rank + 1) * SLOTS, none)
+    clear(lists)
     for four in range(0, count, 4):
         scores = score_four(panel, 0, bundles.middles, None, four)
         for step in range(4):
@@ -118,7 +90,7 @@ def _search(bundles: Bundles, budget: int, scratch: Scratch, for_two: np.bool_) 
                 limit, splat(lists, 1), splat(lists, bundles.radii[np.uint32(bundle)])
             )
             distance = where_less(distance, within, distance, infinity)
-            if slots_not_less(distance, infinity) != _ALL:
+            if slots_not_less(distance, infinity) != ALL_SLOTS:
                 nearest = where_less(distance, least, splat(lists, bundle), nearest)
                 least = where_less(distance, least, distance, least)
                 waiting[kept] = bundle
@@ -129,12 +101,15 @@ def _search(bundles: Bundles, budget: int, scratch: Scratch, for_two: np.bool_) 
         for slot in range(SLOTS):
             bundle = np.int64(slot_of(nearest, slot))
             if bundle >= 0 and reach[bundle, slot] < np.inf:
-                if for_two:
-                    _scan_for_two(bundles, bundle, scratch)
+                start, end = bundles.starts[bundle], bundles.starts[bundle + 1]
+                if scanner == _FOR_TWO:
+                    _scan_for_two(panel, bundles.centers, start, end, lists)
+                elif scanner == _FOR_FEW:
+                    scan_for_few(panel, signed(0), bundles.centers, start, end, lists)
                 else:
-                    _scan(bundles, bundle, scratch)
+                    scan(panel, signed(0), bundles.centers, start, end, lists)
                 store(reach, bundle * SLOTS, infinity)
-                budget -= bundles.starts[bundle + 1] - bundles.starts[bundle]
+                budget -= end - start
     return True
 
 
@@ -165,7 +140,7 @@ def list_nearest(
     for start in range(0, order.shape[0], SLOTS):
         picks = order[start : start + SLOTS]
         _gather(rows, picks, origin, rows.dtype.type(1), scratch)
-        _search(bundles, budget, scratch, np.bool_(False))
+        _search(bundles, budget, scratch, signed(_FOR_ANY))
         for slot in range(picks.shape[0]):
             for rank in range(nearest.shape[1]):
                 place = np.int64(scratch.lists[rank, 1, slot])
@@ -193,7 +168,7 @@ def prune_rows(
         picks = order[start : start + SLOTS]
         _gather(rows, picks, origin, scale, scratch)
         complete, norms = (
-            _search(bundles, budget, scratch, np.bool_(True)),
+            _search(bundles, budget, scratch, signed(_FOR_TWO)),
             root(squared_norms(scratch.panel, 0)),
         )
         for slot in range(picks.shape[0]):
@@ -204,3 +179,26 @@ def prune_rows(
             if complete and margin > 0 and second < np.inf:
                 labels[row] = bundles.numbers[np.uint32(lists[0, 1, slot])]
                 distances[row], margins[row] = best * unit * unit, margin * unit
+
+
+@kernel
+def prune_ranks(
+    rows: Floats,
+    order: Labels,
+    origin: Floats,
+    scale: Any,
+    bundles: Bundles,
+    budget: int,
+    scratch: Scratch,
+    labels: Labels,
+) -> None:
+    """As `rank_rows` for the rows in `order`, but near-ties and rows over budget stay unsure."""
+    lists, m = scratch.lists, labels.shape[1]
+    for start in range(0, order.shape[0], SLOTS):
+        picks = order[start : start + SLOTS]
+        _gather(rows, picks, origin, scale, scratch)
+        if _search(bundles, budget, scratch, signed(_FOR_FEW if m < FEW else _FOR_ANY)):
+            unsure = doubtful_slots(scratch.panel, signed(0), lists, m, bundles.numbers.shape[0])
+            for slot in range(picks.shape[0]):
+                for rank in range(0 if unsure >> slot & 1 else m):
+                    labels[picks[slot], rank] = bundles.numbers[np.uint32(lists[rank, 1, slot])]

@@ -1,12 +1,10 @@
 """Screen many wide centres with 8-bit dot products, and measure only the few that survive.
 
-Rows and centres are rounded to bytes, each on its own scale. Products add up in 16 bits over
-spans of features, and the scales keep every true sum in range (by Cauchy-Schwarz), so it does no
-harm that running sums wrap around. A centre's score for a row is
+Rows and centres are rounded to bytes, each on its own scale. A centre's score for a row is
 
     bias[centre] + slope[centre] * term[row] - step[centre] * step[row] * (byte dot product)
 
-and the caller chooses the coefficients.
+and the caller chooses the coefficients. A score is tagged with its centre's slot.
 """
 
 from __future__ import annotations
@@ -17,89 +15,95 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bimodal.kernels.arrays import Doubles, Floats, Labels
-from bimodal.kernels.assignment.nearest import UNSURE, comes_first, squared_distance
+from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, signed
+from bimodal.kernels.assignment.lists import clear, insert, offer
+from bimodal.kernels.assignment.nearest import UNSURE, squared_distance
 from bimodal.kernels.jit import inlined, kernel, subroutine
-from bimodal.kernels.simd.byte_vector import (
-    add_byte_products,
-    add_pairs,
-    push_byte,
-    rounded,
-    splat_pairs,
-    to_floats,
-)
+from bimodal.kernels.simd.byte_vector import PANELS, byte_dots, push_byte, rounded, to_floats
 from bimodal.kernels.simd.panels import pack
 from bimodal.kernels.simd.vector import (
     SLOTS,
+    add,
     add_product,
-    consider,
     divide,
     first_slot,
     larger,
     load,
     multiply,
     root,
+    slots_not_less,
     smaller,
     splat,
     store,
     subtract,
+    tagged,
+    tags_of,
+    where_less,
 )
 
 Words = NDArray[np.int32]
 
-SPAN = 32  # words whose products add up in 16 bits
-# The largest byte, the largest norm of the bytes behind one 16-bit sum, and what is added to each.
-# 2 * 255 * 64 fits the instruction's first sum. Rounding adds at most 4 to a norm: 218 * 150 fits.
-_ROW_LIMITS, _CENTER_LIMITS = (127.0, 213.5, 128.0), (64.0, 145.5, 0.0)
-_STEP, _NORM, _ERROR, _TERM, _LEAST, _PLACE = range(6)  # what a scratch table holds for each slot
+ROUNDINGS = 96  # besides one for each feature; each may cost a score 2 ** -23 of its terms
+# What a scratch table holds for each row. A centre is a candidate while its score is within the
+# limit, and the floor is the least score that was not.
+_STEP, _NORM, _ERROR, _TERM, _LIMIT, _FLOOR, _TRIES = range(7)
+N_MEASURES = _TRIES + 1
+
+
+class Rounding(NamedTuple):
+    """How rows or centres become bytes."""
+
+    largest: float
+    span: int  # words whose products add up in one run
+    norm: float  # the largest of the bytes behind each of a run's two sums
+    shift: float  # added to each byte
 
 
 class ByteCenters(NamedTuple):
     """Centres in panels, like rows. Slots past the last centre have an infinite bias."""
 
     words: Words  # (n_panels, n_words, SLOTS)
-    offsets: Words  # (n_panels, n_spans, SLOTS): two 16-bit sums that undo the rows' added 128
+    offsets: Words  # (n_panels, n_spans, SLOTS): they undo the shift in the rows' bytes
     coefficients: Floats  # (3, n_panels * SLOTS): bias, slope and step
+    for_rows: Rounding
 
 
 class Scratch(NamedTuple):
-    """Working space for one panel of rows."""
+    """Working space for `PANELS` panels of rows, and for `n` panels of centres at a time."""
 
     panel: Floats  # (1, 4 * n_words, SLOTS), zero past the last feature
-    words: Words  # (n_words, SLOTS)
-    slots: Floats  # (6, SLOTS)
-    scores: Floats  # (n_panels * SLOTS, SLOTS)
-    least: Floats  # (n_panels, SLOTS): the least score in each panel of centres
-    seconds: Doubles  # (SLOTS,): the second least distance measured
+    words: Words  # (PANELS, n_words, SLOTS)
+    slots: Floats  # (PANELS, N_MEASURES, SLOTS)
+    dots: Words  # (PANELS, SLOTS, SLOTS)
+    scores: Floats  # (PANELS, n * SLOTS, SLOTS)
+    least: Floats  # (PANELS, n, SLOTS): the least score in each panel of centres
+    lists: Floats  # (PANELS, m, 2, SLOTS): the least of those, and their centres
+    hits: Counts  # (n * SLOTS + 1,): a centre, above a bit for each row that it is a candidate for
+    labels: Labels  # (PANELS * SLOTS, m + 1): the nearest centres measured so far
+    distances: Doubles  # as many, squared
 
 
 @subroutine
-def _round(panel: Floats, limits: tuple[float, float, float], words: Words, slots: Floats) -> None:
+def _round(panel: Floats, rounding: Rounding, words: Words, slots: Floats) -> None:
     """Round a panel to bytes, and note each slot's step, squared norm and squared error."""
     n_words, zero = words.shape[0], splat(panel, 0)
     norm, peak, widest = zero, splat(panel, 1e-24), zero
-    for span in range(0, n_words, SPAN):
+    for span in range(0, n_words, rounding.span):
         low = high = zero
-        for word in range(span, min(span + SPAN, n_words)):
+        for word in range(span, min(span + rounding.span, n_words)):
             at = 4 * word * SLOTS
             a, b = load(panel, at), load(panel, at + SLOTS)
             c, d = load(panel, at + 2 * SLOTS), load(panel, at + 3 * SLOTS)
-            low, high = (
-                add_product(add_product(low, a, a), b, b),
-                add_product(add_product(high, c, c), d, d),
-            )
-            first, second = (
-                larger(multiply(a, a), multiply(b, b)),
-                larger(multiply(c, c), multiply(d, d)),
-            )
-            peak = larger(peak, larger(first, second))
-        widest = larger(widest, larger(low, high))
-        norm = subtract(subtract(norm, low), high)
+            a, b, c, d = multiply(a, a), multiply(b, b), multiply(c, c), multiply(d, d)
+            low, high = add(low, add(a, b)), add(high, add(c, d))
+            peak = larger(peak, larger(larger(a, b), larger(c, d)))
+        widest, norm = larger(widest, larger(low, high)), add(norm, add(low, high))
     step = larger(
-        multiply(root(peak), splat(panel, 1 / limits[0])),
-        multiply(root(widest), splat(panel, 1 / limits[1])),
+        multiply(root(peak), splat(panel, 1 / rounding.largest)),
+        multiply(root(widest), splat(panel, 1 / rounding.norm)),
     )
     factor, back, error = divide(splat(panel, 1), step), subtract(zero, step), zero
+    shift = splat(panel, rounding.shift)
     for word in range(n_words):
         packed, errors = splat(words, 0), zero
         for byte in range(4):
@@ -107,102 +111,133 @@ def _round(panel: Floats, limits: tuple[float, float, float], words: Words, slot
             whole = rounded(multiply(values, factor))
             gap = add_product(values, whole, back)
             errors = add_product(errors, gap, gap)
-            packed = push_byte(packed, subtract(whole, splat(panel, -limits[2])))
-        error = subtract(error, errors)
+            packed = push_byte(packed, add(whole, shift))
+        error = add(error, errors)
         store(words, word * SLOTS, packed)
     store(slots, _STEP * SLOTS, step)
-    store(slots, _NORM * SLOTS, subtract(zero, norm))
-    store(slots, _ERROR * SLOTS, subtract(zero, error))
+    store(slots, _NORM * SLOTS, norm)
+    store(slots, _ERROR * SLOTS, error)
 
 
 @kernel
 def round_centers(
-    centers: Floats, origin: Floats, panel: Floats, words: Words, offsets: Words, measures: Floats
+    centers: Floats,
+    origin: Floats,
+    rounding: Rounding,
+    panel: Floats,
+    table: ByteCenters,
+    measures: Floats,
 ) -> None:
-    """Fill in `ByteCenters`, and `measures[panel]` with the steps, squared norms and errors."""
+    """Fill in the words and offsets, and `measures[panel]` with steps, squared norms and errors."""
+    words, offsets, shift = table.words, table.offsets, np.int32(table.for_rows.shift)
     for number in range(words.shape[0]):
         pack(centers[number * SLOTS : (number + 1) * SLOTS], origin, centers.dtype.type(1), panel)
-        _round(panel, _CENTER_LIMITS, words[number], measures[number])
-        for slot in range(SLOTS):
-            for span in range(offsets.shape[1]):
+        _round(panel, rounding, words[number], measures[number])
+        for span in range(offsets.shape[1]):
+            run = words[number, span * rounding.span : (span + 1) * rounding.span]
+            for slot in range(SLOTS):
                 low = high = np.int64(0)
-                for word in range(span * SPAN, min((span + 1) * SPAN, words.shape[1])):
-                    bits = words[number, word, slot]
-                    low -= 128 * (np.int8(bits) + np.int8(bits >> 8))
-                    high -= 128 * (np.int8(bits >> 16) + np.int8(bits >> 24))
-                offsets[number, span, slot] = (low & 0xFFFF) | (high << 16)
-
-
-@inlined
-def _finish(dots: Any, coefficients: Floats, center: Any, slots: Floats, scores: Floats) -> Any:
-    bias, slope = splat(scores, coefficients[0, center]), splat(scores, coefficients[1, center])
-    steps = multiply(splat(scores, coefficients[2, center]), load(slots, _STEP * SLOTS))
-    base = add_product(bias, slope, load(slots, _TERM * SLOTS))
-    score = subtract(base, multiply(steps, to_floats(dots)))
-    store(scores, np.int64(center) * SLOTS, score)
-    return score
+                for word in range(run.shape[0]):
+                    bits = run[word, slot]
+                    low -= shift * (np.int8(bits) + np.int8(bits >> 8))
+                    high -= shift * (np.int8(bits >> 16) + np.int8(bits >> 24))
+                in_pairs = rounding.norm < np.inf
+                offsets[number, span, slot] = low & 0xFFFF | high << 16 if in_pairs else low + high
 
 
 @subroutine
-def _score(rows: Words, table: ByteCenters, slots: Floats, scores: Floats, least: Floats) -> None:
-    """Score one panel of rows against all centres, and note the least of each panel of centres."""
-    words, offsets, coefficients = table
-    n_words = words.shape[1]
-    for number in range(words.shape[0]):
-        smallest = splat(scores, np.inf)
-        for four in range(0, SLOTS, 4):
-            p, q, r, s = (
-                np.uint64(four),
-                np.uint64(four + 1),
-                np.uint64(four + 2),
-                np.uint64(four + 3),
-            )
-            to_a = to_b = to_c = to_d = splat(rows, 0)
-            for span in range(offsets.shape[1]):
-                a, b = splat_pairs(offsets[number, span, p]), splat_pairs(offsets[number, span, q])
-                c, d = splat_pairs(offsets[number, span, r]), splat_pairs(offsets[number, span, s])
-                for word in range(span * SPAN, min((span + 1) * SPAN, n_words)):
-                    values, at = load(rows, word * SLOTS), np.uint64(word)
-                    a = add_byte_products(a, values, words[number, at, p])
-                    b = add_byte_products(b, values, words[number, at, q])
-                    c = add_byte_products(c, values, words[number, at, r])
-                    d = add_byte_products(d, values, words[number, at, s])
-                to_a, to_b = add_pairs(to_a, a), add_pairs(to_b, b)
-                to_c, to_d = add_pairs(to_c, c), add_pairs(to_d, d)
-            first = np.uint64(number * SLOTS)
-            smallest = smaller(_finish(to_a, coefficients, first + p, slots, scores), smallest)
-            smallest = smaller(_finish(to_b, coefficients, first + q, slots, scores), smallest)
-            smallest = smaller(_finish(to_c, coefficients, first + r, slots, scores), smallest)
-            smallest = smaller(_finish(to_d, coefficients, first + s, slots, scores), smallest)
-        store(least, number * SLOTS, smallest)
+def _round_rows(
+    rows: Floats, start: int, origin: Floats, scale: Any, table: ByteCenters, scratch: Scratch
+) -> int:
+    """Round the rows from `start` on, and return how many panels they fill."""
+    n_panels = min(PANELS, (rows.shape[0] - start + SLOTS - 1) // SLOTS)
+    for panel in range(n_panels):
+        first = start + panel * SLOTS
+        pack(rows[first : first + SLOTS], origin, scale, scratch.panel)
+        _round(scratch.panel, table.for_rows, scratch.words[panel], scratch.slots[panel])
+    return n_panels
 
 
 @subroutine
-def _find_least(least: Floats, slots: Floats) -> None:
-    """Note each slot's least remaining score, and the panel of centres that holds it."""
-    state = (splat(least, np.inf), splat(least, np.inf), splat(least, 0), splat(least, 0))
-    for number in range(least.shape[0]):
-        state = consider(state, load(least, number * SLOTS))
-    store(slots, _LEAST * SLOTS, state[0])
-    store(slots, _PLACE * SLOTS, state[2])
+def _score(table: ByteCenters, first: int, scratch: Scratch) -> int:
+    """Score the rows against panels of centres from `first` on, and return how many those are."""
+    _, words, slots, dots, scores, least, lists, _, _, _ = scratch
+    count, coefficients = min(least.shape[1], table.words.shape[0] - first), table.coefficients
+    for panel in range(PANELS):
+        clear(lists[panel])
+    for number in range(count):
+        byte_dots(words, table.words, table.offsets, first + number, dots)
+        base = (first + number) * SLOTS
+        for panel in range(PANELS):
+            steps = subtract(splat(scores, 0), load(slots[panel], _STEP * SLOTS))
+            terms, smallest = load(slots[panel], _TERM * SLOTS), splat(scores, np.inf)
+            for slot in range(SLOTS):
+                center = np.uint64(base + slot)
+                bias, slope = coefficients[0, center], coefficients[1, center]
+                score = add_product(splat(scores, bias), splat(scores, slope), terms)
+                dot = to_floats(load(dots[panel], slot * SLOTS))
+                dot = multiply(dot, splat(scores, coefficients[2, center]))
+                score = tagged(add_product(score, dot, steps), slot, SLOTS)
+                store(scores[panel], (number * SLOTS + slot) * SLOTS, score)
+                smallest = smaller(score, smallest)
+            store(least[panel], number * SLOTS, smallest)
+            place = add(tags_of(smallest, SLOTS), splat(scores, number * SLOTS))
+            insert(lists[panel], smallest, place)
+    return count
+
+
+@subroutine
+def _list_hits(count: int, panel: int, scratch: Scratch) -> int:
+    """List the scores that are within their row's limit, and lower the floors to the others."""
+    slots, scores, least = scratch.slots[panel], scratch.scores[panel], scratch.least[panel]
+    limit, floor, n_hits = load(slots, _LIMIT * SLOTS), load(slots, _FLOOR * SLOTS), 0
+    for number in range(count):
+        smallest = load(least, number * SLOTS)
+        if not slots_not_less(limit, smallest):
+            floor = smaller(smallest, floor)
+            continue
+        for place in range(number * SLOTS, (number + 1) * SLOTS):
+            score = smaller(load(scores, place * SLOTS), splat(scores, np.inf))
+            hit = slots_not_less(limit, score)
+            scratch.hits[np.uint64(n_hits)] = place << SLOTS | hit
+            n_hits += hit != 0
+            floor = where_less(limit, score, smaller(score, floor), floor)
+    store(slots, _FLOOR * SLOTS, floor)
+    return n_hits
 
 
 @inlined
-def _strike(center: Any, slot: Any, scores: Floats, least: Floats) -> None:
-    scores[np.uint64(center), slot] = smallest = np.float32(np.inf)
-    for place in range(SLOTS):
-        score = scores[np.uint64((center & -SLOTS) + place), slot]
-        smallest = score if score < smallest else smallest
-    least[np.uint64(center // SLOTS), slot] = smallest
+def _least_square(scratch: Scratch, panel: int, slot: int, score: float) -> float:
+    """The squared distance that a centre with this score is known to have, in the scaled units."""
+    share = (scratch.panel.shape[1] + ROUNDINGS) * 2.0**-23
+    return float(scratch.slots[panel, _NORM, slot] * (1 - share) + 2.0 * score - 1e-14)
 
 
-@inlined
-def _least_center(slots: Floats, slot: Any, scores: Floats) -> int:
-    first, found = np.int64(slots[_PLACE, slot]) * SLOTS, 0
-    for place in range(SLOTS):
-        if scores[np.uint64(first + place), slot] == slots[_LEAST, slot]:
-            found = place
-    return int(first + found)
+@subroutine
+def _try(
+    rows: Floats,
+    start: int,
+    at: int,
+    centers: Doubles,
+    first: int,
+    place: int,
+    scale: float,
+    scratch: Scratch,
+) -> None:
+    """Measure a centre against row `start + at` if its score is still within the limit."""
+    panel, slot, center = at // SLOTS, at % SLOTS, first * SLOTS + place
+    slots, score = scratch.slots[panel], scratch.scores[panel, np.uint64(place), slot]
+    if not score <= slots[_LIMIT, slot]:
+        slots[_FLOOR, slot] = min(slots[_FLOOR, slot], score)
+        return
+    scratch.scores[panel, np.uint64(place), slot] = np.inf
+    distance = squared_distance(rows, start + at, centers, center)
+    offer(centers, center, distance, scratch.labels[at], scratch.distances[at])
+    worst = scratch.distances[at, scratch.lists.shape[1] - 1] * scale * scale
+    limit = (worst - _least_square(scratch, panel, slot, 0.0)) / 2
+    slots[_TRIES, slot] -= 1
+    in_time = slots[_TRIES, slot] >= 0
+    slots[_LIMIT, slot] = min(limit + abs(limit) * 2.0**-22, 3e38) if in_time else -np.inf
 
 
 @kernel
@@ -219,47 +254,50 @@ def screen_rows(
     distances: Doubles,
     margins: Doubles,
 ) -> None:
-    """Exact labels, squared distances and margins, for rows that need at most `patience` tries."""
-    panel, words, slots, scores, least, seconds = scratch
-    share, unit = (rows.shape[1] + 64) * 2.0**-23, 1 / np.float64(scale)
-    for start in range(0, rows.shape[0], SLOTS):
-        tile = rows[start : start + SLOTS]
-        pack(tile, origin, scale, panel)
-        _round(panel, _ROW_LIMITS, words, slots)
-        pending = 0
-        for slot in range(tile.shape[0]):
+    """The exact m nearest centres of the rows that need at most `patience` measured.
+
+    `labels` is (n, m). The squared distances and margins, if not empty, are those of the nearest.
+    """
+    share, m, factor = (rows.shape[1] + ROUNDINGS) * 2.0**-23, labels.shape[1], np.float64(scale)
+    for start in range(0, rows.shape[0], PANELS * SLOTS):
+        n_panels = _round_rows(rows, start, origin, scale, table, scratch)
+        n_rows = min(PANELS * SLOTS, rows.shape[0] - start)
+        for at in range(n_panels * SLOTS):
+            slots, slot = scratch.slots[at // SLOTS], at % SLOTS
             norm, error = math.sqrt(slots[_NORM, slot]), math.sqrt(slots[_ERROR, slot])
             slots[_TERM, slot] = error + coarseness * (norm + error) + 2 * share * norm
-            labels[start + slot], distances[start + slot], seconds[slot] = UNSURE, np.inf, np.inf
-            pending |= (norm < 1e15) << slot  # false for NaN too
-        _score(words, table, slots, scores, least)
-        for attempt in range(patience + 1):
-            _find_least(least, slots)
-            todo = pending
-            while todo:
-                slot = first_slot(todo)
-                todo &= todo - 1
-                row, at = start + slot, np.uint64(slot)
-                bound = slots[_NORM, at] * (1 - share) + 2.0 * slots[_LEAST, at] - 1e-14
-                floor, best = math.sqrt(max(bound, 0.0)) * unit, math.sqrt(distances[row])
-                if floor > best:
-                    margins[row] = min(floor, math.sqrt(seconds[at])) - best
-                    pending ^= 1 << slot
-                elif attempt == patience:
-                    labels[row] = UNSURE
-                else:
-                    center = _least_center(slots, at, scores)
-                    _strike(center, at, scores, least)
-                    distance = squared_distance(rows, row, centers, center)
-                    seconds[at] = min(seconds[at], max(distance, distances[row]))
-                    if distance < distances[row] or (
-                        distance == distances[row]
-                        and attempt
-                        and comes_first(centers, center, labels[row])
-                    ):
-                        labels[row], distances[row] = center, distance
-            if not pending:
-                break
+            usable = at < n_rows and norm < 1e15  # false for NaN too
+            slots[_LIMIT, slot], slots[_FLOOR, slot] = 3e38 if usable else -np.inf, np.inf
+            slots[_TRIES, slot] = patience if usable else -1
+            if not usable:
+                slots[_STEP, slot] = slots[_TERM, slot] = 0
+            for rank in range(m + 1):
+                scratch.labels[at, rank], scratch.distances[at, rank] = UNSURE, np.inf
+        for first in range(0, table.words.shape[0], scratch.least.shape[1]):
+            count = _score(table, first, scratch)
+            # The most promising centres go first, since they leave few others within the limits.
+            for at in range(n_rows):
+                for rank in range(m):
+                    place = signed(scratch.lists[at // SLOTS, rank, 1, at % SLOTS])
+                    if place >= 0:
+                        _try(rows, start, at, centers, first, place, factor, scratch)
+            for panel in range(n_panels):
+                for hit in scratch.hits[: _list_hits(count, panel, scratch)]:
+                    place, bits = hit >> SLOTS, hit & ((1 << SLOTS) - 1)
+                    while bits:
+                        at = panel * SLOTS + first_slot(bits)
+                        bits &= bits - 1
+                        _try(rows, start, at, centers, first, place, factor, scratch)
+        for at in range(n_rows):
+            panel, slot, held = at // SLOTS, at % SLOTS, scratch.distances[at]
+            sure = scratch.slots[panel, _TRIES, slot] >= 0
+            for rank in range(m):
+                labels[start + at, rank] = scratch.labels[at, rank] if sure else UNSURE
+            if margins.size:
+                floor = _least_square(scratch, panel, slot, scratch.slots[panel, _FLOOR, slot])
+                second = min(math.sqrt(max(floor, 0.0)) / factor, math.sqrt(held[1]))
+                distances[start + at] = held[0]
+                margins[start + at] = max(second - math.sqrt(held[0]), 0.0)
 
 
 @kernel
@@ -271,17 +309,27 @@ def screen_others(
     scratch: Scratch,
     others: Labels,
 ) -> None:
-    """Each row's best centre other than its own. A row's term is its squared norm."""
-    panel, words, slots, scores, least, _ = scratch
-    for start in range(0, rows.shape[0], SLOTS):
-        tile = rows[start : start + SLOTS]
-        pack(tile, origin, rows.dtype.type(1), panel)
-        _round(panel, _ROW_LIMITS, words, slots)
-        store(slots, _TERM * SLOTS, load(slots, _NORM * SLOTS))
-        _score(words, table, slots, scores, least)
-        for slot in range(tile.shape[0]):
-            _strike(np.int64(labels[start + slot]), np.uint64(slot), scores, least)
-        _find_least(least, slots)
-        for slot in range(tile.shape[0]):
-            found = _least_center(slots, np.uint64(slot), scores)
-            others[start + slot] = found if slots[_LEAST, slot] < np.inf else labels[start + slot]
+    """Each row's best centre other than its own. A row's term is its squared norm.
+
+    The lists must have length 2.
+    """
+    slots, scores, lists = scratch.slots, scratch.scores, scratch.lists
+    for start in range(0, rows.shape[0], PANELS * SLOTS):
+        for panel in range(_round_rows(rows, start, origin, rows.dtype.type(1), table, scratch)):
+            store(slots[panel], _TERM * SLOTS, load(slots[panel], _NORM * SLOTS))
+            store(slots[panel], _FLOOR * SLOTS, splat(slots, np.inf))
+        for first in range(0, table.words.shape[0], scratch.least.shape[1]):
+            _score(table, first, scratch)
+            for at in range(min(PANELS * SLOTS, rows.shape[0] - start)):
+                panel, slot, own = at // SLOTS, at % SLOTS, labels[start + at] - first * SLOTS
+                best, place = lists[panel, 0, 0, slot], signed(lists[panel, 0, 1, slot])
+                if place == own and own >= 0:
+                    best, place = lists[panel, 1, 0, slot], signed(lists[panel, 1, 1, slot])
+                    for other in range(own & -SLOTS, (own & -SLOTS) + SLOTS):
+                        score = scores[panel, np.uint64(other), slot]
+                        if score < best and other != own:
+                            best, place = score, other
+                if best < slots[panel, _FLOOR, slot]:
+                    slots[panel, _FLOOR, slot], others[start + at] = best, first * SLOTS + place
+                elif not first:
+                    others[start + at] = labels[start + at]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bimodal.kernels.arrays import Doubles, Floats, Labels
+from bimodal.kernels.arrays import Doubles, Floats, Labels, signed
 from bimodal.kernels.assignment.nearest import squared_distance
 from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.simd.vector import (
@@ -41,10 +41,12 @@ class Targets(NamedTuple):
 
 @kernel
 def own_distances(rows: Floats, labels: Labels, centers: Doubles, out: Doubles) -> None:
-    """Write each row's distance to the centre of its label, or NaN if it has none."""
+    """Write each row's distance to the centre of each of its m labels, or NaN if it has none."""
     for row in range(rows.shape[0]):
-        label: Any = np.int64(labels[row])
-        out[row] = np.nan if label < 0 else math.sqrt(squared_distance(rows, row, centers, label))
+        for rank in range(labels.shape[1]):
+            label = signed(labels[row, rank])
+            distance = np.nan if label < 0 else squared_distance(rows, row, centers, label)
+            out[row, rank] = math.sqrt(distance)
 
 
 @subroutine

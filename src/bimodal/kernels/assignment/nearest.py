@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels, signed
-from bimodal.kernels.jit import inlined, kernel, subroutine
+from bimodal.kernels.jit import kernel, subroutine
 from bimodal.kernels.simd.panels import DOT_WIDTH, half_norms, nearest_two, pack, squared_norms
 from bimodal.kernels.simd.vector import (
     SLOTS,
     add_product,
     first_slot,
+    load,
     load_four,
     multiply,
     root,
@@ -32,17 +33,25 @@ UNSURE = -3  # the label of a row that one screen leaves to the next
 _ROUNDING = 2.0**-24
 
 
-@inlined
+@subroutine
 def squared_distance(rows: Floats, row: int, centers: Floats, center: int) -> float:
     """In float64, whatever the arrays' types."""
     width = rows.shape[1]
-    running, whole = splat_four(0.0), width & -4
-    for feature in range(0, whole, 4):
+    distance, bulk, whole = 0.0, width & -SLOTS, width & -4
+    if bulk:
+        wide = widen(splat(rows, 0))
+        for feature in range(0, bulk, SLOTS):
+            values = widen(load(rows, row * width + feature))
+            gaps = subtract(values, widen(load(centers, center * width + feature)))
+            wide = add_product(wide, gaps, gaps)
+        distance = total(wide)
+    running = splat_four(0.0)
+    for feature in range(bulk, whole, 4):
         gap = subtract(
             load_four(rows, row * width + feature), load_four(centers, center * width + feature)
         )
         running = add_product(running, gap, gap)
-    distance: float = total(running)
+    distance += total(running)
     for feature in range(whole, width):
         rest = np.float64(rows[row, feature]) - centers[center, feature]
         distance += rest * rest
@@ -51,10 +60,23 @@ def squared_distance(rows: Floats, row: int, centers: Floats, center: int) -> fl
 
 @subroutine
 def comes_first(centers: Doubles, one: int, other: int) -> bool:
+    """Which of two centres wins a tie: the smaller coordinates, and then the lower number."""
     for feature in range(centers.shape[1]):
         if centers[one, feature] != centers[other, feature]:
             return bool(centers[one, feature] < centers[other, feature])
-    return False
+    return one < other
+
+
+@subroutine
+def flaw(rows: Floats, row: int) -> int:
+    """`INFINITE` or `MISSING`, or 0 for a row that can be measured."""
+    found = signed(0)
+    for feature in range(rows.shape[1]):
+        if abs(rows[row, feature]) > LARGEST:
+            return INFINITE
+        if rows[row, feature] != rows[row, feature]:
+            found = MISSING
+    return found
 
 
 @subroutine
@@ -64,14 +86,9 @@ def settle(rows: Floats, row: int, centers: Doubles) -> tuple[int, float, float]
     An exact tie goes to the centre with the smaller coordinates, so that numbering the centres
     anew moves no row.
     """
-    label = signed(0)
-    for feature in range(rows.shape[1]):
-        if abs(rows[row, feature]) > LARGEST:
-            return INFINITE, 0.0, np.inf
-        if rows[row, feature] != rows[row, feature]:
-            label = MISSING
-    if label == MISSING:
-        return MISSING, 0.0, np.inf
+    label = flaw(rows, row)
+    if label < 0:
+        return label, 0.0, np.inf
     best = second = np.inf
     for center in range(centers.shape[0]):
         distance = squared_distance(rows, row, centers, center)

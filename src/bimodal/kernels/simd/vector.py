@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 SLOTS = 16
+ALL_SLOTS = (1 << SLOTS) - 1  # a bit for each
 _INT = ir.IntType(32)
 
 
@@ -176,6 +177,11 @@ def widen(code: Code, vector: Any) -> Any:
 
 
 @instruction(_like_first)
+def add(code: Code, left: Any, right: Any) -> Any:
+    return code.builder.fadd(left, right)
+
+
+@instruction(_like_first)
 def subtract(code: Code, left: Any, right: Any) -> Any:
     return code.builder.fsub(left, right)
 
@@ -232,6 +238,31 @@ def consider(code: Code, state: Any, score: Any) -> Any:
             builder.fadd(place, code.splat(place.type.element(1))),
         ],
     )
+
+
+def _as_bits(code: Code, vector: Any, *scalars: Any) -> list[Any]:
+    """A vector of floats as integers of the same size, and vectors of the scalars to match."""
+    element = _INT if isinstance(vector.type.element, ir.FloatType) else ir.IntType(64)
+    bits = code.builder.bitcast(vector, ir.VectorType(element, SLOTS))
+    return [bits, *(code.splat(code.builder.trunc(scalar, element)) for scalar in scalars)]
+
+
+@instruction(_like_first)
+def tagged(code: Code, vector: Any, tag: Any, count: Any) -> Any:
+    """The values with `tag` in place of their last bits, so that a minimum carries its place.
+
+    `count` is a power of two above every tag. An infinity may become NaN.
+    """
+    builder = code.builder
+    bits, tag, kept = _as_bits(code, vector, tag, builder.neg(count))
+    return builder.bitcast(builder.or_(builder.and_(bits, kept), tag), vector.type)
+
+
+@instruction(_like_first)
+def tags_of(code: Code, vector: Any, count: Any) -> Any:
+    """The tags that `tagged` put in, as floats."""
+    bits, last = _as_bits(code, vector, code.builder.sub(count, count.type(1)))
+    return code.builder.sitofp(code.builder.and_(bits, last), vector.type)
 
 
 @instruction(lambda vector: vector.dtype)
@@ -308,13 +339,13 @@ def _scores(count: int) -> Callable[..., Any]:
             added = add_feature(loop.index, [builder.load(slot) for slot in slots])
             for running, slot in zip(added, slots, strict=True):
                 builder.store(running, slot)
-        _forbid_unrolling(builder, loop.index.parent)
+        forbid_unrolling(builder, loop.index.parent)
         return cgutils.pack_array(builder, [builder.load(slot) for slot in slots])
 
     return scores
 
 
-def _forbid_unrolling(builder: Any, header: Any) -> None:
+def forbid_unrolling(builder: Any, header: Any) -> None:
     """An unrolled loop's prologue costs more than the loop itself on rows of a few features."""
     latch = header.instructions[0].incomings[-1][1].terminator
     module = builder.module

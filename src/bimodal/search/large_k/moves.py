@@ -137,7 +137,7 @@ def reassign(old: Partition, centers: Floats, give: Doubles, stride: int) -> tup
         others = np.empty(len(rows), np.int32)
         if table is not None:
             origin = np.zeros(rows.shape[1], rows.dtype)
-            screen_others(rows, own, origin, table, screen_scratch(table), others)
+            screen_others(rows, own, origin, table, screen_scratch(table, 2), others)
         elif finder is not None:
             others[:] = numbers[finder.label(rows).labels]
         gain = weigh_moves(rows, weights, own, centers, give, others)
