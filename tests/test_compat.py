@@ -5,6 +5,7 @@ import importlib
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -32,10 +33,10 @@ def is_private(name):
     return name.startswith("_") and not name.endswith("__") and name not in OF_NAMED_TUPLES
 
 
-def borrowed_names(code):
-    """The private names that a module uses but does not define."""
+def borrowed_names(*modules):
+    """The private names that these modules' code uses but does not define."""
     own, used = set(), set()
-    for node in ast.walk(ast.parse(code)):
+    for node in (node for code in modules for node in ast.walk(ast.parse(code))):
         match node:
             case ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
                 own.add(name)
@@ -78,12 +79,12 @@ def test_borrowed_names_are_recognised(code, found):
 
 
 def test_no_other_file_uses_a_private_name():
-    files = set(PACKAGE.rglob("*.py")) - {PACKAGE / "_compat.py"}
-    files = {file for file in files if not WAITING & set(file.parts)}
-    found = {
-        str(file): names for file in files if (names := borrowed_names(file.read_text("utf8")))
-    }
-    assert found == {}
+    folders = defaultdict(list)
+    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "_compat.py"}:
+        if not WAITING & set(file.parts):
+            folders[file.parent].append(file.read_text("utf8"))
+    found = {folder: borrowed_names(*modules) for folder, modules in folders.items()}
+    assert {folder: names for folder, names in found.items() if names} == {}
 
 
 def test_every_name_in_compat_has_a_test():

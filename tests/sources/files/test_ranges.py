@@ -44,7 +44,7 @@ def test_only_the_chosen_columns_are_fetched_and_each_once(served, held, monkeyp
     group = pq.read_metadata(served[0] / "one.parquet").row_group(0)
     needed = sum(group.column(i).total_compressed_size for i in (0, 2, 5))
     assert needed <= sum(sizes) <= needed + 2**17
-    assert len(sizes) <= 4 if held > needed else max(sizes) <= 2**20
+    assert len(sizes) <= 4 if held > needed else max(sizes) < group.column(2).total_compressed_size
 
 
 def test_small_row_groups_share_a_request(served):
