@@ -4,11 +4,16 @@ import numpy as np
 import pytest
 
 from bimodal.coreset.coreset import Sampling, merge_coresets, sample_batch
-from bimodal.coreset.importance import draw, thin
+from bimodal.coreset.importance import draw, score_roughly, thin
 from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.kernels.random import make_stream
 from bimodal.rows.block import Block
 from bimodal.rows.space import Space, SpaceOptions
+
+
+def thinned(block, size, seed):
+    stream = make_stream(seed)
+    return thin(block, size, score_roughly(block, Space(), stream, 1), stream)
 
 
 def twin_chances(labels, distances, weights, size):
@@ -48,7 +53,7 @@ def test_a_period_in_the_rows_does_not_bias_the_draw():
 def test_thinned_rows_estimate_weight_and_inertia():
     rng = np.random.default_rng(0)
     rows, weights = rng.standard_t(2, size=(50_000, 3)), rng.exponential(size=50_000)
-    kept = thin(WeightedRows(rows, weights), 2000, Space(), make_stream(0))
+    kept = thinned(WeightedRows(rows, weights), 2000, 0)
     assert kept.masses.sum() == pytest.approx(weights.sum(), rel=0.05)
     assert kept.masses @ (kept.rows**2).sum(1) == pytest.approx(
         weights @ (rows**2).sum(1), rel=0.03
@@ -82,5 +87,5 @@ def test_one_enormous_row_does_not_hide_the_merely_far_ones():
     rows[rng.choice(len(rows), 30, replace=False)] += 1000
     rows[12_345] = 1e9
     for seed in range(5):
-        kept = thin(WeightedRows(rows), 500, Space(), make_stream(seed))
+        kept = thinned(WeightedRows(rows), 500, seed)
         assert kept.masses[kept.rows[:, 0] > 500].sum() == pytest.approx(31, abs=1)

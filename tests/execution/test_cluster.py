@@ -62,9 +62,11 @@ def test_the_current_client_is_used_and_rows_stay_on_its_workers(process_client,
     assert model.inertia == pytest.approx(inertia_of(model, uniform_rows()), rel=1e-9)
 
 
-def test_each_block_is_read_twice(any_client):
+def test_each_block_is_read_once_after_a_trial_and_twice_without(any_client):
     fit(uniform_blocks(), client=any_client)
-    assert list(READS.values()) == [2] * 20
+    assert sorted(READS.values()) == [1] * 18 + [2] * 2
+    fit(uniform_blocks(15), client=any_client)
+    assert list(READS.values()) == [2] * 15
 
 
 def test_a_persisted_array_is_not_computed_again(expected, client):
@@ -83,7 +85,8 @@ def test_thousands_of_tiny_chunks_make_few_tasks(own):
     before = own.cluster.scheduler.n_tasks
     model = fit(uniform_blocks(2000, 100), client=own)
     assert own.cluster.scheduler.n_tasks - before < 250
-    assert list(READS.values()) == [2] * 2000
+    assert len(READS) == 2000
+    assert READS.total() <= 1.15 * 2000
     assert (model.exact, model.counts.sum()) == (True, 200_000)
 
 

@@ -100,7 +100,7 @@ def test_losing_a_worker_and_gaining_one_changes_nothing(
             eventually(lambda: added[0] in client.run_on_scheduler(bytes_held))
             (tmp_path / "wait").unlink(missing_ok=True)
 
-    X = uniform_blocks()
+    X = uniform_blocks(15 if moment == "read" else 20)  # with 20, the first read is a short trial
     X = uniform_rows() if in_memory else X.map_blocks(wait_if_held_up, tmp_path, meta=X._meta)
     model = bimodal.fit(X, 10, random_state=0, client=client, callback=replace_the_fullest_worker)
     assert dict(client.run(tasks_run).values())[added[0]] > 0

@@ -100,7 +100,7 @@ def die_while_saving(file):
     fsync(file)
 
 os.fsync = die_while_saving
-bimodal.fit(uniform_blocks(), 10, checkpoint=sys.argv[1])
+bimodal.fit(uniform_blocks(15), 10, checkpoint=sys.argv[1])
 """
 
 
@@ -109,9 +109,9 @@ def test_kill_9_in_the_middle_of_a_save_loses_neither_progress_nor_the_seed(path
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     process = subprocess.run([sys.executable, "-c", KILLED_FIT, str(path), "4"], env=env)
     assert process.returncode == -signal.SIGKILL
-    resumed = fit(uniform_blocks(), checkpoint=path, random_state=None)
+    resumed = fit(uniform_blocks(15), checkpoint=path, random_state=None)
     assert 1 in READS.values()
-    assert bits(resumed) == bits(fit(uniform_blocks(), random_state=resumed.random_state))
+    assert bits(resumed) == bits(fit(uniform_blocks(15), random_state=resumed.random_state))
     assert [file.name for file in path.parent.iterdir()] == [path.name]
 
 

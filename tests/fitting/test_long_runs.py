@@ -48,8 +48,8 @@ def test_events_tell_the_story_of_a_fit(any_client):
     model = fit(uniform_blocks(), client=any_client, callback=events.append)
     phases = [(e.phase, e.total) for e in events if isinstance(e, PhaseStarted)]
     n_legs = sum(isinstance(event, LegFinished) for event in events)
-    assert phases == [("read", 20), ("search", n_legs), ("pass", 20)]
-    assert [e.done for e in events if isinstance(e, BlocksRead)] == [*range(1, 21)] * 2
+    assert phases == [("read", 2), ("search", n_legs), ("pass", 20)]
+    assert [e.done for e in events if isinstance(e, BlocksRead)] == [1, 2, *range(1, 21)]
     assert events[-1] == model.history[-1]
     assert events[-1] == Finished(events[-1].seconds, model.inertia, tuple(model.counts), True)
 
@@ -73,7 +73,7 @@ def test_a_callback_stops_the_fit(any_client, kind):
     assert model.counts.sum() == 300_000
     assert model.inertia == pytest.approx(inertia_of(model, uniform_rows()), rel=0.1)
     n_reads = sum(READS.values())
-    assert n_reads == 20 if kind is LegFinished else n_reads == 40 if model.exact else n_reads < 20
+    assert n_reads == 22 if model.exact else n_reads <= 2
 
 
 def test_a_fit_stopped_in_its_search_has_the_same_bits_on_a_cluster(client):

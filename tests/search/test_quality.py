@@ -112,7 +112,9 @@ def test_a_block_that_holds_all_the_weight_is_read_again_to_fill_the_coreset(oth
     assert model.exact
     assert model.counts.sum() + model.n_skipped == len(rows)
     counts = np.bincount(reads)
-    assert (counts[0], counts[-1], counts.max()) == (3, 3 if others == "light" else 2, 3)
+    usual = 3 if others == "light" else 2
+    assert (counts[0], counts[1:].min()) == (3, usual)
+    assert counts[1:].mean() <= usual + 0.15
 
 
 @pytest.mark.skipif("BIMODAL_DATA" not in os.environ, reason="BIMODAL_DATA names no data folder")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.coreset.importance import thin
+from bimodal.coreset.importance import Scores, score_roughly, thin
 from bimodal.coreset.reservoir import Reservoir
 from bimodal.coreset.size import choose_slack
 from bimodal.coreset.weighted_rows import WeightedRows, join
@@ -103,28 +103,53 @@ def _checked_total(weight: float) -> float:
     return weight
 
 
+class Sampler:
+    """One batch's share of the coreset, while its blocks are added."""
+
+    def __init__(self, index: int, sampling: Sampling) -> None:
+        self._index, self._sampling = index, sampling
+        self._stream = make_stream(sampling.seed, "batch", index)
+        self._coresets: list[Coreset] = []
+        self._n_seen = self._n_held = 0
+
+    def add(self, block: Block, scores: Scores | None = None) -> None:
+        """`scores` spare the work of scoring the block's rows, and are overwritten."""
+        sampling = self._sampling
+        try:
+            (coreset,) = survey([block], sampling.metric)
+        except BadRow as error:
+            raise error.moved(self._n_seen) from None
+        self._n_seen += len(block.rows)
+        quota = self._quota(len(block.rows), coreset.census.weight)
+        if coreset.census.n_usable > sampling.slack * quota:
+            if scores is not None and coreset.census.n_skipped:
+                scores = scores.of_labelled_rows()
+            coreset = _thin(coreset, quota, sampling, self._stream, scores)
+        self._coresets.append(coreset)
+        self._n_held += coreset.census.n_kept
+        if self._n_held > _MOST_HELD * sampling.slack * sampling.size:
+            self._coresets = [_merge(self._coresets, sampling, self._stream)]
+            self._n_held = self._coresets[0].census.n_kept
+
+    def _quota(self, n_read: int, weight: float) -> int:
+        sampling = self._sampling
+        # Without lengths, suppose that every batch is half as long as this one has been so far.
+        n_rows = sampling.n_rows or self._n_seen * max(sampling.n_batches / 2, 1)
+        rate = max(sampling.size / max(n_rows, 1), LEAST_RATE)
+        by_weight = sampling.size * (weight / (sampling.weight or np.inf))
+        return max(min(round(max(rate * n_read, by_weight)), sampling.size), _LEAST_ROWS)
+
+    def finish(self) -> Coreset:
+        coreset = _merge(self._coresets, self._sampling, self._stream)
+        return coreset._replace(weighted_batches=(self._index,) if coreset.census.weight else ())
+
+
 def sample_batch(blocks: Iterable[Block], index: int, sampling: Sampling) -> Coreset:
     """Read a batch's blocks once and keep its share of the coreset."""
-    stream = make_stream(sampling.seed, "batch", index)
-    coresets: list[Coreset] = []
-    n_seen = n_held = 0
-    for coreset in survey(blocks, sampling.metric):
-        n_read = coreset.census.n_usable + coreset.census.n_skipped
-        n_seen += n_read
-        # Without lengths, suppose that every batch is half as long as this one has been so far.
-        n_rows = sampling.n_rows or n_seen * max(sampling.n_batches / 2, 1)
-        rate = max(sampling.size / max(n_rows, 1), LEAST_RATE)
-        by_weight = sampling.size * (coreset.census.weight / (sampling.weight or np.inf))
-        quota = max(min(round(max(rate * n_read, by_weight)), sampling.size), _LEAST_ROWS)
-        if coreset.census.n_usable > sampling.slack * quota:
-            coreset = _thin(coreset, quota, sampling, stream)
-        coresets.append(coreset)
-        n_held += coreset.census.n_kept
-        if n_held > _MOST_HELD * sampling.slack * sampling.size:
-            coresets = [_merge(coresets, sampling, stream)]
-            n_held = coresets[0].census.n_kept
-    coreset = _merge(coresets, sampling, stream)
-    return coreset._replace(weighted_batches=(index,) if coreset.census.weight else ())
+    sampler = Sampler(index, sampling)
+    for block in blocks:
+        sampler.add(block)
+    return sampler.finish()
 
 
 def merge_coresets(coresets: Sequence[Coreset], node: int, sampling: Sampling) -> Coreset:
@@ -169,10 +194,15 @@ def _merge(coresets: Sequence[Coreset], sampling: Sampling, stream: Stream) -> C
     return _thin(merged, sampling.size, sampling, stream) if too_many else merged
 
 
-def _thin(coreset: Coreset, size: int, sampling: Sampling, stream: Stream) -> Coreset:
+def _thin(
+    coreset: Coreset, size: int, sampling: Sampling, stream: Stream, scores: Scores | None = None
+) -> Coreset:
     (block,), census, metric = coreset.blocks, coreset.census, sampling.metric
-    # Standardised rows are not normalised yet: their directions depend on the final mean.
-    local = SpaceOptions(metric.needs_direction, metric.standardize)
-    kept = thin(block, size, choose_space(local, coreset.moments, [block.rows]), stream, sampling.k)
+    if scores is None:
+        # Standardised rows are not normalised yet: their directions depend on the final mean.
+        local = SpaceOptions(metric.needs_direction, metric.standardize)
+        space = choose_space(local, coreset.moments, [block.rows])
+        scores = score_roughly(block, space, stream, sampling.k)
+    kept = thin(block, size, scores, stream)
     census = census._replace(n_kept=len(kept.rows), n_draws=census.n_draws + 1)
     return Coreset([kept] if len(kept.rows) else [], census, coreset.moments)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bimodal.assignment.micro_clusters import rough_centers, spread_evenly
@@ -21,16 +23,34 @@ _MOST_ROUNDS = 20
 _TIGHT = 16  # how much nearer, in squared distance, finer centres must come to be worth their time
 
 
-def thin(block: WeightedRows, size: int, space: Space, stream: Stream, k: int = 1) -> WeightedRows:
-    """Draw about `size` rows for a search for k centres, weighted to keep every sum unbiased."""
-    rows, masses = space.enter(block.rows), block.masses
+class Scores(NamedTuple):
+    """What a row's importance follows from: the nearest of some centres, and how far that is."""
+
+    labels: Labels
+    distances: Doubles  # squared
+    n_centers: int
+
+    def of_labelled_rows(self) -> Scores:
+        labelled = self.labels >= 0
+        return Scores(self.labels[labelled], self.distances[labelled], self.n_centers)
+
+
+def score_roughly(block: WeightedRows, space: Space, stream: Stream, k: int) -> Scores:
+    """By a few centres of the block's own, for a search for k."""
+    rows = space.enter(block.rows)
     rough = rough_centers(rows, None, _N_ROUGH, stream)
     labels, distances, _ = Finder(rough).label(rows)
-    if (finer := _finer_centers(rows, masses, distances, k, stream)) is not None:
+    if (finer := _finer_centers(rows, block.masses, distances, k, stream)) is not None:
         rough = np.concatenate([rough, finer])
         labels, distances, _ = Finder(rough).label(rows)
+    return Scores(labels, distances, len(rough))
+
+
+def thin(block: WeightedRows, size: int, scores: Scores, stream: Stream) -> WeightedRows:
+    """Draw about `size` rows, weighted to keep every sum unbiased. Overwrites the distances."""
+    (labels, distances, n_centers), masses = scores, block.masses
     _cap_distances(distances, masses, size)
-    picks, chances = draw(labels, distances, masses, len(rough), size, stream)
+    picks, chances = draw(labels, distances, masses, n_centers, size, stream)
     kept = block.take(picks)
     return kept._replace(repeats=(1.0 if kept.repeats is None else kept.repeats) / chances)
 

@@ -12,7 +12,7 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from bimodal._compat import reading_task
 from bimodal.execution.reduction import Reducer, Reduction, note_position
-from bimodal.sources.graphs.tasks import upstream
+from bimodal.sources.graphs.tasks import is_task, upstream
 from bimodal.sources.source import Batch, Source
 from bimodal.threads import dask_get
 
@@ -25,6 +25,16 @@ _MOST_LEAVES = 64  # that one task reads. It reads them all again if its worker 
 def needed_tasks(source: Source, keys: Iterable[Hashable]) -> Graph:
     """The source's tasks and data that `keys` need, apart from futures."""
     return {key: source.graph[key] for key in upstream(source.graph, keys, with_data=True)}
+
+
+def first_tasks(source: Source, keys: Iterable[Hashable]) -> list[Hashable]:
+    """Those of the tasks for `keys` that wait for no other: usually, the ones that read chunks."""
+    graph = source.graph
+    return [
+        key
+        for key in upstream(graph, keys, known=set(source.shared))
+        if not any(is_task(graph, other) for other in graph[key].dependencies)
+    ]
 
 
 def with_shared(source: Source, values: Iterable[Any]) -> Source:

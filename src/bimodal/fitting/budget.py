@@ -79,6 +79,14 @@ class Budget:
         unknown = _UNKNOWN_READ * (self.time_limit or 0.0)
         self.read_seconds = self.worked(watch) / share if share else unknown
 
+    def allows_trial(self, share: float) -> bool:
+        """Whether all planned reads are left if a trial of this share of the batches fails."""
+        return 0 < self.planned_passes <= self.max_passes - share - 1
+
+    def charge_trial(self, share: float) -> None:
+        """Count the read that has just begun as this share of one."""
+        self.n_reads, self.max_passes = self.n_reads - 1, self.max_passes - share
+
     def charge_refill(self) -> None:
         """A second read for the coreset takes the place of a pass."""
         self.planned_passes -= 1
@@ -142,6 +150,10 @@ class TimedBudget(Budget):
     def choose_batches(self) -> list[int]:
         """Shuffled, so that a read that is cut short has seen a fair share."""
         return self._shuffled_batches()
+
+    def allows_trial(self, share: float) -> bool:
+        """The time of a pass cannot be told from a few batches."""
+        return False
 
     def allows_pass(self) -> bool:
         """A pass can be much quicker than the last read, as from a warm cache.

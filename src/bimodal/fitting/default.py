@@ -6,9 +6,10 @@ import itertools
 
 from bimodal.events import Planned
 from bimodal.fitting.phases.exact_pass import announce, has_time_to_search_again, needs_pass
-from bimodal.fitting.phases.first_read import estimated, read_coreset
+from bimodal.fitting.phases.first_read import estimated
 from bimodal.fitting.phases.refinement import Refinement, refine
 from bimodal.fitting.phases.search import polish_centers, search_coreset, strategy_for
+from bimodal.fitting.phases.trial import read_first
 from bimodal.fitting.run import Outcome, Run
 from bimodal.search.lloyd import lowest
 from bimodal.search.plan import plan_search
@@ -17,13 +18,13 @@ _FIRST_REPEAT = 100  # numbers the searches that use spare time, clear of those 
 
 
 def fit_default(run: Run) -> None:
-    """Reads the source twice, or a third time if that is known to pay.
+    """Reads the source once if a trial succeeds, else twice, and again if that is known to pay.
 
     Against the clock, it searches and measures again if the pass leaves much time.
     """
-    settings, held = run.settings, read_coreset(run)
+    settings, held = run.settings, read_first(run)
     census, width = held.census, run.source.n_features
-    search = plan_search(census.n_kept, width, settings.k, run.budget.effort, census.n_usable)
+    search = plan_search(census.n_kept, width, settings.k, run.budget.effort, held.n_rows)
     run.emit(Planned(run.seconds, "auto", *strategy_for(run, search)[:3]))
     start = settings.start_in(held.space)
     estimate = search_coreset(run, held, search, start)

@@ -23,6 +23,7 @@ _POLL_SECONDS = 0.5  # how often to look for new workers
 # A leg that watches its deadline is asked for at least so many shakes, and ends this share of the
 # search's time early, so that its result is back in time.
 _LONG_LEG_SHAKES, _EARLY = 24, 0.03
+_HASTY_TOLERANCE = 0.01  # for the first centres, which later legs improve
 
 _Running = dict[Handle, tuple[int, int | None, Leg]]  # each leg's lane and where it started from
 
@@ -137,7 +138,7 @@ class Lanes:
             return 0.0
         budget, watch = self._run.budget, Stopwatch()
         halfway = Deadline.after(budget.end.seconds_left / 2)
-        self.run_rounds([stages[0]._replace(n_shakes=0, n_lanes=1, deadline=halfway)])
+        self.run_rounds([Leg(stages[0].level, 0, tolerance=_HASTY_TOLERANCE, deadline=halfway)])
         return budget.worked(watch)
 
     def run_for(self, stages: Sequence[Leg], seconds: float) -> None:

@@ -14,9 +14,10 @@ from bimodal.assignment.nearest import Finder
 from bimodal.coreset.coreset import Coreset
 from bimodal.events import Finished, Planned, Stopped, SweepStep
 from bimodal.fitting.phases.exact_pass import Candidate, announce, measure, needs_pass
-from bimodal.fitting.phases.first_read import CoresetHandle, estimated, read_coreset
+from bimodal.fitting.phases.first_read import CoresetHandle, estimated
 from bimodal.fitting.phases.refinement import Refinement, refine
 from bimodal.fitting.phases.search import polish_centers, prepare_for, search_coreset, strategy_for
+from bimodal.fitting.phases.trial import read_first
 from bimodal.fitting.run import Outcome, Run, Stop
 from bimodal.fitting.stopping import best_so_far
 from bimodal.fitting.strategies import adapt_rounds, choose_strategy
@@ -74,10 +75,10 @@ class Sweeping:
         return {k: found} if (found := best_so_far(run, k, patience)) else {}
 
     def _fit_all(self, run: Run) -> None:
-        held = read_coreset(run)
+        held = read_first(run)
         shape = held.census.n_kept, run.source.n_features
         # A long read pays for more shakes, but there is only one for all values of k to share.
-        n_read = held.census.n_usable // len(self._ks)
+        n_read = held.n_rows // len(self._ks)
         searches = {k: plan_search(*shape, k, run.budget.effort, n_read) for k in self._ks}
         estimates = self._search(run, held, searches)
         if needs_pass(run, held):

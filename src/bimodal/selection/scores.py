@@ -10,7 +10,7 @@ import numpy as np
 
 from bimodal.assignment.nearest import Finder
 from bimodal.coreset.coreset import Coreset
-from bimodal.coreset.importance import thin
+from bimodal.coreset.importance import score_roughly, thin
 from bimodal.coreset.weighted_rows import join
 from bimodal.kernels.arrays import Counts, Doubles, Labels
 from bimodal.kernels.random import make_stream
@@ -57,7 +57,8 @@ def sampled_silhouettes(
     block = join(coreset.blocks)
     size = min(max(_LEAST_ROWS, _ROWS_PER_CENTER * max(map(len, solutions))), _MOST_ROWS)
     if len(block.rows) > size:
-        block = thin(block, size, space, make_stream(seed, "silhouette"))
+        stream = make_stream(seed, "silhouette")
+        block = thin(block, size, score_roughly(block, space, stream, 1), stream)
     block = block.dense()
     rows = space.enter(block.rows).astype(np.float64)
     weights = np.ones(len(rows)) if block.masses is None else block.masses

@@ -6,7 +6,8 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,13 @@ class Checkpoint:
             raise ValueError(f"checkpoint must be a file, but {path} is a folder or a device.")
         self._entries = read_checkpoint(self.path) if self.resumed else {}
         self._pending: dict[str, Callable[[], Any]] = {}
-        self._due, self._read_numbers = AT_ONCE, itertools.count()
+        self._due = AT_ONCE
+        self._read_numbers: dict[str, Iterator[int]] = defaultdict(itertools.count)
+
+    @property
+    def began_without_trial(self) -> bool:
+        kinds = {name.split()[0] for name in self._entries}
+        return "read" in kinds and "trial" not in kinds
 
     def get(self, name: str) -> Any:
         return decode(*self._entries[name], stored_records()) if name in self._entries else None
@@ -87,11 +94,13 @@ class Checkpoint:
         order: Sequence[int] | None,
         fan_in: int,
         args: Sequence[Any],
+        kind: str = "read",
     ) -> str:
         """A read's entry. A release that would batch, merge or sample otherwise finds none."""
         places = [batch.where for batch in batches]
         plan = repr((places, order, fan_in, tuple(map(_Spelled, args))))
-        return f"read {next(self._read_numbers)} {hashlib.sha256(plan.encode()).hexdigest()[:16]}"
+        digest = hashlib.sha256(plan.encode()).hexdigest()[:16]
+        return f"{kind} {next(self._read_numbers[kind])} {digest}"
 
     def refusal(self, reason: str) -> ValueError:
         return ValueError(

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
+from bimodal.assignment.tally import Tally, Worst
 from bimodal.coreset.coreset import Census, Coreset, Sampling
 from bimodal.coreset.reservoir import Reservoir
 from bimodal.coreset.weighted_rows import WeightedRows
+from bimodal.fitting.reading.scan import Scan
 from bimodal.fitting.strategies import Lane
 from bimodal.rows.moments import Moments
 from bimodal.rows.space import SpaceOptions
@@ -37,6 +39,9 @@ def stored_records() -> Records:
         "census": (Census, "n_usable n_skipped n_partial weight n_kept n_draws"),
         "moments": (Moments, "weight mean deviation"),
         "reservoir": (Reservoir, "rows weights keys floor by_weight"),
+        "scan": (Scan, "tallies receipts coreset"),
+        "tally": (Tally, "offsets weights counts inertias margins n_skipped worst recorded"),
+        "worst": (Worst, "rows weights costs"),
         "lane": (Lane, "number level incumbent:found"),
         "incumbent": (Incumbent, "centers inertia n_steps accepted shares"),
         "step_incumbent": (

@@ -31,7 +31,8 @@ class Candidate(NamedTuple):
 
 def needs_pass(run: Run, held: CoresetHandle) -> bool:
     """Whether the coreset gives only estimates, and the limits allow a pass that does better."""
-    return held.whole and not held.census.complete and run.budget.planned_passes > 0
+    estimates = held.is_trial or (held.whole and not held.census.complete)
+    return estimates and run.budget.planned_passes > 0
 
 
 def has_time_to_search_again(run: Run) -> bool:

@@ -44,29 +44,61 @@ class CoresetHandle(NamedTuple):
     space: Space
     noise: float  # see `sampling_noise`
     weighted_batches: tuple[int, ...] | None  # as in `Coreset`
+    # For a trial, the source's rows for each that was read. The first pass replaces its coreset.
+    trial_scale: float = 0.0
+
+    @property
+    def is_trial(self) -> bool:
+        return self.trial_scale > 0
+
+    @property
+    def n_rows(self) -> int:
+        """The usable rows that the fit has read, or after a trial will read."""
+        return round(self.census.n_usable * (self.trial_scale or 1))
 
 
 def read_coreset(run: Run, size: int | None = None) -> CoresetHandle:
-    """Keep `size` rows by importance.
+    """Keep `size` rows by importance. Reads the source once, or as much as the limits allow."""
+    job = plan_read(run, size or checked_size(run))
+    return refill_if_starved(run, _read(run, job, run.budget.end_of_reading), job)
 
-    Reads the source once, or as much as the limits allow. A batch's share of the rows follows from
-    its length, so where a few turn out to hold nearly all the weight, those are read again.
-    """
+
+def usual_size(run: Run) -> int:
+    source, n_rows = run.source, _count_rows(run.source, run.budget.choose_batches())
+    shape = source.n_features, source.itemsize
+    return choose_coreset_size(run.settings.k, *shape, run.budget.effort, n_rows)
+
+
+def checked_size(run: Run) -> int:
+    """The coreset's usual size, if the workers can hold that."""
+    size, order = usual_size(run), run.budget.choose_batches()
+    check_coreset_fits(run.executor, run.source, order, size, run.settings.k)
+    return size
+
+
+def plan_read(run: Run, size: int) -> Job:
+    """The job that draws the coreset. Its one argument is its `Sampling`."""
     settings, source, order = run.settings, run.source, run.budget.choose_batches()
-    shape, n_rows = (source.n_features, source.itemsize), _count_rows(source, order)
-    if not size:
-        size = choose_coreset_size(settings.k, *shape, run.budget.effort, n_rows)
-        check_coreset_fits(run.executor, source, order, size, settings.k)
+    n_rows = _count_rows(source, order)
     sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed, settings.k)
-    fan_in, deadline = _coresets_per_merge(source, size), run.budget.end_of_reading
-    job = Job("sample", sample_batch, merge_coresets, (sampling,), order, fan_in)
     # If the batches keep few coresets' worth in all, one merge can take many of them.
     few = n_rows is not None and n_rows * LEAST_RATE <= size
-    held = _read(run, job._replace(fan_in=MOST_FAN_IN) if few else job, deadline)
-    if not (held.whole and _is_starved(run, held.noise, size)):
+    fan_in = MOST_FAN_IN if few else _coresets_per_merge(source, size)
+    return Job("sample", sample_batch, merge_coresets, (sampling,), order, fan_in)
+
+
+def refill_if_starved(run: Run, held: CoresetHandle, job: Job) -> CoresetHandle:
+    """Read again the few batches, if any, that turn out to hold nearly all the weight.
+
+    A batch's first share of the rows followed from its length.
+    """
+    (sampling,), deadline = job.args, run.budget.end_of_reading
+    if not (held.whole and _is_starved(run, held.noise, sampling.size)):
         return held
     job = job._replace(
-        args=(sampling._replace(weight=held.census.weight),), order=held.weighted_batches
+        args=(sampling._replace(weight=held.census.weight),),
+        order=held.weighted_batches,
+        fan_in=_coresets_per_merge(run.source, sampling.size),
     )
     again = Read(run, "read", job, deadline, resumable=True)
     run.budget.charge_refill()
@@ -75,7 +107,7 @@ def read_coreset(run: Run, size: int | None = None) -> CoresetHandle:
     call = (held.handle, again.result()[0])
     coreset = run.executor.submit("refill", with_rows_of, *call, small=True)
     run.hold_coreset(lambda: (coreset, 1.0))
-    return _describe(run, coreset, True)
+    return describe(run, coreset, True)
 
 
 def _is_starved(run: Run, noise: float, size: int) -> bool:
@@ -101,7 +133,7 @@ def _read(run: Run, job: Job, deadline: Deadline) -> CoresetHandle:
     coreset, share = read.result()
     if first or complete:
         run.hold_coreset(lambda: (coreset, share))
-    held = _describe(run, coreset, complete and share == 1)
+    held = describe(run, coreset, complete and share == 1)
     if first:
         census, limit = held.census, "max_passes" if complete else "time_limit"
         check_census(census, k, None if held.whole else limit)
@@ -109,7 +141,7 @@ def _read(run: Run, job: Job, deadline: Deadline) -> CoresetHandle:
     return held
 
 
-def _describe(run: Run, coreset: Handle, whole: bool) -> CoresetHandle:
+def describe(run: Run, coreset: Handle, whole: bool) -> CoresetHandle:
     facts = run.call("census", _facts_of, coreset, run.settings.metric)
     return CoresetHandle(coreset, whole, *facts)
 

@@ -9,9 +9,11 @@ from bimodal.assignment.tally import Update, next_update
 from bimodal.fitting.phases.exact_pass import Candidate, measure
 from bimodal.fitting.phases.first_read import CoresetHandle
 from bimodal.fitting.phases.search import search_coreset
+from bimodal.fitting.phases.trial import find_better, measure_and_sample
 from bimodal.fitting.run import Run
 from bimodal.kernels.arrays import Doubles
 from bimodal.search.lloyd import Iterations, Measured, lowest
+from bimodal.search.plan import plan_search
 from bimodal.search.polish import round_centers
 from bimodal.search.protocol import Search, worth_a_read
 from bimodal.search.rescue import add_worst, employ_idle, rescue_centers
@@ -37,6 +39,19 @@ class Refinement(Iterations):
         self._rivals = [] if rival is None else [Candidate(rival)]
         self._far = _FAR * estimate.tally.inertia / max(int(estimate.tally.counts.sum()), 1)
         self._worth_a_read = worth_a_read(run.budget.effort)
+        self._after_trial = False
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether its centres come from a few batches, and no pass has been made yet."""
+        return self._held.is_trial
+
+    def end_trial(self, held: CoresetHandle) -> None:
+        """Take the coreset of all rows, which the first pass has kept."""
+        census, effort = held.census, self._run.budget.effort
+        shape = census.n_kept, self._search.n_features, self._search.k
+        self._search = plan_search(*shape, effort, census.n_usable)
+        self._held, self._after_trial = held, True
 
     def candidates(self) -> list[Candidate]:
         """What the next pass is to measure. Empty once the iterations have ended."""
@@ -58,12 +73,16 @@ class Refinement(Iterations):
         """Search again if the pass found rows that the coreset missed, or employ idle centres."""
         if not self._may_read_again():
             return None
-        if (start := rescue_centers(measured, self._worth_a_read)) is None:
-            return employ_idle(measured, update)
         run, held, attempt = self._run, self._held, self.n_measured + 1
-        coreset = run.executor.submit("rescue", add_worst, held.handle, measured.tally.worst)
-        self._held = held._replace(handle=coreset)
-        return search_coreset(run, self._held, self._search, start, attempt).centers
+        checks_trial = self._after_trial and self.n_measured == 1
+        if (start := rescue_centers(measured, self._worth_a_read)) is not None:
+            coreset = run.executor.submit("rescue", add_worst, held.handle, measured.tally.worst)
+            self._held = held._replace(handle=coreset)
+        elif not checks_trial or (start := find_better(run, held, measured.centers)) is None:
+            return employ_idle(measured, update)
+        afresh = checks_trial and self._search.restarts_pay
+        found = search_coreset(run, self._held, self._search, start, attempt, lone_start=afresh)
+        return found.centers
 
     def goes_on(self, measured: Measured, update: Update) -> bool:
         worth = self._search.tolerance if self._run.source.in_memory else self._worth_a_read
@@ -71,7 +90,8 @@ class Refinement(Iterations):
 
     def _may_read_again(self) -> bool:
         budget = self._run.budget
-        return self.n_measured < budget.planned_passes and budget.has_time_for(n_reads=1)
+        n_passes = self.n_measured - self._after_trial  # that pass was the coreset's read
+        return n_passes < budget.planned_passes and budget.has_time_for(n_reads=1)
 
 
 def refine(
@@ -82,8 +102,12 @@ def refine(
     After each pass, `on_pass` gets every refinement's best result.
     """
     while asked := {each: wanted for each in refinements if (wanted := each.candidates())}:
-        found = measure(run, [*itertools.chain(*asked.values())], refinements[0].space)
-        if found is None:
+        wanted, space = [*itertools.chain(*asked.values())], refinements[0].space
+        if refinements[0].is_trial:
+            found, held = measure_and_sample(run, wanted, space)
+            for refinement in refinements:
+                refinement.end_trial(held)
+        elif not (found := measure(run, wanted, space) or []):
             return False
         for refinement, candidates in asked.items():
             refinement.record(found[: len(candidates)])

@@ -14,6 +14,7 @@ from bimodal.execution.reading import Reading
 from bimodal.execution.tree import MOST_FAN_IN
 from bimodal.fitting.checkpoints.records import Checksummed
 from bimodal.fitting.reading.audit import Checked
+from bimodal.fitting.reading.scan import Scan
 from bimodal.fitting.run import Run, Stop
 from bimodal.rows.block import Block
 
@@ -27,6 +28,7 @@ class Job(NamedTuple):
     args: Sequence[Any] = ()
     order: Sequence[int] | None = None
     fan_in: int = MOST_FAN_IN
+    identity: Sequence[Any] | None = None  # what names it in a checkpoint, if not `args`
 
 
 def make_pass(run: Run, job: Job) -> Any:
@@ -56,7 +58,8 @@ def verify_checkpoint(run: Run) -> None:
 class Read:
     """Announces a read. `complete` then carries it out.
 
-    A `resumable` read is saved as it goes, and goes on where a broken run left it. One that
+    A `resumable` read is saved as it goes, and goes on where a broken run left it. A pass is saved
+    only when whole: confirming a part of it would take longer than repeating it. A read that
     `keeps_all` rows is the fit's last, so it needs no profile to compare the next with.
     """
 
@@ -76,7 +79,9 @@ class Read:
         self._entry = None
         saved: dict[int, Checksummed] = {}
         if resumable and run.checkpoint is not None:
-            self._entry = run.checkpoint.name_next_read(batches, job.order, job.fan_in, job.args)
+            plan = (batches, job.order, job.fan_in, job.identity or job.args)
+            kind = "trial" if job.name == "trial" else phase
+            self._entry = run.checkpoint.name_next_read(*plan, kind)
             saved = run.recall(self._entry) or {}
         profile = self._whole and not keeps_all and run.budget.max_passes >= 2
         self._checks = run.audit.choose_checks(run.source, bool(self._entry), profile)
@@ -109,7 +114,7 @@ class Read:
         if sets_pace:
             n_saved = self._total - len(reading.fold.todo)
             run.budget.time_read(self._watch, (len(folded.batches) - n_saved) / self._total)
-        if self._entry:
+        if self._entry and (folded.complete or self._phase != "pass"):
             self._save_soon()
             run.save()
         if run.must_stop:
@@ -138,7 +143,8 @@ class Read:
     def _on_batch(self, n_read: int) -> bool:
         """Returns whether to end the read."""
         run = self._run
-        self._save_soon()
+        if self._phase != "pass":
+            self._save_soon()
         run.notify(BlocksRead(run.seconds, self._phase, n_read, self._total))
         may_give_up = self._phase == "pass" and self._timed
         return (may_give_up and run.budget.is_hopeless(self._watch, n_read)) or run.must_stop
@@ -148,8 +154,13 @@ class Read:
             self._run.checkpoint.put(self._entry, self._snapshot)
 
     def _snapshot(self) -> dict[int, Checksummed]:
-        found = self._reading.snapshot()
-        return {node: Checksummed(each.value, each.checksum) for node, each in found.items()}
+        found = self._reading.snapshot().items()
+        return {node: Checksummed(_saved(each.value), each.checksum) for node, each in found}
+
+
+def _saved(value: Any) -> Any:
+    """Recorded labels do not outlive their run."""
+    return value._replace(receipts=[]) if isinstance(value, Scan) else value
 
 
 def _value_of(checked: Checked) -> Any:

@@ -1,4 +1,4 @@
-"""What an exact pass does with one batch: tally it for each set of centres, and record labels."""
+"""What an exact pass does with one batch: tally it, and perhaps record and sample its rows."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from bimodal.assignment.nearest import Finder, Nearest
 from bimodal.assignment.tally import Tally, Tallying, merge_tallies
+from bimodal.coreset.coreset import Coreset, Sampler, Sampling, merge_coresets
+from bimodal.coreset.importance import Scores
 from bimodal.execution.tree import choose_fan_in
 from bimodal.fitting.labelling import Recorded, Recording
 from bimodal.kernels.arrays import Doubles
@@ -18,12 +20,17 @@ from bimodal.rows.operations import dense
 from bimodal.rows.space import Space
 from bimodal.search.lloyd import Measured
 
+# Rare rows would not stand out in a block where over this share of the rows is not near a centre.
+_MOST_STRAYS = 0.2
+_NEAR = 4  # times nearer, in squared distance, than what counts as far
+
 
 class Scan(NamedTuple):
     """What a pass found in some batches."""
 
     tallies: list[Tally]
     receipts: list[list[Any]]  # for each recording, those of the batches in order
+    coreset: Coreset | None = None
 
 
 class PassPlan(NamedTuple):
@@ -34,6 +41,7 @@ class PassPlan(NamedTuple):
     space: Space
     recordings: list[Recording]
     with_distances: bool
+    sampling: Sampling | None = None  # if the pass is to keep a coreset too
 
     @property
     def fan_in(self) -> int:
@@ -45,6 +53,15 @@ class PassPlan(NamedTuple):
             return None
         lengths = np.sqrt(dense(nearest.distances)) / self.space.unit
         return np.where(dense(nearest.labels) < 0, np.nan, lengths)
+
+    def scores(self, block: Block, found: Sequence[Nearest]) -> Scores | None:
+        """A block's importance by the most centres, unless they fit it too badly to tell."""
+        place = int(np.argmax([len(finder.centers) for finder in self.finders]))
+        labels, distances, _ = found[place]
+        costs = distances if block.weights is None else distances * block.weights
+        if int(np.count_nonzero(costs > self.fars[place] / _NEAR)) > _MOST_STRAYS * len(labels):
+            return None
+        return Scores(labels, distances, len(self.finders[place].centers))
 
     def results(self, scan: Scan) -> list[Measured]:
         recorded = itertools.starmap(Recorded, zip(self.recordings, scan.receipts, strict=False))
@@ -58,16 +75,24 @@ def scan_batch(blocks: Iterable[Block], index: int, plan: PassPlan) -> Scan:
     pairs = zip(plan.finders, plan.fars, strict=True)
     tallyings = [Tallying(finder, plan.space, far) for finder, far in pairs]
     recorders = [recording.record(index) for recording in plan.recordings]
+    sampler = plan.sampling and Sampler(index, plan.sampling)
     for block in blocks:
-        for tallying, recorder in itertools.zip_longest(tallyings, recorders):
-            _, nearest = tallying.add(block)
-            if recorder is not None:
-                recorder.add(block, dense(nearest.labels), plan.distances(nearest))
+        found = [tallying.add(block)[1] for tallying in tallyings]
+        for recorder, nearest in zip(recorders, found, strict=False):
+            recorder.add(block, dense(nearest.labels), plan.distances(nearest))
+        if sampler:
+            sampler.add(block, plan.scores(block, found))
     tallies = [tallying.finish() for tallying in tallyings]
-    return Scan(tallies, [[recorder.finish()] for recorder in recorders])
+    receipts = [[recorder.finish()] for recorder in recorders]
+    return Scan(tallies, receipts, sampler.finish() if sampler else None)
 
 
 def merge_scans(scans: Sequence[Scan], node: int, plan: PassPlan) -> Scan:
     tallies = zip(*(scan.tallies for scan in scans), strict=True)
     receipts = zip(*(scan.receipts for scan in scans), strict=True)
-    return Scan([*map(merge_tallies, tallies)], [[*itertools.chain(*each)] for each in receipts])
+    coresets = [scan.coreset for scan in scans if scan.coreset is not None]
+    return Scan(
+        [*map(merge_tallies, tallies)],
+        [[*itertools.chain(*each)] for each in receipts],
+        plan.sampling and merge_coresets(coresets, node, plan.sampling),
+    )
