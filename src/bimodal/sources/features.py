@@ -28,11 +28,16 @@ class Features:
 
     def check(self, given: Features) -> None:
         """Raise an error that says how `given` differs from these, the fitted features."""
-        if self.names is not None and given.names is not None and self.names != given.names:
+        if (
+            self.names
+            and given.names
+            and self.names != given.names
+            and not self._is_positional(given)
+        ):
             raise ValueError(
                 "The features differ from the fitted ones: "
                 f"{_difference(self.names, given.names)}. "
-                f"Give the model {listed(self.names)}, in that order."
+                f"Give the model {listed(self.names)}, in that order.{self._by_position(given)}"
             )
         if self.names is None and given.names:
             # Columns named 0, 1, 2 count as unnamed, but only in that order.
@@ -44,11 +49,39 @@ class Features:
                 f"X has {given.count} features, but the model was fitted on {self.count}."
             )
 
+    def _by_position(self, given: Features) -> str:
+        """How to apply a model of one year's months, say, to the next year's."""
+        if not self.arrays or _layout(self) != _layout(given):
+            return ""
+        dims = [dim for array in given.arrays for dim in array["dims"] if dim in array["coords"]]
+        if not dims or {*(self.names or ())} == {*(given.names or ())}:
+            return ""
+        return (
+            f" If the steps along {listed(dims := list(dict.fromkeys(dims)))} stand for the fitted "
+            f"ones in turn, as one year's months do for another's, pass X.drop_vars({dims}), where "
+            "X is the xarray object."
+        )
+
+    def _is_positional(self, given: Features) -> bool:
+        """Whether `given` has the same variables, with no coordinates along their features."""
+        if any(dim in array["coords"] for array in given.arrays for dim in array["dims"]):
+            return False
+        return any(array["dims"] for array in self.arrays) and _layout(self) == _layout(given)
+
     def label(self, centers: Any) -> Any:
         """The centres as an xarray object, with the features' names or coordinates."""
         from bimodal.sources.arrays.coordinates import label_centers
 
         return label_centers(self.names, self.arrays, centers)
+
+
+def _layout(features: Features) -> list[Any]:
+    """One variable has the same features whatever its name."""
+    are_named = len(features.arrays) > 1
+    return [
+        (are_named and array["name"], list(array["dims"]), list(array["shape"]))
+        for array in features.arrays
+    ]
 
 
 def _difference(fitted: Sequence[str], given: Sequence[str]) -> str:

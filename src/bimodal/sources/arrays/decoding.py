@@ -100,6 +100,10 @@ def _decoder(
             _refuse_lost_zeros(variable, stored, what)
             applied = packing.applied_packing(attrs, encoding)
             decoder = replace(decoder, restored=packing.unpacked(0, applied, variable.dtype))
+    if nodata is None and "serializer" in encoding:  # in Zarr 3, xarray masks only `_FillValue`
+        applied = packing.applied_packing(attrs, encoding)
+        if encoding.get("fill_value") not in packing.numbers_in(encoding, *packing.MARKERS):
+            decoder = decoder.doubting_fill(encoding.get("fill_value"), what, applied)
     n_values = math.prod(map(max, variable.chunks)) if variable.chunks else 0
     if "rasterio_dtype" in encoding and n_values * decoder.dtype.itemsize > _MOST_WIDENED_BYTES:
         decoder = replace(decoder, dtype=np.promote_types(variable.dtype, np.float32))

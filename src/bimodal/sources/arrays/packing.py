@@ -86,13 +86,34 @@ class Decoder:
                 values[is_missing] = np.nan
         return values
 
+    def doubting_fill(self, fill: Any, what: str, applied: Attrs | None = None) -> Decoder:
+        """Refuses Zarr's `fill_value`, which unwritten cells hold, unless it is a marker."""
+        if not is_chosen_fill(fill) or self.refusal is not None:
+            return self
+        seen = unpacked(fill, applied, self.dtype) if applied else fill
+        seen = seen if self.view is None else np.array(seen).astype(self.view)[()]
+        if seen in self.markers or (self.valid != NO_RANGE and outside(seen, self.valid)):
+            return self
+        refusal = (
+            f"{what} holds {fill}, its Zarr fill_value, which cells have until they are written. "
+            f"Pass nodata={fill} if those are missing values, or nodata=False if they are real."
+        )
+        return replace(self, refusal=refusal, doubtful=seen)
+
     def for_weights(self) -> Decoder:
         """A marker of 0 needs no settling there: such a row has no weight either way."""
+        if self.doubtful != 0 and not np.isnan(self.doubtful):  # weights may well be filled with 1
+            return replace(self, refusal=None, doubtful=0).for_weights()
         if self.offset != 0:
             return self
         markers = [marker for marker in self.markers if marker != 0]
         restored = 0 if np.isnan(self.doubtful) else None
         return replace(self, markers=markers, refusal=None, restored=restored)
+
+
+def is_chosen_fill(fill: Any) -> bool:
+    """Zarr's default of 0 is data: it stores no chunk of zeros, whether written or not."""
+    return isinstance(fill, numbers.Real) and fill != 0 and math.isfinite(fill)
 
 
 def marking(options: Options, all_attrs: Iterable[Attrs]) -> dict[str, Any]:

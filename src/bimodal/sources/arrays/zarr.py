@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -12,27 +12,43 @@ import zarr
 from bimodal.rows.block import Block
 from bimodal.sources.arrays import packing
 from bimodal.sources.arrays.packing import ATTRIBUTES, Decoder
+from bimodal.sources.arrays.zarr_chunks import row_reader
+from bimodal.sources.arrays.zarr_guard import guard_array
 from bimodal.sources.conversion import Stream, check_matrix, cut, working_dtype
 from bimodal.sources.features import Features, listed
 from bimodal.sources.files.file import File
+from bimodal.sources.files.remote import is_remote
 from bimodal.sources.graphs.chunking import block_shape
 from bimodal.sources.graphs.dask_array import StreamReader
-from bimodal.sources.graphs.guards import guarded
+from bimodal.sources.graphs.guards import Guard, guarded
 from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.reader import Options, Reader
+
+
+class _Matrix(NamedTuple):
+    reader: Any
+    n_features: int
+    dtype: np.dtype[Any]
+    decoder: Decoder | None
+    guard: Guard | None
 
 
 class _ZarrStream(Stream):
     """Rows of a matrix that are fetched and decoded in one call: whole chunks, if they fit."""
 
-    def __init__(self, array: Any, start: int, stop: int, decoder: Decoder | None) -> None:
-        self.array, self.rows, self.decoder = array, slice(start, stop), decoder
-        self.n_rows, self.n_features = stop - start, array.shape[1]
-        self.dtype = working_dtype(decoder.dtype if decoder else array.dtype)
+    def __init__(self, matrix: _Matrix, start: int, stop: int) -> None:
+        self.matrix, self.rows = matrix, slice(start, stop)
+        self.n_rows, self.n_features = stop - start, matrix.n_features
+        self.dtype = working_dtype(matrix.dtype)
 
     def blocks(self) -> Iterator[Block]:
-        values = self.array[self.rows]
-        return cut([self.decoder(values) if self.decoder else values], None, self.dtype)
+        reader, decoder, guard = self.matrix.reader, self.matrix.decoder, self.matrix.guard
+        try:
+            values = reader[self.rows]
+        finally:  # a change explains any other failure
+            if guard is not None:
+                guard.check_unchanged()
+        return cut([decoder(values) if decoder else values], None, self.dtype)
 
 
 def open_store(fs: Any, path: str, options: Options) -> Reader:
@@ -45,8 +61,10 @@ def open_zarr(node: Any, options: Options) -> Reader:
         return _open_group(node, options)
     working_dtype(node.dtype)
     dims, attrs = _dimension_names(node), _attributes(node)
-    marked = packing.marking(options, [attrs]) if dims or attrs else {}
-    decoder = _decoder(node, marked) if dims or attrs else None
+    has_fill = packing.is_chosen_fill(node.fill_value)
+    is_described = dims or attrs or (options.get("nodata") is None and has_fill)
+    marked = packing.marking(options, [attrs]) if is_described else {}
+    decoder = _decoder(node, marked) if is_described else None
     if dims and (node.ndim != 2 or options.get("feature_dim") is not None):
         import xarray as xr
 
@@ -60,9 +78,12 @@ def open_zarr(node: Any, options: Options) -> Reader:
     n_across = -(-n_features // node.chunks[1])
     (step,) = block_shape([n_rows], node.chunks[:1], n_features * node.dtype.itemsize, n_across)
     starts = range(0, max(n_rows, 1), step)
-    streams = [_ZarrStream(node, start, min(start + step, n_rows), decoder) for start in starts]
-    whole_dtype = decoder.dtype if decoder else node.dtype
-    return guarded(StreamReader(streams, Features(n_features, options=marked), whole_dtype), node)
+    # Each check of a remote store is a request, so a stream makes just one, after its fetch.
+    guard = guard_array(node) if is_remote(node) else None
+    matrix = _Matrix(row_reader(node), n_features, (decoder or node).dtype, decoder, guard)
+    streams = [_ZarrStream(matrix, start, min(start + step, n_rows)) for start in starts]
+    reader = StreamReader(streams, Features(n_features, options=marked), matrix.dtype)
+    return reader if guard else guarded(reader, node)
 
 
 def open_weights(array: Any) -> Any:
@@ -124,4 +145,7 @@ def _decoder(array: Any, marked: Mapping[str, Any]) -> Decoder:
     doubt = packing.DEFAULT_ZERO if is_default else None
     # xarray copies NetCDF's unwritten floats as they are.
     may_be_copy = array.dtype.kind == "f" and bool(_dimension_names(array))
-    return packing.make_decoder(attrs, array.dtype, marked, is_netcdf=may_be_copy, zero_doubt=doubt)
+    decoder = packing.make_decoder(
+        attrs, array.dtype, marked, is_netcdf=may_be_copy, zero_doubt=doubt
+    )
+    return decoder if "nodata" in marked else decoder.doubting_fill(array.fill_value, "X")

@@ -14,6 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from bimodal.sources.arrays.packing import ATTRIBUTES
+from bimodal.sources.arrays.zarr_chunks import blocking
 from bimodal.sources.files.file import File, base_name
 
 _N_SAMPLED = 64  # chunks
@@ -120,7 +121,7 @@ def _blocking(fs: Any) -> Any:
         return fs.sync_fs if isinstance(fs.sync_fs, LocalFileSystem) else None
     protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
     if protocols & {"s3", "gs", "abfs"}:
-        return type(fs)(*fs.storage_args, **{**fs.storage_options, "asynchronous": False})
+        return blocking(fs)
     return None
 
 

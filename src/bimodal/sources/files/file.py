@@ -16,7 +16,8 @@ from fsspec.implementations.local import LocalFileSystem
 from bimodal.sources.files.versions import Version
 
 _FETCH_WHOLE_BYTES = 8 * 2**20
-_REQUESTS = 32  # at a time, for one read
+REQUESTS = 32  # at a time, for one read
+_FEW_RANGES = 4  # of a small file, beyond which one request for them all is quicker
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
@@ -69,25 +70,25 @@ class File:
         """A binary stream. Leaving its ``with`` block fails if the file changed meanwhile."""
         return _Opened(self, compression, read_ahead)
 
-    @property
-    def takes_many_requests(self) -> bool:
-        """Whether `read_ranges` makes its requests at once."""
-        return bool(self.fs.async_impl) and (self.size or 0) > _FETCH_WHOLE_BYTES
-
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
-        """The bytes from each start to its stop. Call `check_unchanged` afterwards.
+        """The bytes from each start to its stop, fetched at once. Then call `check_unchanged`.
 
-        An earlier `open` must have read from the file, which shows that its server takes ranges.
+        An earlier `open` must have read from the file, which refuses a server without ranges.
         """
-        if not self.takes_many_requests:
+        if not self.fs.async_impl or self.size is None:
             with self.open(read_ahead=False) as stream:
                 return [_read_range(stream, start, stop) for start, stop in ranges]
         starts, stops = ([span[end] for span in ranges] for end in (0, 1))
-        found = self.fs.cat_ranges([self.path] * len(ranges), starts, stops, batch_size=_REQUESTS)
+        if self.size <= _FETCH_WHOLE_BYTES and len(ranges) > _FEW_RANGES:
+            (whole,), first = self.read_ranges([(min(starts), max(stops))]), min(starts)
+            return [whole[start - first : stop - first] for start, stop in ranges]
+        found = self.fs.cat_ranges([self.path] * len(ranges), starts, stops, batch_size=REQUESTS)
         for error in (part for part in found if isinstance(part, BaseException)):
             self.check_unchanged()  # a change explains any other failure
             raise error
-        return list(found)
+        # A server without ranges sends all of a small file.
+        pairs = zip(found, ranges, strict=True)
+        return [part[slice(*span)] if len(part) == self.size else part for part, span in pairs]
 
     @contextmanager
     def reading(self, read_ahead: bool) -> Iterator[Any]:

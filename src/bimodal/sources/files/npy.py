@@ -33,7 +33,8 @@ from bimodal.threads import thread_map
 
 _GAP_BYTES = 2**14  # between wanted values, that are quicker to read than to skip
 _REMOTE_COLUMNS_BYTES = 32 * 2**20  # in a block of a remote file in Fortran order
-_REQUESTS = 16  # at a time
+_LEAST_REQUEST_BYTES, _MOST_COLUMNS_BYTES = 2**16, 2**27  # such a block grows for many columns
+_REQUESTS = 16  # at a time, to many files
 _ROW_TASKS, _MIN_ROW_FILES = 64, 256  # files of one row: enough tasks, each worth its overhead
 _MANY_FILES, _LONGEST_EMBEDDING = 100, 4096  # so many files of so few values are rows, not features
 
@@ -77,6 +78,26 @@ class _Stored:
             values[span] = self.rows(span)._read_span(stream)
         return values
 
+    def fetch(self) -> Any:
+        """All of a remote matrix's values and no others, by requests that run at once."""
+        if self.by_column:
+            return self.transposed().fetch().T
+        values = np.empty(self.shape, self.dtype)
+        target, (down, _) = values.reshape(-1).view(np.uint8), self.strides
+        n_runs = 1 if down == values.strides[0] else len(values)
+        length = len(target) // n_runs
+        starts = range(self.offset, self.offset + n_runs * down, down)
+        ranges = [(start, start + length) for start in starts]
+        filled, step = 0, _REMOTE_COLUMNS_BYTES // length + 1
+        for i in range(0, n_runs, step):
+            for part in self.file.read_ranges(ranges[i : i + step]):
+                target[filled : filled + len(part)] = np.frombuffer(part, np.uint8)
+                filled += len(part)
+        self.file.check_unchanged()
+        if filled != len(target):
+            raise ValueError(f"{self.file.name} is cut short. Write or copy it again.")
+        return values
+
     def _read_span(self, stream: Any) -> Any:
         """Everything from the first of its bytes to the last. A stride may be negative."""
         reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
@@ -98,6 +119,9 @@ class _NpyStream(Stream):
 
     def blocks(self) -> Iterator[Block]:
         stored, n_rows = self.stored, self.stored.shape[0]
+        if stored.file.fs.async_impl and stored.file.size is not None and n_rows:
+            yield from cut([stored.fetch()], None, self.dtype)
+            return
         # Each column costs a read, so these are best taken whole.
         step = n_rows if stored.by_column else block_rows(self.n_features, self.dtype)
         with stored.file.open(read_ahead=False) as stream:
@@ -118,9 +142,12 @@ class _RowFiles(Stream):
 
     def blocks(self) -> Iterator[Block]:
         values = np.empty(self.shape, self.dtype)
-        for i, row in enumerate(self.rows):
-            with row.file.open() as stream:
-                values[i] = row.read(stream)[0]
+
+        def fill(i: int) -> None:
+            with self.rows[i].file.open() as stream:
+                values[i] = self.rows[i].read(stream)[0]
+
+        thread_map(fill, range(len(values)), _REQUESTS if self.rows[0].file.fs.async_impl else 1)
         yield Block(values)
 
 
@@ -158,7 +185,8 @@ def _open_matrices(matrices: Sequence[_Stored]) -> Reader:
         row_bytes = n_features * stored.dtype.itemsize
         (step,) = block_shape([n_rows], None, row_bytes)
         if stored.by_column and not stored.file.is_local:  # a block costs a request for each column
-            step = _REMOTE_COLUMNS_BYTES // row_bytes + 1
+            wanted = max(_REMOTE_COLUMNS_BYTES, n_features * _LEAST_REQUEST_BYTES)
+            step = min(wanted, _MOST_COLUMNS_BYTES) // row_bytes + 1
         spans = [span for (span,) in slabs([n_rows], step)] or [slice(0, 0)]
         streams += [_NpyStream(stored.rows(span), dtype) for span in spans]
     return NpyReader(streams)
