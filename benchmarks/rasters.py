@@ -40,11 +40,13 @@ def valid_rows(path):
     return np.ascontiguousarray(values[:, is_valid].T), is_valid, profile
 
 
-def in_memory(path, target, seed, **options):
+def in_memory(path, target, seed, step):
+    """Fits every `step`-th pixel. Each minibatch costs time for every row that it is drawn from."""
     rows, is_valid, profile = valid_rows(path)
-    model = MiniBatchKMeans(K, random_state=seed, **options).fit(rows)
+    options = {"batch_size": 2**14, "max_no_improvement": 3, "compute_labels": False}
+    model = MiniBatchKMeans(K, random_state=seed, **options).fit(rows[::step])
     labels = np.full(is_valid.shape, 255, np.uint8)
-    labels[is_valid] = model.labels_
+    labels[is_valid] = model.predict(rows)
     profile |= {"count": 1, "dtype": "uint8", "nodata": 255, "compress": "deflate", "zlevel": 1}
     with rasterio.open(target, "w", **profile, num_threads="all_cpus") as dataset:
         dataset.write(labels, 1)
@@ -58,9 +60,10 @@ def ours(path, target, seed, client):
 
 def compare(scene, seeds, folder):
     tile(scene, path := folder / "scene.tif")
-    runs = {"MiniBatchKMeans": [], "threads": [], "two workers": []}
-    for seed in range(seeds):
-        runs["MiniBatchKMeans"].append(peers.timed(in_memory, path, folder / "peer.tif", seed))
+    runs = {"threads": [], "two workers": []}
+    for name, step in ("MiniBatchKMeans", 1), ("MiniBatchKMeans on 1% of the pixels", 101):
+        job = (in_memory, path, folder / "peer.tif")
+        runs[name] = [peers.timed(*job, seed, step) for seed in range(seeds)]
     for name, start in (
         ("threads", lambda: nullcontext(False)),
         ("two workers", clusters.local_cluster),

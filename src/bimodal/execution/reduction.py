@@ -13,6 +13,7 @@ from bimodal.execution.blas import one_blas_thread
 from bimodal.execution.memory import memory_for
 from bimodal.execution.tree import Tree
 from bimodal.rows.block import BadRow, Block
+from bimodal.sources.files.remote import sharing_thread
 from bimodal.sources.source import Batch, Source
 
 # Two batches keep a GPU busy, and more would only fill its memory.
@@ -65,7 +66,8 @@ class Reducer:
                     return
 
         try:
-            with one_blas_thread, memory_for(batch), _GPU_TURNS if batch.on_gpu else nullcontext():
+            gpu_turn = _GPU_TURNS if batch.on_gpu else nullcontext()
+            with sharing_thread(batch), one_blas_thread, memory_for(batch), gpu_turn:
                 value = self._visit(blocks(), index, *self._args)
         except BadRow as error:
             raise BadRowInBatch(index, error.row, error.template) from None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from bimodal.execution.blas import one_blas_thread
 from bimodal.execution.compile_time import compiling_seconds
 from bimodal.execution.reduction import Progress, Reducer, Reduction
+from bimodal.sources.files.remote import n_ahead
 from bimodal.threads import call_checked, dask_get, is_synchronous, thread_count, thread_map
 
 if TYPE_CHECKING:
@@ -163,7 +164,12 @@ class ThreadExecutor:
 
         for node in reduction.done:
             read_and_merge(node)
-        thread_map(take, reduction.todo, 1 if reduction.small else None)
+        thread_map(take, reduction.todo, 1 if reduction.small else self._n_at_once(reduction))
+
+    def _n_at_once(self, reduction: Reduction) -> int:
+        """More batches than threads, if they wait for a network."""
+        batch, n_threads = reduction.source.batches[reduction.order[0]], self.n_threads
+        return n_threads if is_synchronous() else n_threads + n_ahead(batch, n_threads)
 
     def _run_graph(
         self,

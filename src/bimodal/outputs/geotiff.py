@@ -7,7 +7,8 @@ import json
 import os
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import rasterio
 import rasterio.shutil
 import rioxarray  # noqa: F401  (adds the accessor `rio`)
 import xarray as xr
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.transform import Affine
 from rioxarray.exceptions import MissingSpatialDimensionError
@@ -43,7 +45,7 @@ class _Saved(NamedTuple):
     most: int
 
 
-def check_mappable(result: Any) -> None:
+def check(result: Any) -> None:
     """Raise unless `result` lies on an even grid. Looks only at its dimensions and coordinates."""
     _georeference(result, _grid_dims(result))
 
@@ -53,7 +55,7 @@ def write(labels: Any, draft: Draft) -> None:
     dims = _grid_dims(labels)
     profile = _georeference(labels, dims)
     is_dataset = isinstance(labels, xr.Dataset)
-    variables = list(labels.data_vars.values()) if is_dataset else [labels]
+    variables = list(map(_as_band, labels.data_vars.values())) if is_dataset else [labels]
     arrays = [_bands_first(variable, dims) for variable in variables]
     saved = draft.save_blocks(_save, [b for array in arrays for b in array.to_delayed().ravel()])
     paths = iter(saved)
@@ -64,7 +66,7 @@ def write(labels: Any, draft: Draft) -> None:
     profile |= {"count": len(names), "height": height, "width": width}
     with (
         tempfile.TemporaryDirectory(dir=draft.folder if is_local(draft.fs) else None) as folder,
-        rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES),
+        _small_cache(),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
@@ -78,6 +80,17 @@ def write(labels: Any, draft: Draft) -> None:
             _write_tiles(dataset, draft.fs, arrays, grids, saved)
         _optimize(plain, local)
         _publish(local, draft)
+
+
+@contextmanager
+def _small_cache() -> Iterator[None]:
+    """Not `rasterio.Env`, which leaves the size as it set it if the caller has an `Env` too."""
+    before = get_gdal_config("GDAL_CACHEMAX")
+    set_gdal_config("GDAL_CACHEMAX", min(before, _CACHE_BYTES))
+    try:
+        yield
+    finally:
+        set_gdal_config("GDAL_CACHEMAX", before)
 
 
 def _optimize(plain: str, path: str) -> None:
@@ -177,6 +190,13 @@ def _axis(coordinate: Any, step: float) -> tuple[float, float]:
         f"A GeoTIFF has an even grid, but {listed([coordinate.name])} is not evenly spaced. "
         "Resample the input, or write to .zarr."
     )
+
+
+def _as_band(variable: Any) -> Any:
+    """Only in labels does -1 mean that a value is missing."""
+    if variable.name == "label" or variable.attrs.get("nodata") == -1 or variable.dtype.kind != "i":
+        return variable
+    return variable.astype(np.promote_types(variable.dtype, np.float32))
 
 
 def _bands_first(variable: Any, dims: tuple[Any, Any]) -> Any:

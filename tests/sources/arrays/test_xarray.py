@@ -232,3 +232,20 @@ def test_netcdf_cells_that_were_never_written_are_missing(tmp_path, dtype):
         file.createVariable("stack", dtype, ("row", "band"))[:2] = [[1, 2], [3, 4]]
     for X in (tmp_path / "rows.nc", xr.load_dataset(tmp_path / "rows.nc")["stack"]):
         np.testing.assert_array_equal(rows_of(X), [[1, 2], [3, 4], [np.nan, np.nan]])
+
+
+@pytest.mark.parametrize("names", [["t"], ["t", "rain"]])
+def test_a_model_of_one_years_months_says_how_to_apply_it_to_the_next(names):
+    def year(start):
+        values = np.random.default_rng(0).random((len(names), 12, 5, 6))
+        months = np.arange(start, 12, dtype="M8[M]").astype("M8[ns]")
+        arrays = [xr.DataArray(v, {"time": months}, ("time", "y", "x")) for v in values]
+        return xr.Dataset(dict(zip(names, arrays, strict=True)))
+
+    model, later = fit(year("2020-01"), feature_dim="time"), year("2021-01")
+    with pytest.raises(ValueError, match=r"pass X.drop_vars\(\['time'\]\)"):
+        model.predict(later)
+    labels = model.predict(later.drop_vars(["time"]))
+    np.testing.assert_array_equal(labels, model.predict(year("2020-01")))
+    with pytest.raises(ValueError, match="features"):
+        model.predict(later.drop_vars(["time"]).isel(time=slice(11)))

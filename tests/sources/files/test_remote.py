@@ -1,12 +1,16 @@
+import itertools
+import threading
 from collections import Counter
 
+import dask
 import numpy as np
 import pytest
 import zarr
 from slow_server import requests_to, slow_server
-from source_helpers import rows_of
+from source_helpers import fit, rows_of
 
 from bimodal.sources import open_source
+from bimodal.sources.arrays.zarr_chunks import _PlainChunks
 from bimodal.sources.files.remote import n_ahead
 
 
@@ -47,3 +51,24 @@ def test_an_npy_file_is_fetched_once(served, monkeypatch, shape, order):
     requests_to(url)
     np.testing.assert_array_equal(rows_of(f"{url}/a.npy"), rows)
     assert sum(size for *_, size in requests_to(url)) < 1.01 * rows.nbytes
+
+
+def test_more_batches_than_threads_wait_for_a_server_and_give_the_same_bits(
+    tmp_path, monkeypatch, any_client
+):
+    rows = np.random.default_rng(0).random((200_000, 2), np.float32)
+    zarr.create_array(tmp_path / "a.zarr", data=rows, chunks=(10_000, 2))
+    local = fit(tmp_path / "a.zarr")
+    # No fetch goes on until three are under way, on an executor with two threads.
+    started, enough, fetch = itertools.count(1), threading.Event(), _PlainChunks.__getitem__
+
+    def fetch_together(*args):
+        if next(started) == 3:
+            enough.set()
+        assert enough.wait(30)
+        return fetch(*args)
+
+    monkeypatch.setattr(_PlainChunks, "__getitem__", fetch_together)
+    with slow_server(tmp_path, 0) as url, dask.config.set(num_workers=2):
+        remote = fit(f"{url}/a.zarr", client=any_client)
+    assert remote.centers.tobytes() == local.centers.tobytes()

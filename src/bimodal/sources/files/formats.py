@@ -117,8 +117,8 @@ def choose_format(files: Sequence[File], named: Container[str]) -> str:
     choose = "hoose the files with a pattern such as 'folder/*.parquet'"
     if "" in examples:
         raise ValueError(
-            f"{examples[''].name} is not Zarr, NetCDF, GeoTIFF, Parquet, npy or CSV. Convert it "
-            "to one of those, or pass bimodal.CSV(path) if it is delimited text."
+            f"{examples[''].name} is not Zarr, NetCDF, Parquet, npy or CSV, nor a GeoTIFF. Convert "
+            "it to one of those, or pass bimodal.CSV(path) if it is delimited text."
             + (f" If it is not data, c{choose}." if len(files) > 1 else "")
         )
     if len(examples) > 1:

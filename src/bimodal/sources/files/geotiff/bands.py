@@ -65,9 +65,12 @@ def choose_bands(bands: Sequence[Band], options: Options, are_listed: bool) -> l
         elif all(len(_matching(bands, name)) == 1 for name in fitted):
             return [_matching(bands, name)[0] for name in fitted]
         else:
+            numbers = [band.number for band in usual]
+            in_turn = f" If they do so in turn, pass variables={numbers}."
             raise ValueError(
                 f"The model was fitted on the bands {listed(fitted)}, but X has {_shown(bands)}. "
                 "Say which of these stand for the fitted ones, in that order, with variables=[...]."
+                + (in_turn if len(usual) == len(fitted) else "")
             )
     elif wanted is None and options.fitted and options.fitted.names:
         wanted = list(map(int, options.fitted.names))  # as after `sel(band=...)` in rioxarray

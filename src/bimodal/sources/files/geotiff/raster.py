@@ -17,7 +17,7 @@ from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from bimodal.sources.files.archives import Member
-from bimodal.sources.files.file import File
+from bimodal.sources.files.file import File, base_name
 from bimodal.sources.files.geotiff.fetching import Fetched, Folder, Span, joined
 from bimodal.threads import thread_map
 
@@ -167,7 +167,12 @@ def _sidecars(file: File) -> dict[str, File]:
     def look(path: str) -> File | None:
         try:
             return file.beside(path)
-        except (FileNotFoundError, PermissionError):  # a store may not tell which of the two
+        except (FileNotFoundError, PermissionError) as error:  # a store may not tell which
+            if (status := getattr(error.__cause__, "status", 404)) >= 500 or status == 429:
+                raise OSError(
+                    f"The server answered with status {status} when asked for {base_name(path)}, "
+                    "which may hold a mask or scales. Try again."
+                ) from None
             return None
 
     found = thread_map(look, paths.values(), len(paths) if file.fs.async_impl else 1)

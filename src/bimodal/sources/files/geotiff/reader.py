@@ -18,6 +18,7 @@ from dask.task_spec import Task
 from bimodal.sources.arrays.packing import Decoder, make_decoder, marking
 from bimodal.sources.arrays.xarray import open_xarray
 from bimodal.sources.conversion import working_dtype
+from bimodal.sources.features import Features
 from bimodal.sources.files.file import File
 from bimodal.sources.files.geotiff import bands as banding
 from bimodal.sources.files.geotiff.bands import Band
@@ -42,7 +43,7 @@ _FILES_AT_ONCE = 16  # if they are remote
 
 def open_geotiff(files: Sequence[File], named: Container[str], options: Options) -> Reader:
     """The caller gave the paths in `named` one by one."""
-    options.allow("a GeoTIFF", "variables", "feature_dim")
+    options.allow("a GeoTIFF", "variables", "feature_dim", "keep")
     found = thread_map(read_header, files, _FILES_AT_ONCE if files[0].fs.async_impl else 1)
     rasters = [r for r in found if r.stored.file.path in named or not r.is_label_map] or found
     are_listed = all(raster.stored.file.path in named for raster in rasters)
@@ -50,13 +51,12 @@ def open_geotiff(files: Sequence[File], named: Container[str], options: Options)
     _check_grids([band.raster for scene in scenes for band in scene])
     marked = marking(options, (attrs for raster in rasters for attrs in raster.attrs))
     arrays = [_lazy(scene, marked, options.get("variables") is not None) for scene in scenes]
-    coords = _band_coordinates(scenes[0], len(rasters) > len(scenes), options.fitted is not None)
+    coords = _band_coordinates(scenes[0], len(rasters) > len(scenes), options.fitted)
     if len(scenes) == 1:
         X = xr.DataArray(arrays[0], coords, ("y", "x", "band"))
     else:
         coords["file"] = banding.short_names(rasters)
         X = xr.DataArray(da.stack(arrays), coords, ("file", "y", "x", "band"))
-    # The bands are matched to a model's by now, and are checked by number or by count.
     remembered = {} if (chosen := options.names("variables")) is None else {"variables": chosen}
     if len(rasters) > len(scenes) and "file" in (options.names("feature_dim") or ()):
         remembered["stacks_files"] = True
@@ -113,13 +113,19 @@ def _check_grids(rasters: Sequence[Raster]) -> None:
             )
 
 
-def _band_coordinates(bands: Sequence[Band], by_file: bool, is_matched: bool) -> dict[str, Any]:
+def _band_coordinates(
+    bands: Sequence[Band], by_file: bool, fitted: Features | None
+) -> dict[str, Any]:
     """One file's bands keep their numbers, as in rioxarray, so that a model applies to either."""
     names = [band.name for band in bands]
     coords: dict[str, Any] = {banding.NAMES: ("band", names)} if all(names) else {}
-    if is_matched:  # to a model's bands, whatever numbers those had
-        return coords
-    return {"band": names} if by_file else {"band": [band.number for band in bands], **coords}
+    if fitted is None:
+        return {"band": names} if by_file else {"band": [band.number for band in bands], **coords}
+    # They were matched to the model's bands, and stand for those whatever their own numbers.
+    theirs = fitted.arrays[0]["coords"].get("band") if len(fitted.arrays) == 1 else None
+    if theirs and len(theirs["values"]) == len(bands) == fitted.count:
+        coords["band"] = np.array(theirs["values"], theirs["dtype"])
+    return coords
 
 
 def _placed(X: Any, grid: Grid) -> Any:

@@ -14,6 +14,7 @@ from bimodal.sources.features import listed
 from bimodal.sources.files.file import File
 from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.reader import Options
+from bimodal.sources.tables.columns import kept_apart
 
 _MIN_CHUNK_VALUES = 4096  # below this, a task for each stored chunk costs more than reading it
 _STRICT: dict[str, Any] = {"compat": "equals", "join": "exact", "combine_attrs": "override"}
@@ -69,8 +70,9 @@ def _join(datasets: Sequence[Any], options: Options) -> Any:
     dims = list(dict.fromkeys(dim for array in first.data_vars.values() for dim in array.dims))
     features = options.names("feature_dim")
     if features is None:
-        is_weight = isinstance(options.weights, str) and options.weights in first.data_vars
-        features = dims[1:] if len(first.data_vars) - is_weight == 1 and len(dims) == 2 else []
+        aside = {*kept_apart(options.names("keep") or (), options)}
+        aside |= {options.weights} if isinstance(options.weights, str) else set()
+        features = dims[1:] if len(first.data_vars.keys() - aside) == 1 and len(dims) == 2 else []
     if any(set(dataset.dims) != set(first.dims) for dataset in datasets):
         raise ValueError(f"The files differ in their dimensions. {_JOIN_THEM}")
     varying = [dim for dim in dims if not all(_agree(first, dataset, dim) for dataset in datasets)]

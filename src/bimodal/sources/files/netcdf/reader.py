@@ -15,13 +15,16 @@ from bimodal.sources.files.file import File
 from bimodal.sources.files.netcdf.combining import combine
 from bimodal.sources.kinds import require
 from bimodal.sources.reader import Options, Reader
+from bimodal.sources.tables.columns import kept_apart
 
 
 def open_netcdf(files: Sequence[File], options: Options) -> Reader:
     require("Reading NetCDF", "netcdf", "netCDF4" if files[0].is_local else "h5netcdf")
     chosen = options.names("variables")
     weight = options.weights if isinstance(options.weights, str) else None
-    wanted = [*(chosen or ()), *([] if weight is None else [weight])]
+    kept = kept_apart(options.names("keep") or (), options)
+    kept = [name for name in kept if name not in (chosen or ()) and name != weight]
+    wanted = [*(chosen or ()), *([] if weight is None else [weight]), *kept]
     datasets = [_open_file(file, wanted) for file in files]
     present = {name for dataset in datasets for name in dataset.variables}
     missing = [name for name in chosen or () if name not in present]
@@ -33,7 +36,9 @@ def open_netcdf(files: Sequence[File], options: Options) -> Reader:
             [name for name in wanted if name in dataset] if chosen else list(dataset.data_vars)
         ):
             stored = dataset.variables[name]
-            if name == weight:
+            if name in kept:  # as xarray would open it
+                dataset[name] = xr.decode_cf(xr.Dataset({"v": stored}))["v"].variable
+            elif name == weight:
                 dataset[name] = decode_weights(stored, name)
             else:
                 dataset[name] = decode(stored, marked, name)
