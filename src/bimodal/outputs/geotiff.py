@@ -45,7 +45,7 @@ class _Saved(NamedTuple):
     most: int
 
 
-def check(result: Any) -> None:
+def check_mappable(result: Any) -> None:
     """Raise unless `result` lies on an even grid. Looks only at its dimensions and coordinates."""
     _georeference(result, _grid_dims(result))
 

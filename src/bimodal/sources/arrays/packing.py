@@ -50,7 +50,7 @@ class Decoder:
     offset: Any = 0
     view: np.dtype[Any] | None = None  # for integers that are stored with the other signedness
     refusal: str | None = None  # the error if `doubtful` occurs
-    doubtful: float = 0
+    doubtful: Any = 0
     restored: Any = None  # the value that another library mistook for missing
 
     def __bool__(self) -> bool:

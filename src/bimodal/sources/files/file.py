@@ -70,6 +70,11 @@ class File:
         """A binary stream. Leaving its ``with`` block fails if the file changed meanwhile."""
         return _Opened(self, compression, read_ahead)
 
+    @property
+    def takes_many_requests(self) -> bool:
+        """Whether it is read in ranges, by requests that can run at once."""
+        return bool(self.fs.async_impl) and (self.size or 0) > _FETCH_WHOLE_BYTES
+
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         """The bytes from each start to its stop, fetched at once. Then call `check_unchanged`.
 
@@ -79,7 +84,7 @@ class File:
             with self.open(read_ahead=False) as stream:
                 return [_read_range(stream, start, stop) for start, stop in ranges]
         starts, stops = ([span[end] for span in ranges] for end in (0, 1))
-        if self.size <= _FETCH_WHOLE_BYTES and len(ranges) > _FEW_RANGES:
+        if not self.takes_many_requests and len(ranges) > _FEW_RANGES:
             (whole,), first = self.read_ranges([(min(starts), max(stops))]), min(starts)
             return [whole[start - first : stop - first] for start, stop in ranges]
         found = self.fs.cat_ranges([self.path] * len(ranges), starts, stops, batch_size=REQUESTS)

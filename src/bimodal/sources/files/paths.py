@@ -54,7 +54,8 @@ def open_paths(urls: Sequence[Any], options: Options) -> Reader:
     from bimodal.sources.files.origins import SeveralFiles
 
     kept = {file.path for file in files}
-    return SeveralFiles(reader, [[file for file in group if file.path in kept] for group in groups])
+    groups = [[file for file in group if file.path in kept] for group in groups]
+    return SeveralFiles(reader, groups, options)
 
 
 def _find_groups(places: Sequence[tuple[Any, str]]) -> list[list[File]]:

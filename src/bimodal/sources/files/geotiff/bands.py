@@ -27,7 +27,7 @@ class Band(NamedTuple):
 
 def list_bands(rasters: Sequence[Raster]) -> list[Band]:
     """Those of one file are named by their descriptions, and those of several after the files."""
-    found = []
+    found: list[Band] = []
     for raster, stem in zip(rasters, short_names(rasters), strict=True):
         for index, name in enumerate(raster.descriptions, 1):
             if len(rasters) > 1:

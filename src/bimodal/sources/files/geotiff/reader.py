@@ -57,7 +57,8 @@ def open_geotiff(files: Sequence[File], named: Container[str], options: Options)
     else:
         coords["file"] = banding.short_names(rasters)
         X = xr.DataArray(da.stack(arrays), coords, ("file", "y", "x", "band"))
-    remembered = {} if (chosen := options.names("variables")) is None else {"variables": chosen}
+    chosen = options.names("variables")
+    remembered: dict[str, Any] = {} if chosen is None else {"variables": chosen}
     if len(rasters) > len(scenes) and "file" in (options.names("feature_dim") or ()):
         remembered["stacks_files"] = True
     inner = options._replace(feature_dim="band", variables=None)
