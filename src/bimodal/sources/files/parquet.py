@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bimodal.rows.block import BadRow, Block
-from bimodal.sources.conversion import Stream, block_rows, slabs
+from bimodal.sources.conversion import BLOCK_BYTES, Stream, block_rows, slabs
 from bimodal.sources.features import listed
 from bimodal.sources.files.file import File
 from bimodal.sources.files.ranges import N_REQUESTS, Range, fetching_ahead, fits_at_once
@@ -34,6 +34,7 @@ from bimodal.threads import thread_count, thread_map
 
 _PARTITION = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 _BUFFER_BYTES = 2**18  # for each column; without it, a row group is read whole
+_DECODED_BLOCKS = 4  # at a time, which spares a fifth of the time for columns of numbers
 _BLOCK_BYTES = 128 * 2**20  # of labels or distances
 
 
@@ -152,9 +153,12 @@ class _RowGroups(Stream):
         if not self.n_rows:
             return
         size, threads = block_rows(self.n_features, self.dtype), self.alone and thread_count() > 1
+        n_decoded = size * (_DECODED_BLOCKS if self._has_small_values(size) else 1)
         first, left = self.skip, self.n_rows
-        with closing(_read_groups(self.file, self.groups, columns, size, threads)) as batches:
-            for batch in batches:
+        with closing(_read_groups(self.file, self.groups, columns, n_decoded, threads)) as decoded:
+            for batch in (
+                some.slice(i, size) for some in decoded for i in range(0, len(some), size)
+            ):
                 wanted = batch.slice(min(first, len(batch)), left)
                 first, left = max(0, first - len(batch)), left - len(wanted)
                 if len(wanted):
@@ -162,6 +166,12 @@ class _RowGroups(Stream):
                 if not left and len(wanted) < len(batch):
                     self.file.check_unchanged()  # as closing the rest skips this
                     return
+
+    def _has_small_values(self, size: int) -> bool:
+        """Lists decode no faster in bulk, and kept text can take any amount of memory."""
+        is_flat = not any(column.width for column in self.selection.columns)
+        is_fixed = all(pa.types.is_primitive(field.type) for field in self.kept_schema or ())
+        return is_flat and is_fixed and size * self.n_features * self.dtype.itemsize <= BLOCK_BYTES
 
     def index(self) -> Any:
         if self.numbering is not None:
