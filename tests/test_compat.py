@@ -2,6 +2,8 @@
 
 import ast
 import importlib
+import operator
+import pickle
 import re
 import subprocess
 import sys
@@ -10,9 +12,17 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import dask
+import dask.array as da
+import dask.dataframe as dd
 import numba
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
+import xarray as xr
+import zarr
 from dask.task_spec import TaskRef
 from distributed import get_worker, span
 
@@ -26,7 +36,7 @@ UNDOCUMENTED = re.compile(
     r"|dask\.dataframe\.dask_expr|xarray\.core\.(?!indexing)|xarray\.backends\.[a-z]"
 )
 OF_NAMED_TUPLES = {"_replace", "_asdict", "_fields", "_make"}
-WAITING = {"sources", "outputs", "byte_vector.py"}
+WAITING = {"outputs", "byte_vector.py"}
 
 
 def is_private(name):
@@ -213,3 +223,69 @@ def test_a_page_joins_a_running_dashboard(start_client, client):
         assert "A title of ours" in read("individual-ours")
         assert "Our page" in read("status")
         assert "/individual-ours" in read("individual-plots.json")
+
+
+def test_dask_collections_show_their_kind():
+    assert _compat.meta_of(da.ones((3, 2), dtype="f4")).dtype == "f4"
+    assert _compat.meta_of(da.ones((3, 2))).size == 0
+    assert _compat.meta_of(small_frame()).columns.tolist() == ["a"]
+    assert _compat.meta_of(None) is None
+
+
+def test_dask_turns_tuples_into_tasks():
+    assert _compat.as_tasks({"x": -1, "y": (abs, "x")})["y"]({"x": -1}) == 1
+
+
+def small_frame():
+    return dd.from_pandas(pd.DataFrame({"a": [1, 2, 3, 4]}), 2)
+
+
+def test_dask_describes_the_steps_behind_a_frame():
+    frame = small_frame()
+    assert _compat.share_partitions(frame, frame.a + 1)
+    assert not _compat.share_partitions(frame, frame.shuffle("a").a)
+    assert _compat.is_partitionwise(frame + 1)
+    assert not _compat.is_partitionwise(frame.shuffle("a"))
+    assert not _compat.renumbers_rows(frame.shuffle("a"))
+    for other in (frame.merge(frame), frame.reset_index(), frame.shuffle("a", ignore_index=True)):
+        assert _compat.renumbers_rows(other)
+
+
+def test_dask_drops_a_change_to_a_frame_that_is_combined():
+    frame = small_frame()
+    marked = pickle.loads(pickle.dumps(_compat.unless_combined(frame.a + 1, operator.neg)))
+    assert marked.compute().tolist() == marked.astype("f8").compute().tolist() == [-2, -3, -4, -5]
+    assert frame.assign(b=marked).b.compute().tolist() == [2, 3, 4, 5]
+    assert marked.sum().compute() == 14
+
+
+def test_a_filtered_data_set_gives_its_fragments():
+    dataset, condition = ds.dataset(pa.table({"a": [1, 2]}).to_batches(1)), ds.field("a") > 1
+    fragments, found = _compat.dataset_fragments(dataset.filter(condition))
+    assert (len(fragments), found.equals(condition)) == (2, True)
+    assert _compat.dataset_fragments(dataset)[1] is None
+
+
+def test_polars_tells_which_order_a_join_keeps():
+    frame = pl.LazyFrame({"a": [1]})
+    for order in ("none", "left_right"):
+        joined = frame.join(frame, "a", maintain_order=order)
+        assert _compat.polars_joins(joined) == [("Inner", order)]
+
+
+def test_xarray_tells_what_it_holds_and_has_open(tmp_path):
+    xr.Dataset({"v": ("x", [1.0])}).to_netcdf(tmp_path / "a.nc")
+    before = set(_compat.open_files())
+    with xr.open_dataset(tmp_path / "a.nc", engine="netcdf4") as dataset:
+        assert len(set(_compat.open_files()) - before) == 1
+        assert not _compat.is_held(dataset.v.variable)
+        assert _compat.is_held(dataset.v.variable.load())
+    with _compat.netcdf_lock():
+        assert _compat.netcdf_lock().locked()
+
+
+def test_xarray_decodes_the_fill_value_that_it_stored(tmp_path):
+    encoding = {"v": {"_FillValue": -9.5}}
+    xr.Dataset({"v": ("x", [1.0])}).to_zarr(tmp_path, encoding=encoding, consolidated=False)
+    text = zarr.open_array(tmp_path / "v").attrs["_FillValue"]
+    assert _compat.decode_fill_value(text, np.dtype("f8")) == -9.5

@@ -7,6 +7,7 @@ Importing this module imports none of those libraries.
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import pickle
 from collections.abc import Callable, Hashable, Mapping
@@ -69,6 +70,92 @@ def reading_task(*arguments: Any) -> Any:
     return Task(*arguments, _data_producer=True)
 
 
+def meta_of(collection: Any) -> Any:
+    """An empty array or frame of a Dask collection's kind. Anything else stands for itself."""
+    return getattr(collection, "_meta", collection)
+
+
+def as_tasks(graph: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    """A graph with a `Task` or a `DataNode` in place of each tuple or value."""
+    from dask._task_spec import convert_legacy_graph
+
+    return dict(convert_legacy_graph(dict(graph)))
+
+
+# Dask's frames
+
+
+def share_partitions(first: Any, second: Any) -> bool:
+    """Whether two frames or series come, partition by partition, from one table."""
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return bool(are_co_aligned(first.expr, second.expr))
+
+
+def is_partitionwise(frame: Any) -> bool:
+    """Whether each partition is computed from one partition of the frame's source."""
+    from dask.dataframe.dask_expr._expr import Blockwise
+
+    return all(isinstance(step, Blockwise) for step in frame.expr.walk())
+
+
+def renumbers_rows(frame: Any) -> bool:
+    """Whether a step behind this frame can replace the index by a count of the rows."""
+    from dask.dataframe.dask_expr._expr import ResetIndex
+    from dask.dataframe.dask_expr._merge import JoinRecursive, Merge
+
+    return any(
+        isinstance(step, Merge | JoinRecursive | ResetIndex)
+        or ("ignore_index" in step._parameters and step.operand("ignore_index"))
+        for step in frame.expr.walk()
+    )
+
+
+def unless_combined(frame: Any, change: Callable[[Any], Any]) -> Any:
+    """`frame`, which becomes `change(frame)` if it is computed, converted or written on its own.
+
+    Dask's optimiser drops the change where the frame is joined to another or summed up.
+    """
+    from dask.dataframe.dask_expr import new_collection
+
+    return new_collection(_unless_combined()(frame.expr, change))
+
+
+@functools.cache
+def _unless_combined() -> Any:
+    import pandas as pd
+    from dask.dataframe.dask_expr import new_collection
+    from dask.dataframe.dask_expr._expr import Blockwise, Elemwise, MapPartitions
+    from dask.dataframe.dask_expr._repartition import Repartition
+    from dask.dataframe.dask_expr.io.parquet import ToParquet
+
+    class UnlessCombined(Blockwise):
+        __qualname__ = "_UnlessCombined"  # where pickle finds it, through `__getattr__`
+        _parameters = ["frame", "change"]  # noqa: RUF012
+        operation = staticmethod(lambda partition, _: partition)
+
+        def _simplify_up(self, parent: Any, dependents: Any) -> Any:
+            if isinstance(parent, Repartition | ToParquet) or not hasattr(parent, "_meta"):
+                return None
+            plain = parent.substitute(self, self.frame)
+            is_alone = all(step._name == self._name for step in parent.dependencies())
+            if not (is_alone and isinstance(parent, Elemwise | MapPartitions)):
+                return plain
+            is_frame = isinstance(parent._meta, pd.Series | pd.DataFrame)
+            return type(self)(plain, self.change) if is_frame else None
+
+        def _lower(self) -> Any:
+            return self.change(new_collection(self.frame)).expr
+
+    return UnlessCombined
+
+
+def __getattr__(name: str) -> Any:
+    if name == "_UnlessCombined":
+        return _unless_combined()
+    raise AttributeError(name)
+
+
 # distributed
 
 
@@ -128,3 +215,54 @@ def add_dashboard_page(scheduler: Any, route: str, name: str, draw: Callable[[An
 def _dashboard(scheduler: Any) -> Any:
     applications = scheduler.http_application.applications
     return next((app for app in applications if hasattr(app, "app_paths")), None)
+
+
+# pyarrow and polars
+
+
+def dataset_fragments(dataset: Any) -> tuple[list[Any], Any]:
+    """A data set's fragments and its filter or None. `get_fragments` refuses a filtered one."""
+    condition = dataset._scan_options.get("filter")
+    return list(dataset._get_fragments(condition)), condition
+
+
+def polars_joins(frame: Any) -> list[tuple[str, str]]:
+    """The kind and `maintain_order` of each join of a LazyFrame, which `explain` does not print."""
+    visitor = frame._ldf.visit()
+    nodes, joins = [visitor.get_node()], []
+    while nodes:
+        visitor.set_node(nodes.pop())
+        nodes += visitor.get_inputs()
+        with contextlib.suppress(NotImplementedError):  # for steps that have no view
+            if type(node := visitor.view_current_node()).__name__ == "Join":
+                joins.append((str(node.options[0]), node.options[5]))
+    return joins
+
+
+# xarray
+
+
+def is_held(variable: Any) -> bool:
+    """Whether a variable's values are in memory. Touching `.data` would load them."""
+    return bool(variable._in_memory)
+
+
+def decode_fill_value(text: str, dtype: Any) -> Any:
+    """A `_FillValue` from the text as which xarray stores it in Zarr 3."""
+    from xarray.backends.zarr import FillValueCoder
+
+    return FillValueCoder.decode(text, dtype)
+
+
+def open_files() -> Any:
+    """The handles that xarray keeps open, as a mutable mapping."""
+    from xarray.backends.file_manager import FILE_CACHE
+
+    return FILE_CACHE
+
+
+def netcdf_lock() -> Any:
+    """The lock under which xarray calls the netCDF4 library."""
+    from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+    return NETCDF4_PYTHON_LOCK

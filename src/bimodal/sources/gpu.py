@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from bimodal._compat import meta_of
 from bimodal.device import on_gpu, require_gpu
 from bimodal.rows.block import BadRow, Block
 from bimodal.sources.arrays.in_memory import MemoryReader
@@ -24,8 +25,8 @@ _BLOCKS_AHEAD = 8  # that each thread reads
 
 def place(reader: Reader, device: str | None, in_part: bool = False) -> Reader:
     """The reader for this `device` option. `in_part` keeps batches small enough to choose among."""
-    first = getattr(reader, "parts", [None])[0]
-    resident = on_gpu(getattr(first, "_meta", first))
+    first = getattr(reader, "arrays", [None])[0]
+    resident = on_gpu(meta_of(first))
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f"device is {device!r}, but must be 'cpu', 'cuda' or None.")
     if resident and device == "cpu":
@@ -47,7 +48,7 @@ class _GpuReader:
         self.features, self._reader = reader.features, reader
         self._resident, self._in_part = resident, in_part
         if isinstance(reader, MemoryReader):
-            reader.dtype = device_dtype(reader.parts)
+            reader.dtype = device_dtype(reader.arrays)
             if resident and not in_part:
                 row_bytes = reader.features.count * reader.dtype.itemsize
                 reader.batch_rows = max(_RESIDENT_BYTES // row_bytes, 1)

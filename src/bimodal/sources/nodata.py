@@ -72,7 +72,7 @@ def _stored_dtypes(reader: Any) -> list[np.dtype[Any]]:
     if hasattr(reader, "selection"):
         widths = [(column.dtype, column.width or 1) for column in reader.selection.columns]
     else:
-        widths = [(group.dtype, group.shape[-1]) for group in getattr(reader, "parts", ())]
+        widths = [(group.dtype, group.shape[-1]) for group in getattr(reader, "arrays", ())]
     return [dtype for dtype, width in widths for _ in range(width)] or [np.dtype(np.float64)]
 
 

@@ -12,6 +12,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing  # as xarray's guide to writing a backend does
 
+from bimodal._compat import meta_of
 from bimodal.sources.arrays import packing, staleness
 from bimodal.sources.arrays.packing import BAND_PACKING, NO_RANGE, PACKING, Decoder
 from bimodal.sources.graphs.guards import find_origins
@@ -182,7 +183,7 @@ def _applied(decoder: Decoder, variable: Any) -> Any:
         data = indexing.LazilyIndexedArray(_Decoded(variable, decoder))
     else:
         lazy = variable.data
-        meta = lazy._meta.astype(decoder.dtype)
+        meta = meta_of(lazy).astype(decoder.dtype)
         data = lazy.map_blocks(decoder, name=fresh_name("decode"), meta=meta)
     attrs = {key: value for key, value in variable.attrs.items() if key not in _ATTRIBUTES}
     kept = variable.encoding.keys() & {"preferred_chunks", "grid_mapping"}

@@ -44,7 +44,7 @@ class MemoryReader:
     def __init__(
         self, groups: Sequence[Any], features: Features, n_centers: int, dims: Sequence[str] = ()
     ) -> None:
-        self.parts, self.features, self.dims = groups, features, dims
+        self.arrays, self.features, self.dims = groups, features, dims
         self.row_shape = groups[0].shape[:-1]
         self.dtype = common_dtype(groups)
         self.batch_rows = batch_rows(
@@ -52,7 +52,7 @@ class MemoryReader:
         )
 
     def source(self, weights: Any) -> Source:
-        arrays = list(self.parts)
+        arrays = list(self.arrays)
         if weights is not None:
             arrays.append(weighting.in_memory(weights, self.row_shape))
         # Dask hangs on sending float8_e5m2 between workers, and float16 holds it exactly.
@@ -76,14 +76,14 @@ class MemoryReader:
         )
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
-        results = empty_results(math.prod(self.row_shape), outputs, self.parts[0])
+        results = empty_results(math.prod(self.row_shape), outputs, self.arrays[0])
 
         def fill(batch: _Batch) -> None:
             start, _, views = batch
             fill_results(results, fn, _read(self.dtype, False, *views), start)
 
         try:
-            thread_map(fill, self._batches(self.parts))
+            thread_map(fill, self._batches(self.arrays))
         except BadRow as error:
             raise _locate(self.row_shape, self.dims, error) from None
         return tuple([result.reshape(self.row_shape + result.shape[1:]) for result in results])
@@ -109,7 +109,7 @@ class StoredReader(MemoryReader):
     def _batch_indexes(self) -> list[tuple[slice, ...]]:
         from bimodal.sources.graphs.chunking import block_shape
 
-        (array,) = self.parts
+        (array,) = self.arrays
         n_rows, n_features = array.shape
         chunks, row_bytes = array.stored_chunks, n_features * array.dtype.itemsize
         n_across = -(-n_features // chunks[1]) if chunks else 1

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bimodal._compat import is_held
 from bimodal.sources.arrays import packing
 from bimodal.sources.arrays.packing import NO_RANGE, Attrs, Range
 from bimodal.sources.graphs.guards import file_behind, find_origins
@@ -38,11 +39,6 @@ class History(enum.Enum):
     KEPT = enum.auto()  # the values are those of its files
     COMPUTED = enum.auto()
     UNKNOWN = enum.auto()  # they went through memory, where they may have been changed
-
-
-def is_held(variable: Any) -> bool:
-    """Whether its values are in memory. Touching `.data` would load them."""
-    return bool(variable._in_memory)
 
 
 def find_history(variable: Any) -> History:

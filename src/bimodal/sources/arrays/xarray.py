@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bimodal._compat import is_held
 from bimodal.sources.arrays import coordinates
 from bimodal.sources.arrays.decoding import decode, decode_weights, with_shared_attributes
 from bimodal.sources.arrays.in_memory import MemoryReader
 from bimodal.sources.arrays.packing import UNWRITTEN_FLOAT, marking
-from bimodal.sources.arrays.staleness import is_held
 from bimodal.sources.conversion import FLOAT64, working_dtype
 from bimodal.sources.features import Features, listed
 from bimodal.sources.graphs.guards import guarded

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import zarr
 
+from bimodal._compat import decode_fill_value
 from bimodal.rows.block import Block
 from bimodal.sources.arrays import packing
 from bimodal.sources.arrays.packing import ATTRIBUTES, Decoder
@@ -133,9 +134,7 @@ def _attributes(array: Any) -> dict[str, Any]:
     if "_ARRAY_DIMENSIONS" in array.attrs and array.fill_value is not None:
         attrs.setdefault("_FillValue", array.fill_value)
     elif isinstance(attrs.get("_FillValue"), str):
-        from xarray.backends.zarr import FillValueCoder
-
-        attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], array.dtype)
+        attrs["_FillValue"] = decode_fill_value(attrs["_FillValue"], array.dtype)
     return attrs
 
 

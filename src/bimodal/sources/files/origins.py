@@ -17,6 +17,7 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
+from bimodal._compat import meta_of
 from bimodal.rows.block import Block
 from bimodal.sources.conversion import Stream
 from bimodal.sources.files.file import File, without_query
@@ -290,10 +291,10 @@ def warn_of_order(first: str, second: str) -> None:
 def _warning(unwarned: Any, warned: Any) -> Any:
     """The same array or frame, but computing it runs the task `warned`."""
     if is_instance(unwarned, "dask.dataframe", "DataFrame"):
-        result = unwarned.map_partitions(_after, warned, meta=unwarned._meta)
+        result = unwarned.map_partitions(_after, warned, meta=meta_of(unwarned))
     else:
         array = as_graph_array(unwarned)
-        result = for_user(array.map_blocks(_after, warned, meta=array._meta))
+        result = for_user(array.map_blocks(_after, warned, meta=meta_of(array)))
     vars(result)["_unwarned"] = unwarned
     return result
 

@@ -12,6 +12,7 @@ from dask.array.core import concatenate
 from dask.delayed import Delayed
 from dask.task_spec import DataNode, Task, TaskRef
 
+from bimodal._compat import meta_of
 from bimodal.sources.graphs.annotations import annotated, annotations_of
 from bimodal.sources.graphs.batches import group_size
 from bimodal.sources.graphs.expressions import from_tasks
@@ -120,7 +121,7 @@ def _with_own_tasks(array: Any, n_bytes: int) -> Any:
             needs: Any = tuple(task.dependencies)
             in_turn = Task(new, partial(_in_turn, n_bytes, task, needs), *map(TaskRef, needs))
             own[new] = annotated(in_turn, annotations_of(task))
-    return from_tasks(own, name, array.chunks, array._meta)
+    return from_tasks(own, name, array.chunks, meta_of(array))
 
 
 def _in_turn(n_bytes: int, task: Task, needs: Sequence[Any], *values: Any) -> Any:

@@ -17,6 +17,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArrayBlockIdDep
 from dask.task_spec import Task
 
+from bimodal._compat import meta_of
 from bimodal.device import on_gpu
 from bimodal.sources import weights as weighting
 from bimodal.sources.conversion import Stream, check_matrix, common_dtype, working_dtype
@@ -44,7 +45,7 @@ _WIDE_RESULT_BYTES = 512  # for each row, from which chunks of unknown length ar
 def open_dask(X: Any, options: Options) -> DaskReader:
     options.allow("a Dask array")
     check_matrix(X.shape)
-    refuse_sparse(X._meta)
+    refuse_sparse(meta_of(X))
     if math.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of features. Call X.compute_chunk_sizes().")
     return DaskReader([X], Features(int(X.shape[1])))
@@ -130,20 +131,20 @@ class DaskReader:
     ) -> None:
         groups = [as_graph_array(group) for group in groups]
         self.given_chunks = groups[0].chunks[:-1]
-        self.parts, self.features, self.streams = narrowed(groups), features, streams
-        self.grid = Grid(self.parts[0].chunks[:-1], features.count, common_dtype(groups), dims)
+        self.arrays, self.features, self.streams = narrowed(groups), features, streams
+        self.grid = Grid(self.arrays[0].chunks[:-1], features.count, common_dtype(groups), dims)
         self.row_bytes = sum(group.shape[-1] * group.dtype.itemsize for group in groups)
 
     def _counted(self) -> DaskReader:
         """Reads the input once, to learn the lengths of its chunks."""
-        counted = [group.copy().compute_chunk_sizes() for group in self.parts]
+        counted = [group.copy().compute_chunk_sizes() for group in self.arrays]
         return DaskReader(counted, self.features, self.grid.dims, self.streams)
 
     def source(self, weights: Any) -> Source:
         if weights is None:
             return self._source(None)
         weights = as_graph_array(weighting.as_array(weights))
-        chunks, first = self.grid.chunks, self.parts[0]
+        chunks, first = self.grid.chunks, self.arrays[0]
         if weights.ndim == 0:
             meta = np.empty((0,) * len(chunks))
             axes = tuple(range(first.ndim))
@@ -159,7 +160,7 @@ class DaskReader:
         return self._matched(weights)
 
     def _matched(self, weights: Any) -> Source:
-        chunks, first = self.grid.chunks, self.parts[0]
+        chunks, first = self.grid.chunks, self.arrays[0]
         weighting.check_shape(weights.shape, first.shape[:-1])
         return self._source(weights.rechunk(chunks) if isinstance(weights, Array) else weights)
 
@@ -167,7 +168,7 @@ class DaskReader:
         grid = self.grid
         lazy_weights = isinstance(weights, Array)
         edges = [[0, *itertools.accumulate(lengths)] for lengths in grid.chunks]
-        columns = [(group.name, j) for group in self.parts for j in range(group.numblocks[-1])]
+        columns = [(group.name, j) for group in self.arrays for j in range(group.numblocks[-1])]
         lazy, whole = [], self.streams is None or self.streams.is_whole
         in_strips = is_known(grid.chunks) and grid.chunks != self.given_chunks
         for index in grid.indices():
@@ -187,7 +188,7 @@ class DaskReader:
             n_read = math.prod(map(max, self.given_chunks)) if in_strips else n_rows or 0
             n_spare = _memory(n_read, self.row_bytes, whole)[1] // len(columns)
             lazy.append(LazyChunk(cut, tuple(keys), n_rows, n_bytes, tuple(arrays), n_spare))
-        collections = [*self.parts, weights] if lazy_weights else self.parts
+        collections = [*self.arrays, weights] if lazy_weights else self.arrays
         graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in collections))
         weight_keys = [chunk.keys[-1] for chunk in lazy] if lazy_weights else []
         positional = None if weights is None else weight_keys
@@ -201,11 +202,11 @@ class DaskReader:
         if not is_known(grid.chunks):
             if result_bytes >= max(_WIDE_RESULT_BYTES, 2 * self.row_bytes):
                 return self._counted().map(fn, outputs)
-            return tuple(map(for_user, self._map(staged_arrays(self.parts), grid, fn, outputs)))
-        groups = staged_arrays(self.parts)
+            return tuple(map(for_user, self._map(staged_arrays(self.arrays), grid, fn, outputs)))
+        groups = staged_arrays(self.arrays)
         if (chunks := for_results(grid.chunks, self.row_bytes, result_bytes)) != grid.chunks:
             if self.streams is not None:  # a stream is read once, and its rows are shared out
-                groups = [group.map_blocks(_load, meta=group._meta) for group in groups]
+                groups = [group.map_blocks(_load, meta=meta_of(group)) for group in groups]
             groups = [group.rechunk(dict(enumerate(chunks)), method="tasks") for group in groups]
         results = self._map(groups, dataclasses.replace(grid, chunks=chunks), fn, outputs)
         if chunks != given == for_results(given, 0, result_bytes):
@@ -220,7 +221,7 @@ class DaskReader:
         # Each group has a feature axis of its own, whose chunks arrive as a list.
         pairs = [(group, (*axes, len(axes) + 1 + i)) for i, group in enumerate(groups)]
 
-        like: Any = self.parts[0]._meta if on_gpu(self.parts[0]._meta) else None
+        like: Any = meta_of(self.arrays[0]) if on_gpu(meta_of(self.arrays[0])) else None
 
         def each_chunk(func: Any, output: Output, *args: Any) -> Any:
             new_axes = dict(zip([len(axes)], output.tail, strict=False))

@@ -10,6 +10,7 @@ import dask.array as da
 from dask.array.core import Array
 from dask.core import flatten
 
+from bimodal._compat import meta_of
 from bimodal.sources.graphs.annotations import as_graph
 
 
@@ -24,7 +25,7 @@ def as_graph_array(array: Any) -> Any:
     lowered: Any = array
     lowered = lowered.optimize()
     name = next(flatten(lowered.__dask_keys__()))[0]
-    return from_tasks(lowered.__dask_graph__(), name, lowered.chunks, lowered._meta)
+    return from_tasks(lowered.__dask_graph__(), name, lowered.chunks, meta_of(lowered))
 
 
 def for_user(array: Any) -> Any:
@@ -34,10 +35,10 @@ def for_user(array: Any) -> Any:
         rebuild: Any = da.empty(0).__dask_postpersist__()[0]
         keys = list(flatten(array.__dask_keys__()))
         tasks = dict(array.__dask_optimize__(array.dask, keys))
-        return rebuild(tasks, array._meta, array.chunks, keys, array.name)
+        return rebuild(tasks, meta_of(array), array.chunks, keys, array.name)
     if any(set(layer.annotations or ()) - {"span"} for layer in array.dask.layers.values()):
         unfused: Any = _Unfused
-        return unfused(array.dask, array.name, array.chunks, meta=array._meta)
+        return unfused(array.dask, array.name, array.chunks, meta=meta_of(array))
     return array
 
 

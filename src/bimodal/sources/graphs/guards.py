@@ -20,6 +20,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bimodal._compat import meta_of
 from bimodal.rows.block import Block
 from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.kinds import is_instance
@@ -164,10 +165,10 @@ class _GuardedReader:
         check = _Check(self.distinct)
         if is_instance(result, "dask.dataframe", "Series", "DataFrame"):
             if self.are_few:
-                return result.map_partitions(check, meta=result._meta)
+                return result.map_partitions(check, meta=meta_of(result))
             n_shares = result.npartitions
             shares = [_Check(self.distinct[i::n_shares]) for i in range(n_shares)]
-            return result.map_partitions(_CheckShares(shares), meta=result._meta)
+            return result.map_partitions(_CheckShares(shares), meta=meta_of(result))
         if is_instance(result, "xarray", "DataArray") or not hasattr(result, "__dask_graph__"):
             return check(result)  # it is computed already
         from dask.array.core import from_array, map_blocks
@@ -177,7 +178,7 @@ class _GuardedReader:
         from bimodal.sources.graphs.tasks import optimize
 
         array = as_graph_array(result)
-        options = {"name": fresh_name("checked"), "meta": array._meta, "chunks": array.chunks}
+        options = {"name": fresh_name("checked"), "meta": meta_of(array), "chunks": array.chunks}
         if self.are_few:
             return for_user(map_blocks(check, array, **options))
         keys = [(array.name, *index) for index in np.ndindex(array.numblocks)]

@@ -18,6 +18,7 @@ from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task, TaskRef
 
+from bimodal._compat import meta_of
 from bimodal.sources.graphs.expressions import from_tasks
 from bimodal.sources.graphs.tasks import (
     Tasks,
@@ -149,6 +150,6 @@ def staged_arrays(arrays: Sequence[Any]) -> Sequence[Any]:
     graph, names, _ = in_stages(graph, keys, shared)
     graph.update(futures_in(original))
     return [
-        from_tasks(graph, names[array.name, *[0] * array.ndim][0], array.chunks, array._meta)
+        from_tasks(graph, names[array.name, *[0] * array.ndim][0], array.chunks, meta_of(array))
         for array in arrays
     ]

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from dask._task_spec import convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
+from bimodal._compat import as_tasks
 from bimodal.sources.graphs.annotations import annotated, annotations_of, attach, is_annotated
 from bimodal.sources.kinds import is_instance
 
@@ -21,8 +21,8 @@ def optimize(graph: HighLevelGraph, keys: list[Any]) -> Tasks:
     from dask.array.core import Array
 
     if not is_annotated(graph):
-        return dict(convert_legacy_graph(dict(Array.__dask_optimize__(graph, keys))))
-    tasks = dict(convert_legacy_graph(dict(graph.cull(set(keys)))))
+        return as_tasks(Array.__dask_optimize__(graph, keys))
+    tasks = as_tasks(graph.cull(set(keys)))
     attach(graph, tasks)
     return tasks
 

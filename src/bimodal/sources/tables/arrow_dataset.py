@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from bimodal._compat import dataset_fragments
 from bimodal.rows.block import Block
 from bimodal.sources.conversion import Stream, block_rows, slabs
 from bimodal.sources.graphs.dask_array import open_streams
@@ -20,12 +21,6 @@ from bimodal.sources.tables.table import StreamedTableReader, TableStream
 from bimodal.threads import thread_map
 
 _HELD_BYTES = 32 * 2**20  # of a table in memory, for one task
-
-
-def _fragments(dataset: Any) -> tuple[list[Any], Any]:
-    """A data set's fragments and its filter or None. `get_fragments` refuses a filtered one."""
-    condition = dataset._scan_options.get("filter")
-    return list(dataset._get_fragments(condition)), condition
 
 
 class _Scan(NamedTuple):
@@ -94,7 +89,7 @@ class DatasetReader(StreamedTableReader):
         self.dataset, self.options, schema = dataset, options, dataset.schema
         if not len(schema):
             raise ValueError("X is a pyarrow Dataset without files.")
-        fragments, condition = _fragments(dataset)
+        fragments, condition = dataset_fragments(dataset)
         self._scan = scan = _Scan(schema, condition)
 
         def describe(name: str) -> Column:

@@ -12,9 +12,9 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask.dataframe.dask_expr._expr import are_co_aligned
 from dask.task_spec import Task, TaskRef
 
+from bimodal._compat import meta_of, share_partitions
 from bimodal.rows.block import BadRow
 from bimodal.sources.conversion import FLOAT32, FLOAT64
 from bimodal.sources.graphs.chunking import shared
@@ -62,7 +62,7 @@ def _kept_schema(frame: Any) -> Any:
         inner = getattr(kind, "value_type", None)
         return pa.types.is_null(kind) or (inner is not None and is_open(inner))
 
-    schemas = [from_pandas(frame._meta).schema]
+    schemas = [from_pandas(meta_of(frame)).schema]
     if any(is_open(kind) or pa.types.is_dictionary(kind) for kind in schemas[0].types):
         schemas.clear()
         for partition in frame.partitions:
@@ -70,7 +70,7 @@ def _kept_schema(frame: Any) -> Any:
                 schemas.append(from_pandas(computed).schema)
                 if not any(map(is_open, common_schema(schemas).types)):
                     break
-    return common_schema(schemas or [from_pandas(frame._meta).schema])
+    return common_schema(schemas or [from_pandas(meta_of(frame)).schema])
 
 
 def _fits_float32(dtype: Any) -> bool:
@@ -100,7 +100,7 @@ def split_results(together: Any, outputs: Sequence[Output]) -> tuple[Any, ...]:
     results, start = [], 0
     for output in outputs:
         take = functools.partial(_take, start, output)
-        results.append(together.map_partitions(take, meta=take(together._meta)))
+        results.append(together.map_partitions(take, meta=take(meta_of(together))))
         start += output.width or 1
     return tuple(results)
 
@@ -129,7 +129,7 @@ def _map_partition(
 class DaskFrameReader:
     def __init__(self, frame: Any, options: Options) -> None:
         weights, weight = as_column(options.weights), None
-        if isinstance(weights, dd.Series) and are_co_aligned(frame.expr, weights.expr):
+        if isinstance(weights, dd.Series) and share_partitions(frame, weights):
             # As a column, weights from the same table share its read.
             weight = _WEIGHT
         names, dtypes = frame.columns.tolist(), frame.dtypes.to_dict()
@@ -150,13 +150,13 @@ class DaskFrameReader:
             return frames.inspect(name, dtypes[name], lambda: partitions)
 
         self.selection, self.features = select(
-            names, describe, options, weight, frame._meta.index.names
+            names, describe, options, weight, meta_of(frame).index.names
         )
         self.keeps = options.keep is not None
         own = [name for name in self.selection.with_kept if name != _WEIGHT]
         self.frame = frame if own == frame.columns.tolist() else frame[own]
         if weight is not None:
-            meta = self.frame._meta.assign(**{_WEIGHT: 0.0})
+            meta = meta_of(self.frame).assign(**{_WEIGHT: 0.0})
             self.frame = self.frame.map_partitions(
                 _with_weights, weights.astype("float64"), meta=meta, enforce_metadata=False
             )
@@ -189,9 +189,9 @@ class DaskFrameReader:
             empty_results(0, outputs),
         )
         if self.keeps:
-            meta = with_results(self.frame._meta[self.selection.kept], none, outputs)
+            meta = with_results(meta_of(self.frame)[self.selection.kept], none, outputs)
             return (self.frame.map_partitions(_map_partition, job, meta=meta),)
-        meta = results_frame(none, self.frame._meta.index)
+        meta = results_frame(none, meta_of(self.frame).index)
         return split_results(self.frame.map_partitions(_map_partition, job, meta=meta), outputs)
 
 

@@ -10,6 +10,7 @@ import dask
 import numpy as np
 import pandas as pd
 
+from bimodal._compat import is_partitionwise
 from bimodal.sources.kinds import is_instance
 from bimodal.sources.weights import check_shape, refuse_shuffled, was_sorted
 
@@ -80,9 +81,7 @@ def _keeps_order(rows: Any) -> bool:
     """Whether this is a Dask frame whose rows are still in the order of their source."""
     if isinstance(rows, pd.DataFrame):
         return False
-    from dask.dataframe.dask_expr._expr import Blockwise
-
-    return not was_sorted(rows) and all(isinstance(step, Blockwise) for step in rows.expr.walk())
+    return not was_sorted(rows) and is_partitionwise(rows)
 
 
 def _total(partitions: Sequence[_Summary]) -> int:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
+
+from bimodal._compat import polars_joins
 
 _KEEP_ORDER = "Give it maintain_order=True"
 _WRITE = "Write the frame with sink_parquet, and pass the path"
@@ -28,21 +28,9 @@ def unrepeatable_step(frame: Any) -> tuple[str, str] | None:
     for step, pattern, fix in _UNREPEATABLE:
         if re.search(pattern, plan):
             return step, fix
-    if " JOIN" in plan and not all(_is_ordered(*join) for join in _joins(frame)):
+    if " JOIN" in plan and not all(_is_ordered(*join) for join in polars_joins(frame)):
         return "join", "Give it maintain_order='left_right'"
     return None
-
-
-def _joins(frame: Any) -> Iterator[tuple[str, str]]:
-    """The kind and `maintain_order` of each join, which `explain` does not print."""
-    visitor = frame._ldf.visit()
-    nodes = [visitor.get_node()]
-    while nodes:
-        visitor.set_node(nodes.pop())
-        nodes += visitor.get_inputs()
-        with suppress(NotImplementedError):  # for steps that have no view, as asof joins
-            if type(node := visitor.view_current_node()).__name__ == "Join":
-                yield str(node.options[0]), node.options[5]
 
 
 def _is_ordered(kind: str, order: str) -> bool:

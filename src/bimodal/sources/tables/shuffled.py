@@ -8,54 +8,20 @@ from __future__ import annotations
 
 from typing import Any
 
-import pandas as pd
-from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._expr import Blockwise, Elemwise, MapPartitions, ResetIndex
-from dask.dataframe.dask_expr._merge import JoinRecursive, Merge
-from dask.dataframe.dask_expr._repartition import Repartition
-from dask.dataframe.dask_expr.io.parquet import ToParquet
-
+from bimodal._compat import is_partitionwise, meta_of, renumbers_rows, unless_combined
 from bimodal.sources.weights import is_shuffled
 
 
 def checked_if_apart(result: Any) -> Any:
     """The result, which refuses to be computed without its rows if it could not be matched."""
-    if all(isinstance(step, Blockwise) for step in result.expr.walk() if step.dependencies()):
+    return result if is_partitionwise(result) else unless_combined(result, _checked)
+
+
+def _checked(result: Any) -> Any:
+    if not is_shuffled(result):
         return result
-    return new_collection(_Apart(result.expr))
-
-
-class _Apart(Blockwise):  # type: ignore[misc]
-    """Marks results. Dask's optimiser drops the mark where they are joined or summed up."""
-
-    _parameters = ["frame"]  # noqa: RUF012
-    operation = staticmethod(lambda partition: partition)
-
-    def _simplify_up(self, parent: Any, dependents: Any) -> Any:
-        if isinstance(parent, Repartition | ToParquet) or not hasattr(parent, "_meta"):
-            return None
-        unmarked = parent.substitute(self, self.frame)
-        only_converts = isinstance(parent, Elemwise | MapPartitions) and all(
-            step._name == self._name for step in parent.dependencies()
-        )
-        if not only_converts:
-            return unmarked
-        return _Apart(unmarked) if isinstance(parent._meta, pd.Series | pd.DataFrame) else None
-
-    def _lower(self) -> Any:
-        result = new_collection(self.frame)
-        if not is_shuffled(result):
-            return self.frame
-        is_renumbered = any(map(_renumbers, self.frame.walk()))
-        checked = result.map_partitions(
-            _check, is_renumbered, meta=result._meta, enforce_metadata=False
-        )
-        return checked.expr
-
-
-def _renumbers(step: Any) -> bool:
-    ignores = "ignore_index" in step._parameters and step.operand("ignore_index")
-    return bool(ignores) or isinstance(step, Merge | JoinRecursive | ResetIndex)
+    options = {"meta": meta_of(result), "enforce_metadata": False}
+    return result.map_partitions(_check, renumbers_rows(result), **options)
 
 
 def _check(partition: Any, is_renumbered: bool) -> Any:

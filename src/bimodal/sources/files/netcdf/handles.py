@@ -11,18 +11,17 @@ from typing import Any
 
 import netCDF4
 from xarray.backends import CachingFileManager, NetCDF4DataStore
-from xarray.backends.file_manager import FILE_CACHE
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from bimodal._compat import netcdf_lock, open_files
 from bimodal.sources.files.file import File
 
 _last_opened: dict[str, Any] = {}  # each path's version
 
 
 def open_store(file: File, group: str | None) -> Any:
-    manager = CachingFileManager(_open, file, mode="r", lock=NETCDF4_PYTHON_LOCK)
+    manager = CachingFileManager(_open, file, mode="r", lock=netcdf_lock())
     store: Any = NetCDF4DataStore
-    return store(manager, group=group, mode="r", lock=NETCDF4_PYTHON_LOCK)
+    return store(manager, group=group, mode="r", lock=netcdf_lock())
 
 
 def _open(file: File, mode: Any) -> Any:
@@ -30,10 +29,10 @@ def _open(file: File, mode: Any) -> Any:
     file.check_unchanged()
     path = os.path.realpath(file.path)
     if _last_opened.get(path) != file.version:
-        for key in list(FILE_CACHE):
-            handle: Any = FILE_CACHE.get(key)
+        for key in list(open_files()):
+            handle: Any = open_files().get(key)
             is_open = isinstance(handle, netCDF4.Dataset) and handle.isopen()
             if is_open and os.path.realpath(handle.filepath()) == path:
-                FILE_CACHE.pop(key).close()
+                open_files().pop(key).close()
         _last_opened[path] = file.version
     return netCDF4.Dataset(file.path, mode)
