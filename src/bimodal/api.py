@@ -142,9 +142,9 @@ def fit(
             standardize = begun.get("standardize", earlier.standardize)
     settings = check_settings(k, effort, max_passes, metric, standardize, random_state)
     settings = check_search(settings, algorithm, strategy, n_lanes, time_limit)
-    sink = _label_sink(labels, keep, X, settings.k)
+    sink = _label_sink(labels, keep, settings.k)
     source = open_source(
-        X,
+        X if sink is None else sink.matchable(X),
         keep=sink and sink.keep,
         sample_weight=sample_weight,
         feature_dim=feature_dim,
@@ -171,17 +171,12 @@ def fit(
     return model
 
 
-def _label_sink(labels: Any, keep: Any, X: Any, k: int) -> FileSink | MemorySink | None:
-    if labels is None and keep is not None:
-        raise ValueError(
-            "keep= names columns to copy beside the labels, so it needs labels=, the path to write "
-            "them to. To leave columns out of the fit, choose its features with columns=."
-        )
-    if labels is None or isinstance(labels, MemorySink):
+def _label_sink(labels: Any, keep: Any, k: int) -> FileSink | MemorySink | None:
+    if (labels is None and keep is None) or isinstance(labels, MemorySink):
         return labels
     from bimodal.outputs.sinks.files import FileSink
 
-    return FileSink(as_labels(labels, keep), X, k)
+    return FileSink(as_labels(labels, keep), k)
 
 
 def sweep(

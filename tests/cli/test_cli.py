@@ -241,3 +241,41 @@ def test_labels_are_not_written_among_the_data():
     FRAME.to_parquet("parts/rows.parquet")
     assert "lies in one" in run("predict blobs.bimodal parts -o parts/labels.parquet", 1).stderr
     assert os.listdir("parts") == ["rows.parquet"]
+
+
+@pytest.mark.parametrize("target", ["labels.parquet", "labels"])
+@pytest.mark.parametrize(
+    ("flags", "columns"),
+    [
+        ("--keep id", ["id", "label"]),
+        ("--keep id --distances", ["id", "label", "distance"]),
+        ("--columns x,y --distances", ["label", "distance"]),
+    ],
+)
+def test_fit_and_predict_write_the_same_table(target, flags, columns):
+    FRAME.assign(id=[f"{i:05}" for i in range(len(FRAME))]).to_csv("rows.csv", index=False)
+    run(f"fit rows.csv -k 3 -o model --labels {target} {flags}")
+    run(f"predict model rows.csv -o again-{target} {flags}")
+    found = pd.read_parquet(target)
+    assert list(found) == columns
+    assert "id" not in found or found.id[7] == "00007"
+    pd.testing.assert_frame_equal(found, pd.read_parquet(f"again-{target}"), check_dtype=False)
+    np.testing.assert_array_equal(found.label, bimodal.load("model").predict(FRAME))
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("fit blobs.npy -k 3 --distances", 2, "need --labels"),
+        ("fit blobs.npy -k 3 --labels old", 1, "--overwrite"),
+        ("fit blobs.npy -k 3 --labels old -o old/model --overwrite", 1, "its own path"),
+        ("fit blobs.npy -k 3 --labels new --checkpoint new", 1, "its own path"),
+        ("fit . -k 3 --labels new", 1, "lies in one"),
+        ("predict blobs.bimodal . -o new.tif", 1, "lies in one"),
+        ("predict blobs.bimodal blobs.npy -o new.tif", 1, "no grid"),
+    ],
+)
+def test_labels_are_refused_where_they_would_do_harm(line, status, message):
+    bimodal.write_labels(GROUPS, "old")
+    assert message in run(line, status).stderr
+    assert sorted(os.listdir()) == ["blobs.bimodal", "blobs.npy", "old"]

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import sklearn.cluster
+import xarray as xr
 from brute_force import assert_exact
 from planted import BLOBS, BLOBS_INERTIA, GROUPS, UNIFORM, counting_reads, normal
 from sklearn.base import clone
@@ -216,3 +217,19 @@ def test_scikit_learn_loads_only_with_the_estimator():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "bimodal[sklearn]" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "container", [np.asarray, pd.DataFrame, lambda X: xr.DataArray(X.reshape(400, 500, 2))]
+)
+def test_labels_of_rows_in_memory_come_from_the_fits_own_pass(container, monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(200_000, 2)).cumsum(axis=0)
+    rows[7] = np.nan
+    X = container(rows)
+    kmeans = KMeans(4, effort=0.1, feature_dim="dim_2" if X.ndim == 3 else None)
+    with monkeypatch.context() as patch:
+        patch.setattr(bimodal.Model, "predict", None)
+        labels = kmeans.fit(X).labels_
+    expected = kmeans.predict(X)
+    assert type(labels) is type(expected)
+    np.testing.assert_array_equal(labels, expected, strict=True)

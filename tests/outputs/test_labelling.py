@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+from contextlib import suppress
 
 import dask.array as da
 import dask.dataframe as dd
@@ -68,6 +69,7 @@ SOURCES = {
     "index named label": (INDEXED.rename_axis("label"), TABLE, ["id"]),
     "arrow": (pa.table(FRAME), TABLE, ["word", "a"]),
     "polars": (pl.from_pandas(FRAME), TABLE, ["id"]),
+    "lazy polars": (pl.from_pandas(FRAME).lazy(), TABLE, ["id", "word"]),
     "dask frame": (dd.from_pandas(INDEXED, npartitions=3), TABLE, ["id", "word"]),
     "cube": (CUBE, GRID, ["area"]),
     "lazy cube": (CUBE.chunk(y=(3, 20, 7), x=(39, 1)), GRID, ["area"]),
@@ -199,6 +201,39 @@ def test_shuffled_rows_keep_their_ids(tmp_path, any_client):
     assert found.to_dict("list") == {"id": FRAME.id.tolist(), "label": nearest(model)[0].tolist()}
     with pytest.raises(ValueError, match="shuffle"):
         bimodal.fit(X, K, labels=tmp_path / "out.zarr", **TABLE)
+
+
+def test_shuffled_rows_without_ids_need_an_index_that_tells_them_apart(tmp_path):
+    X = dd.from_pandas(FRAME, npartitions=4)
+    model = bimodal.fit(X.shuffle("id"), K, labels=tmp_path / "a", **TABLE)
+    np.testing.assert_array_equal(read(tmp_path / "a").sort_index().label, nearest(model)[0])
+    with pytest.raises(ValueError, match="keep="):
+        bimodal.fit(X.reset_index(drop=True).shuffle("id"), K, labels=tmp_path / "b", **TABLE)
+    assert os.listdir(tmp_path) == ["a"]
+
+
+def test_a_killed_worker_loses_no_label(tmp_path, start_client):
+    def die_once(block):
+        if len(list(tmp_path.glob(".out*/*"))) > 1:  # parts are being written
+            with suppress(FileExistsError):
+                (tmp_path / "died").mkdir()
+                os._exit(1)
+        return block
+
+    X = da.from_array(ROWS, chunks=(200, 3)).map_blocks(die_once, meta=ROWS[:0])
+    with start_client(n_workers=1, processes=True) as client:
+        model = bimodal.fit(X, K, labels=tmp_path / "out", client=client)
+    assert sorted(os.listdir(tmp_path)) == ["died", "out"]
+    np.testing.assert_array_equal(read(tmp_path / "out").label, nearest(model)[0])
+
+
+@pytest.mark.parametrize("keep", [None, "id"])
+def test_the_estimator_writes_the_labels_of_its_best_run(tmp_path, keep):
+    X = FRAME[[*"abc", "id"] if keep else list("abc")]
+    options = {"algorithm": "lloyd", "n_init": 3, "random_state": 0}
+    kmeans = bimodal.KMeans(9, labels=tmp_path / "a", keep=keep, **options).fit(X)
+    assert kmeans.inertia_ == bimodal.KMeans(9, **options).fit(ROWS).inertia_
+    np.testing.assert_array_equal(read(tmp_path / "a").label, kmeans.labels_)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,8 @@ def _messages_on_stderr() -> Iterator[None]:
 def main(traceback: bool) -> None:
     """k-means for data too large for memory.
 
-    DATA is a Zarr store, or NetCDF, Parquet, npy or CSV files: paths, folders, patterns or URLs.
+    DATA is a Zarr store, or GeoTIFF, NetCDF, Parquet, npy or CSV files: paths, folders, patterns
+    or URLs.
     """
 
 

@@ -64,7 +64,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         k-means++; or any other `algorithm` of `bimodal.fit`.
     effort, time_limit, max_passes, strategy, n_lanes, metric, standardize
         As for `bimodal.fit`.
-    feature_dim, columns, variables, nodata, storage_options
+    feature_dim, columns, variables, nodata, storage_options, labels, keep
         As for `bimodal.fit`.
     oversampling_factor, init_max_iter, precompute_distances, n_jobs
         dask-ml's arguments. They have no effect here, and a warning says so if one is set.
@@ -116,6 +116,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         variables: Any = None,
         nodata: Any = None,
         storage_options: Any = None,
+        labels: Any = None,
+        keep: Any = None,
         oversampling_factor: float = 2,
         init_max_iter: int | None = None,
         precompute_distances: Any = "auto",
@@ -142,6 +144,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.variables = variables
         self.nodata = nodata
         self.storage_options = storage_options
+        self.labels = labels
+        self.keep = keep
         self.oversampling_factor = oversampling_factor
         self.init_max_iter = init_max_iter
         self.precompute_distances = precompute_distances

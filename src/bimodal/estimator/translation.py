@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from bimodal import config
 from bimodal.algorithms import Lloyd
 from bimodal.api import fit
 from bimodal.model import Model
+from bimodal.outputs.labels import Labels, as_labels
 from bimodal.outputs.sinks.memory import MemorySink
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _PASSED_ON = (
 
 class Fitted(NamedTuple):
     model: Model
-    labels: Any  # None unless X is in memory
+    labels: Any  # None where `predict` is to give them
 
 
 def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
@@ -47,37 +48,54 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
     given |= {"sample_weight": sample_weight, "progress": bool(kmeans.verbose) or None}
     plain = isinstance(kmeans.algorithm, str) and kmeans.algorithm in _LLOYD_NAMES
 
-    def run(number: int, **changes: Any) -> Fitted:
-        held: Any = MemorySink()
-        model = fit(X, k, random_state=seed + number, **given | {"labels": held} | changes)
+    out = _checked_labels(kmeans)
+
+    def run(number: int, is_final: bool = True, **changes: Any) -> Fitted:
+        held: Any = MemorySink((out and out.keep) or None)
+        labels = out if out and is_final else held
+        model = fit(X, k, random_state=seed + number, labels=labels, **given | changes)
         return Fitted(model, held.values)
 
-    def run_from_init(number: int) -> Fitted:
+    def run_from_init(number: int, is_final: bool) -> Fitted:
         init = kmeans.init
         if callable(init):
             init = init(X, k, random_state=np.random.RandomState((seed + number) % 2**32))
         algorithm = lloyd if plain or kmeans.algorithm == "auto" else kmeans.algorithm
         numbered = init if isinstance(init, Model) else config.Numbered(init)
-        return run(number, algorithm=algorithm, init=numbered)
+        return run(number, is_final, algorithm=algorithm, init=numbered)
+
+    def best(start: Callable[[int, bool], Fitted], n_runs: int) -> Fitted:
+        """Labels are written only once, so the best of several runs is repeated for them."""
+        runs = ((start(number, n_runs == 1), number) for number in range(n_runs))
+        fitted, number = min(runs, key=lambda pair: pair[0].model.inertia)
+        return start(number, True) if out and n_runs > 1 else fitted
 
     if not isinstance(kmeans.init, str):
-        return _best(map(run_from_init, range(n_init if callable(kmeans.init) else 1)))
+        return best(run_from_init, n_init if callable(kmeans.init) else 1)
     config.one_of("init", kmeans.init, _SEEDINGS)
     if plain or kmeans.algorithm != "auto":
         if kmeans.init == "random":
             message = f"init='random' has no effect: {kmeans.algorithm} seeds itself."
             warnings.warn(message, stacklevel=3)
         algorithm = lloyd if plain else kmeans.algorithm
-        return _best(run(number, algorithm=algorithm) for number in range(n_init))
+        return best(functools.partial(run, algorithm=algorithm), n_init)
     effort = config.positive_number("effort", kmeans.effort) * max(1, n_init / _USUAL_N_INIT)
     # The first read builds the coreset, and each later one is an iteration.
     cap = np.inf if kmeans.max_passes is None else kmeans.max_passes
     search = functools.partial(run, 0, effort=effort, max_passes=min(cap, max_iter + 1))
     if tol < USUAL_TOL and kmeans.max_passes is None and kmeans.time_limit is None:
-        start = search(labels=None).model.centers
+        start = search(is_final=False).model.centers
         return run(0, algorithm=lloyd, init=start, strategy="auto", n_lanes=None)
     return search()
 
 
-def _best(fits: Iterable[Fitted]) -> Fitted:
-    return min(fits, key=lambda fitted: fitted.model.inertia)
+def _checked_labels(kmeans: KMeans) -> Labels | None:
+    """A path that cannot be written is refused before the first of any runs."""
+    if kmeans.labels is None and kmeans.keep is None:
+        return None
+    from bimodal.outputs.ownership import check_target
+    from bimodal.outputs.target import find_target
+
+    out = as_labels(kmeans.labels, kmeans.keep)
+    check_target(find_target(out.path, out.overwrite, out.storage_options))
+    return out

@@ -59,6 +59,11 @@ class Labels:
 
 def as_labels(labels: Any, keep: Any) -> Labels:
     """From the `labels` and `keep` of a fit."""
+    if labels is None:
+        raise ValueError(
+            "keep= names columns to copy beside the labels, so it needs labels=, the path to write "
+            "them to. To leave columns out of the fit, choose its features with columns=."
+        )
     given: Labels = labels if isinstance(labels, Labels) else Labels(labels)
     own, short = (Options(keep=names).names("keep") for names in (given.keep, keep))
     if None not in (own, short) and own != short:

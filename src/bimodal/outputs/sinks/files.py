@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from bimodal.execution.executor import Executor
     from bimodal.kernels.arrays import Counts
 
-_CHUNK_ROWS = 2**20  # of results for an input that has no chunks
+_CHUNK_ROWS = 2**20  # of results; below this, Zarr spends more on a chunk than on its labels
 
 
 class FileSink:
@@ -44,20 +44,28 @@ class FileSink:
     source: Source
     draft: Draft
 
-    def __init__(self, labels: Labels, X: Any, k: int) -> None:
+    def __init__(self, labels: Labels, k: int) -> None:
         self.target = find_target(labels.path, labels.overwrite, labels.storage_options)
         self.needs_distances, self.k = bool(labels.distances), k
         self.outputs = [LABEL, DISTANCE] if labels.distances else [LABEL]
         self.kept = labels.keep
         check_kept_names(self.kept, [LABEL, DISTANCE])
         check_target(self.target)
+
+    def matchable(self, X: Any) -> Any:
+        """X. If Dask shuffles it and no column is kept, its index must tell the rows apart."""
         is_frame = is_instance(X, "dask.dataframe", "DataFrame", "Series")
-        if is_frame and not self.target.is_table and is_shuffled(X):
+        if self.kept or not is_frame or not is_shuffled(X):
+            return X
+        if not self.target.is_table:
             raise ValueError(
-                f"X comes out of a shuffle, which orders its rows anew each time, so the labels in "
-                f"{self.target.name} could not be matched to them. Write to Parquet, which keeps "
-                "the index and the columns that keep= names."
+                "X comes from a Dask shuffle, so its order can differ each time, and the labels "
+                f"in {self.target.name} could not be matched to its rows. Write to Parquet, which "
+                "holds the index and the columns that keep= names, or persist X first."
             )
+        from bimodal.sources.tables.shuffled import checked_if_apart
+
+        return checked_if_apart(X)
 
     @property
     def keep(self) -> list[Any] | None:
@@ -162,13 +170,20 @@ def _load_table(numbers: Counts, schema: Any, position: int, fs: Any, part: Part
 
 def _row_chunks(source: Source, lengths: Sequence[int]) -> tuple[tuple[int, ...], ...]:
     """Chunks through which the batches' rows run: chunk after chunk, each in C order."""
-    if "shape" in source.layout:
-        first, *others = source.layout["shape"][:-1]
-        step = max(1, _CHUNK_ROWS // max(math.prod(others), 1))
-        along = tuple(min(step, first - start) for start in range(0, first or 1, step))
-        return (along, *((length,) for length in others))
-    chunks = source.layout.get("chunks", [[None]])
-    return (tuple(lengths) or (0,),) if None in chunks[0] else tuple(map(tuple, chunks))
+    layout = source.layout
+    chunks = [[n] for n in layout["shape"][:-1]] if "shape" in layout else layout["chunks"]
+    if "shape" in layout:
+        step = max(1, _CHUNK_ROWS // max(math.prod(layout["shape"][1:-1]), 1))
+    elif len(chunks) > 1:
+        return tuple(map(tuple, chunks))
+    elif None in chunks[0]:
+        chunks, step = [lengths], _CHUNK_ROWS
+    else:  # whole chunks of the input, so that reading both side by side stays cheap
+        largest = max(*chunks[0], 1)
+        step = largest * (_CHUNK_ROWS // largest) or _CHUNK_ROWS
+    n_rows = sum(chunks[0])
+    along = tuple(min(step, n_rows - start) for start in range(0, n_rows or 1, step))
+    return (along, *map(tuple, chunks[1:]))
 
 
 def _assembled(

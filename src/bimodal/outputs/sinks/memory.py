@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from bimodal.outputs.results import LABEL, has_coordinates, renumbered
 from bimodal.rows.block import Block
+from bimodal.rows.cost import distance_cost
 from bimodal.sources.source import Source
+
+# Below this work for each centre, a fit mostly holds all rows and makes no pass. `predict` is then
+# quicker than a pass for the labels alone.
+_LEAST_COST = 10**6
 
 
 class MemorySink:
-    """A `LabelSink` whose receipts are the labels. `values` stays None for lazy input."""
+    """A `LabelSink` whose receipts are the labels.
 
-    keep, needs_distances = None, False
+    `values` stays None for lazy or small input, and if there are columns to `keep` out of the fit.
+    """
 
-    def __init__(self) -> None:
+    needs_distances = False
+
+    def __init__(self, keep: list[Any] | None = None) -> None:
+        self.keep = keep
         self.values: Any = None  # an array, or a DataArray for xarray
 
-    @contextmanager
-    def open(self, source: Source, may_resume: bool) -> Iterator[MemorySink | None]:
+    def matchable(self, X: Any) -> Any:
+        return X
+
+    def open(self, source: Source, may_resume: bool) -> AbstractContextManager[MemorySink | None]:
         self._source = source
-        yield self if source.in_memory else None
-        del self._source
+        is_large = distance_cost(source.n_rows or 0, source.n_features) >= _LEAST_COST
+        return nullcontext(self if source.in_memory and is_large and not self.keep else None)
 
     def start(self) -> _Recording:
         return _Recording()
