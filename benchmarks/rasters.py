@@ -43,7 +43,8 @@ def valid_rows(path):
 def in_memory(path, target, seed, step):
     """Fits every `step`-th pixel. Each minibatch costs time for every row that it is drawn from."""
     rows, is_valid, profile = valid_rows(path)
-    options = {"batch_size": 2**14, "max_no_improvement": 3, "compute_labels": False}
+    # `tol` ends it after a few large steps. Without it, it is many times as slow.
+    options = {"batch_size": 2**14, "tol": 1e-2, "compute_labels": False}
     model = MiniBatchKMeans(K, random_state=seed, **options).fit(rows[::step])
     labels = np.full(is_valid.shape, 255, np.uint8)
     labels[is_valid] = model.predict(rows)

@@ -16,6 +16,10 @@ class Handler(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self):
+        with suppress(ConnectionError):  # a client may leave at any time
+            super().handle()
+
     def do_GET(self):
         if self.path == "/?log":
             log, self.server.log = self.server.log, []
@@ -37,7 +41,7 @@ class Handler(SimpleHTTPRequestHandler):
         self.send_header("Content-Length", stop - start)
         self.send_header("ETag", f'"{stat.st_mtime_ns}"')
         self.end_headers()
-        with open(path, "rb") as file, suppress(ConnectionError):
+        with open(path, "rb") as file:
             return n_sent and self.connection.sendfile(file, start, n_sent)
 
     do_HEAD = do_GET

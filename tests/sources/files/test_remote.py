@@ -21,11 +21,15 @@ def served(tmp_path_factory):
         yield folder, url
 
 
-def test_a_zarr_store_costs_a_request_for_each_chunk_and_one_for_each_batch(served):
+@pytest.mark.parametrize("streamed_bytes", [0, 2**22])
+def test_a_zarr_store_costs_a_request_for_each_chunk_and_one_for_each_batch(
+    served, monkeypatch, streamed_bytes
+):
+    monkeypatch.setattr("bimodal.sources.arrays.zarr_chunks._STREAMED_BYTES", streamed_bytes)
     folder, url = served
     rows = np.random.default_rng(0).random((13_000, 6), np.float32)
     rows[300:400] = 0  # not stored
-    zarr.create_array(folder / "a.zarr", data=rows, chunks=(100, 4))
+    zarr.create_array(folder / "a.zarr", data=rows, chunks=(100, 4), overwrite=True)
     requests_to(url)
     source = open_source(f"{url}/a.zarr")
     assert len(requests_to(url)) <= 6

@@ -6,7 +6,9 @@ takes 1.6 times as long for large chunks, and far longer for small ones.
 
 from __future__ import annotations
 
+import io
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +19,11 @@ from zarr.codecs import BloscCodec, BytesCodec, ZstdCodec
 from zarr.storage import FsspecStore, LocalStore
 
 from bimodal.sources.files.file import REQUESTS, base_name
+from bimodal.threads import thread_map
 
 _CODECS = {ZstdCodec: numcodecs.Zstd, BloscCodec: numcodecs.Blosc}
 _CODECS |= {codec: codec for codec in (numcodecs.Zstd, numcodecs.Blosc, numcodecs.LZ4)}
+_STREAMED_BYTES = 2**22  # of a chunk, from which NumPy gives it huge pages
 # Codecs do not say how much they wrote, so this is put at the end and must be gone afterwards.
 _UNWRITTEN = np.frombuffer(b"\xd3\x1c\x7f\x92\x05\xe8\x4a\xb6", np.uint8)
 
@@ -79,12 +83,24 @@ class _PlainChunks:
         if self.fs is None:
             yield from map(_read, paths)
             return
+        n_bytes = math.prod(self.array.chunks) * self.array.dtype.itemsize
+        if n_bytes >= _STREAMED_BYTES and "http" in self.fs.protocol:
+            yield from thread_map(lambda path: self._streamed(path, n_bytes), paths, REQUESTS)
+            return
         for found in self.fs.cat_ranges(list(paths), None, None, batch_size=REQUESTS):
             if isinstance(found, self.array.store.allowed_exceptions):
                 found = None
             elif isinstance(found, BaseException):
                 raise found
             yield found
+
+    def _streamed(self, path: str, n_bytes: int) -> Any:
+        sink = _Sink(n_bytes + n_bytes // 64)  # compressing noise makes it a little longer
+        try:
+            self.fs.get_file(path, sink)
+        except self.array.store.allowed_exceptions:
+            return None
+        return sink.values[: sink.length]
 
     def _decode(self, stored: Any, chunk: Any, path: str) -> None:
         target = chunk.reshape(-1).view(np.uint8)
@@ -107,6 +123,20 @@ class _PlainChunks:
         if is_blosc and len(stored) < max(int.from_bytes(bytes(stored[12:16]), "little"), 16):
             raise ValueError("it is shorter than its header says")
         return stored
+
+
+class _Sink(io.RawIOBase):
+    """Takes a response as it arrives, since joining its parts would touch much fresh memory."""
+
+    def __init__(self, n_bytes: int) -> None:
+        self.values, self.length = np.empty(n_bytes, np.uint8), 0
+
+    def write(self, part: Any) -> int:
+        start, self.length = self.length, self.length + len(part)
+        if self.length > len(self.values):
+            self.values = np.resize(self.values, 2 * self.length)
+        self.values.data[start : self.length] = part
+        return len(part)
 
 
 def _read(path: str) -> Any:
