@@ -75,7 +75,7 @@ def meta_of(collection: Any) -> Any:
     return getattr(collection, "_meta", collection)
 
 
-def as_tasks(graph: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+def as_tasks(graph: Mapping[Any, Any]) -> dict[Hashable, Any]:
     """A graph with a `Task` or a `DataNode` in place of each tuple or value."""
     from dask._task_spec import convert_legacy_graph
 

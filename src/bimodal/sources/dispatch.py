@@ -8,7 +8,7 @@ from typing import Any
 from bimodal.sources.containers import open_container
 from bimodal.sources.gpu import place
 from bimodal.sources.graphs.guards import guarded
-from bimodal.sources.kinds import is_instance
+from bimodal.sources.kinds import is_instance, require
 from bimodal.sources.nodata import checked_nodata, masked, noting_nodata
 from bimodal.sources.reader import Options, Output, Reader, RowFunction, check_kept_names
 from bimodal.sources.source import Source
@@ -50,6 +50,7 @@ def map_rows(
     check_kept_names(opening.names("keep") or (), outputs)
     results = _open(X, opening, device).map(fn, outputs)
     if opening.keep is not None and hasattr(results[0], "__array_function__"):
+        require("A table of results", "tables", "pandas", "pyarrow")
         from bimodal.sources.tables.results import arrays_as_table
 
         return arrays_as_table(results, outputs)

@@ -229,9 +229,29 @@ def test_xarray_keeps_variables_in_a_dataset(lazy):
     assert list(found) == ["n", "total", "twice"]
     assert bool(found.chunks) == lazy
     xr.testing.assert_equal(found.n, X.n)
+    xr.testing.assert_identical(
+        map_rows(X.set_coords("n"), measure, OUTPUTS, keep=["n", "x"]), found
+    )
     xr.testing.assert_equal(found.total, X.a + X.b)
     xr.testing.assert_identical(
         open_source(X, keep=["n", "x"]).wrap([cube.sum(2), 2 * cube], OUTPUTS), found
     )
     with pytest.raises(ValueError, match="keep names 'z', which is none of"):
         open_source(X[["a", "b"]], keep="z")
+
+
+def test_dask_writes_a_table_of_results(tmp_path):
+    (folder := tmp_path / "x").mkdir()
+    table = map_rows(write_files(folder), measure, OUTPUTS, keep=NAMES)
+    table.to_parquet(tmp_path / "results", name_function="{:03}.parquet".format, write_index=False)
+    assert pq.read_table(tmp_path / "results").to_pydict() == as_lists(table)
+
+
+@pytest.mark.usefixtures("cupy")
+def test_kept_columns_stay_beside_rows_that_go_to_the_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr("bimodal.gpu.upload.LOAD_BYTES", 2**12)
+    source = open_source(write_files(tmp_path), keep=NAMES, device="cuda")
+    blocks = [block for batch in source.batches for block in batch.read()]
+    assert len(blocks) > 2
+    assert [len(block.kept) for block in blocks] == [len(block.rows) for block in blocks]
+    assert pa.concat_tables(block.kept for block in blocks).to_pydict() == KEPT.to_pydict()

@@ -212,6 +212,7 @@ def test_labels_of_a_shuffle_are_not_computed_apart_from_rows_without_ids(how, m
         lambda: dask.compute(labels, 1),
         lambda: labels.to_frame().to_parquet(tmp_path / "labels"),
         model.transform(X).compute,
+        lambda: fit(X, 3, columns=AB, labels=tmp_path / "fitted.parquet"),
     ):
         with pytest.raises(ValueError, match=r"Dask shuffle.*keep="):
             apart()

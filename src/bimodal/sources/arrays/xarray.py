@@ -291,10 +291,12 @@ class XarrayReader:
             labelled.append(array.assign_coords(clusters) if clusters else array)
         if self.options.keep is None:
             return tuple(labelled)
-        kept = {name: variable for name, variable in self.kept.items() if name not in coords}
         # A coordinate would take the place of an output of its name.
         if taken := [output.name for output in outputs if output.name in coords]:
             raise ValueError(
                 f"X has a coordinate {listed(taken)}, as a result is named. Rename it."
             )
-        return (xr.Dataset({**kept, **{array.name: array for array in labelled}}),)
+        # Kept coordinates become variables, so that writers can tell them from the others.
+        kept = {name: value for name, value in self.kept.items() if name not in self.X.xindexes}
+        arrays = {array.name: array.drop_vars(kept, errors="ignore") for array in labelled}
+        return (xr.Dataset({**kept, **arrays}),)

@@ -156,9 +156,7 @@ class _RowGroups(Stream):
         n_decoded = size * (_DECODED_BLOCKS if self._has_small_values(size) else 1)
         first, left = self.skip, self.n_rows
         with closing(_read_groups(self.file, self.groups, columns, n_decoded, threads)) as decoded:
-            for batch in (
-                some.slice(i, size) for some in decoded for i in range(0, len(some), size)
-            ):
+            for batch in (run[i : i + size] for run in decoded for i in range(0, len(run), size)):
                 wanted = batch.slice(min(first, len(batch)), left)
                 first, left = max(0, first - len(batch)), left - len(wanted)
                 if len(wanted):

@@ -36,6 +36,7 @@ from bimodal.sources.tables.columns import Column, Selection, Unusable, select
 from bimodal.sources.tables.indexes import check_indexes
 from bimodal.sources.tables.kept import as_kept, common_schema, from_pandas
 from bimodal.sources.tables.results import with_results
+from bimodal.sources.tables.shuffled import checked
 from bimodal.sources.tables.table import TableStream
 from bimodal.sources.weights import as_array, as_column, has_index, refuse_shuffled, refuse_sorted
 
@@ -162,7 +163,8 @@ class DaskFrameReader:
             )
 
     def source(self, weights: Any) -> Source:
-        frame = self.frame.optimize()
+        only_index = self.keeps and not self.selection.kept
+        frame = (checked(self.frame) if only_index else self.frame).optimize()
         graph = dict(frame.__dask_graph__())
         name = fresh_name()
         keys = frame.__dask_keys__()

@@ -33,15 +33,19 @@ def with_results(frame: Any, results: Sequence[Any], outputs: Sequence[Output]) 
 
 
 def _as_frame(kept: Any) -> Any:
-    """With Arrow's types, as NumPy's would round a column of ids that has one null."""
-    import pandas as pd
+    """With Arrow's types, as NumPy's would round a column of ids that has one null.
 
-    def dtype(kind: Any) -> Any:
-        return None if pa.types.is_dictionary(kind) else pd.ArrowDtype(kind)
+    Categories become their values, as Dask cannot write partitions with codes of several widths.
+    """
+    import pandas as pd
 
     index = index_columns(kept.schema)
     columns = kept.drop_columns(index).replace_schema_metadata()
-    frame = columns.to_pandas(types_mapper=dtype, use_threads=False)
+    fields = [
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+        for field in columns.schema
+    ]
+    frame = columns.cast(pa.schema(fields)).to_pandas(types_mapper=pd.ArrowDtype, use_threads=False)
     if not index:
         return frame
     rows = kept.select(index).to_pandas(use_threads=False).index

@@ -14,10 +14,11 @@ from bimodal.sources.weights import is_shuffled
 
 def checked_if_apart(result: Any) -> Any:
     """The result, which refuses to be computed without its rows if it could not be matched."""
-    return result if is_partitionwise(result) else unless_combined(result, _checked)
+    return result if is_partitionwise(result) else unless_combined(result, checked)
 
 
-def _checked(result: Any) -> Any:
+def checked(result: Any) -> Any:
+    """Raises, once it is computed, if it is shuffled and its index does not tell rows apart."""
     if not is_shuffled(result):
         return result
     options = {"meta": meta_of(result), "enforce_metadata": False}

@@ -13,6 +13,7 @@ from bimodal.rows.block import BadRow, Block
 from bimodal.sources.arrays.in_memory import MemoryReader
 from bimodal.sources.conversion import Stream, as_rows, as_weights, block_rows, slabs
 from bimodal.sources.features import Features
+from bimodal.sources.kinds import require
 from bimodal.sources.reader import Options, Output, Reader, RowFunction, check_kept_names, within
 from bimodal.sources.source import Source
 from bimodal.sources.tables.columns import Column, Selection
@@ -60,6 +61,7 @@ class StreamedTableReader(TableReader):
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         if self.options.keep is None:
             return self.inner.map(fn, outputs)
+        require("A table of results", "tables", "pandas")
         from bimodal.sources.tables.results import map_streams
 
         return (map_streams(self.streams, self.kept_schema, fn, outputs),)

@@ -38,7 +38,7 @@ def opened(file: File, encoding: str, around: tuple[int, int] | None = None) -> 
     with (
         fetching_ahead(file) if is_remote else file.open(compression, read_ahead=is_whole) as stream
     ):
-        if is_remote:
+        if around and is_remote:
             stream.expect([around])
         try:
             yield stream
