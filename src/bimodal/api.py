@@ -61,8 +61,9 @@ def fit(
 ) -> Model:
     """Cluster the rows of `X` around `k` centres.
 
-    `X` is read twice, and a third time only if that is known to pay. Rows with a missing value
-    are skipped. After Ctrl-C, the `KeyboardInterrupt` has the best model so far as its `model`.
+    `X` is read little over once where a few of its blocks stand for the rest, and otherwise twice;
+    a further read is made only if it is known to pay. Rows with a missing value are skipped. After
+    Ctrl-C, the `KeyboardInterrupt` has the best model so far as its `model`.
 
     Parameters
     ----------
@@ -196,7 +197,7 @@ def sweep(
 ) -> Sweep:
     """Fit a model for each k, score them, and suggest one.
 
-    All values of k share the two reads of one fit, and each starts from its neighbours'
+    All values of k share the reads of one fit, and each starts from its neighbours'
     centres. Every model is exact, and inertia never rises with k.
 
     Parameters

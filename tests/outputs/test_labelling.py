@@ -115,7 +115,6 @@ def nearest(model):
 @pytest.mark.filterwarnings("ignore:These results follow")
 def test_a_fit_writes_what_predict_gives(tmp_path, name, target, full):
     X, options, keep = opened(name, tmp_path)
-    full = full and (name, target) != ("npy", "a")
     keep = keep if full and (target == "a" or "feature_dim" in options) else []
     path, twin = tmp_path / target, tmp_path / f"twin-{target}"
     model = bimodal.fit(X, K, labels=Labels(path, keep=keep, distances=full), **options)
@@ -150,6 +149,22 @@ def test_a_map_is_a_geotiff_that_replaces_only_another(tmp_path, X):
     rasterio.open(path, "w", **profile).close()
     with pytest.raises(FileExistsError, match="not replaced"):
         write_labels(model.predict(X), path, overwrite=True)
+
+
+def test_only_kept_coordinates_become_columns(tmp_path):
+    X = CUBE.assign_coords(day=3, other=CUBE.area.variable).chunk(y=7)
+    bimodal.fit(X, K, labels=tmp_path / "a", keep=["day", "area"], **GRID)
+    found = read(tmp_path / "a")
+    assert list(found) == ["y", "x", "day", "area", "label"]
+    np.testing.assert_array_equal(found.area, CUBE.area.values.ravel())
+    bimodal.fit(X.stack(cell=("y", "x")).T, K, labels=tmp_path / "b", keep="area")
+    np.testing.assert_array_equal(read(tmp_path / "b").area, found.area)
+
+
+def test_pandas_reads_kept_lists_back(tmp_path):
+    FRAME.assign(tags=[[1, 2]] * N).to_parquet(X := tmp_path / "rows.parquet")
+    write_labels(bimodal.fit(X, K, **TABLE).predict(X, keep="tags"), tmp_path / "a")
+    assert list(read(tmp_path / "a").tags[5]) == [1, 2]
 
 
 def test_a_batch_of_many_chunks_is_put_back_on_its_grid(tmp_path):
@@ -369,6 +384,7 @@ def test_a_kept_column_is_no_feature_then_or_later(tmp_path):
     assert list(model.predict(FRAME, keep="id", return_distances=False)) == ["id", "label"]
 
 
+@pytest.mark.filterwarnings("ignore:These results follow")
 @pytest.mark.parametrize("target", ["labels.zarr", "labels.parquet", "labels"])
 def test_labels_inside_the_input_folder_are_never_read_as_rows(tmp_path, target):
     out = Labels((X := PARQUET(tmp_path)) / target, overwrite=True)

@@ -6,6 +6,7 @@ import base64
 import functools
 import itertools
 import json
+import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -144,7 +145,7 @@ class _Writer:
 
     def write(self, row_groups: Iterator[Any], path: str) -> None:
         first = next(row_groups)
-        metadata = (self.schema.metadata or {}) | {MARK: json.dumps(first.schema.names)}
+        metadata = _readable_metadata(self.schema) | {MARK: json.dumps(first.schema.names)}
         schema = shown = first.schema.with_metadata(metadata)
         options = _encodings(schema)
         if self.origins is not None:
@@ -159,6 +160,15 @@ class _Writer:
             for table in itertools.chain([first], row_groups):
                 writer.write_table(table, _ROW_GROUP_ROWS)
             writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(shown.serialize())})
+
+
+def _readable_metadata(schema: Any) -> dict[Any, Any]:
+    """pandas cannot parse its own names for Arrow's lists, structs and decimals."""
+    metadata, described = schema.metadata or {}, schema.pandas_metadata
+    for column in described["columns"] if described else ():
+        if re.search(r"[<(].*\[pyarrow\]", column["numpy_type"]):
+            column["numpy_type"] = "object"
+    return metadata | ({b"pandas": json.dumps(described)} if described else {})
 
 
 def _encodings(schema: Any) -> dict[str, Any]:

@@ -37,9 +37,8 @@ def table_blocks(labels: Any) -> Any:
         labels = labels.reset_coords(drop=True).to_dataset(name=variable_name(labels))
     if is_instance(labels, "xarray", "Dataset"):
         dims = max((variable.dims for variable in labels.data_vars.values()), key=len)
-        mappings = [variable.attrs.get("grid_mapping") for variable in labels.data_vars.values()]
-        labels = labels.drop_vars(filter(None, mappings), errors="ignore")
-        return labels.to_dask_dataframe(dim_order=dims).to_delayed()
+        variables = labels.reset_coords(drop=True).unify_chunks()
+        return variables.to_dask_dataframe(dim_order=dims).to_delayed()
     if is_instance(labels, "dask.dataframe", "Series", "DataFrame"):
         return labels.to_delayed()
     if is_instance(labels, "polars", "LazyFrame"):

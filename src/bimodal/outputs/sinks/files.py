@@ -18,7 +18,13 @@ from bimodal.outputs.draft import Draft, drafting
 from bimodal.outputs.labels import Labels
 from bimodal.outputs.ownership import check_target
 from bimodal.outputs.parts import Part
-from bimodal.outputs.results import DISTANCE, LABEL, has_coordinates, renumbered
+from bimodal.outputs.results import (
+    DISTANCE,
+    LABEL,
+    has_coordinates,
+    renumbered,
+    with_kept_variables,
+)
 from bimodal.outputs.sinks.recording import Receipt, Recording
 from bimodal.outputs.tables import kept_columns_error
 from bimodal.outputs.target import find_target
@@ -126,7 +132,7 @@ class FileSink:
         if len(arrays) == 1 and not self.kept:
             return result[0 if isinstance(result, tuple) else LABEL.name]
         if not isinstance(result, tuple):
-            return result
+            return with_kept_variables(result, self.kept)
         return result[0].to_dataset().assign({DISTANCE.name: result[1].variable})
 
 

@@ -121,11 +121,9 @@ class SeveralFiles:
     Each of `groups` holds the files that one of the caller's paths stands for.
     """
 
-    def __init__(
-        self, reader: Any, groups: Sequence[Sequence[File]], options: Options | None = None
-    ) -> None:
-        self.reader, self.features, self.groups = reader, reader.features, groups
-        self.options = options or getattr(reader, "options", None) or Options()
+    def __init__(self, reader: Any, groups: Sequence[Sequence[File]], options: Options) -> None:
+        self.reader, self.features = reader, reader.features
+        self.groups, self.options = groups, options
 
     def source(self, weights: Any) -> Source:
         is_by_row = weights is not None and getattr(weights, "ndim", not np.isscalar(weights))
