@@ -31,6 +31,8 @@ def _small_windows(monkeypatch):
     [
         ("uint8", {"nodata": 0, "blockysize": 7}),
         ("int16", {"nodata": -9999, "interleave": "band", "compress": "lzw", **TILES}),
+        ("int16", {"nodata": -1, "interleave": "band", "endianness": "big", **TILES}),
+        ("uint8", {"nodata": 7, "sparse_ok": True, **TILES}),
         ("uint32", {"nodata": 0, "compress": "deflate", "predictor": 2, "blockysize": 70}),
         ("float32", {"nodata": -3.4028234663852886e38, "endianness": "big", "bigtiff": "yes"}),
         ("float32", {"nodata": -9999.9, "driver": "COG", "blocksize": 32}),
@@ -42,6 +44,7 @@ def _small_windows(monkeypatch):
 def test_layouts_read_as_rasterio_reads_them(tmp_path, dtype, profile, is_packed):
     values = pixels(dtype=dtype)
     values[np.random.default_rng(1).random(values.shape) < 0.05] = profile["nodata"]
+    values[:, 16:32] = profile["nodata"]  # whole tiles
     packing = {"scales": [0.5, 1, 2e-5], "offsets": [-3, 0, 0.2]} if is_packed else {}
     path = save(tmp_path / "SCENE.TIF", values, properties=packing, **profile)
     expected = masked_read(path)
@@ -158,10 +161,11 @@ def test_files_of_several_bands_can_mean_two_things(tmp_path):
     np.testing.assert_array_equal(model.predict(files)[1], model.predict(files[1]))
 
 
-def test_a_changed_or_damaged_file_is_named(tmp_path):
+@pytest.mark.parametrize("profile", [{}, TILES, {"compress": "lzw"}])
+def test_a_changed_or_damaged_file_is_named(tmp_path, profile):
     path = save(tmp_path / "a.tif", pixels())
     labels = fit(path).predict(path)
-    shutil.move(save(tmp_path / "b.tif", pixels(seed=1)), path)
+    shutil.move(save(tmp_path / "b.tif", pixels(seed=1), **profile), path)
     with pytest.raises(OSError, match=r"a\.tif has changed"):
         labels.compute()
     path.write_bytes(path.read_bytes()[:9000])

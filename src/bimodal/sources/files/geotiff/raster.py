@@ -206,11 +206,17 @@ def _blocks(dataset: Any, planes: Sequence[int], window: Window) -> Iterator[Spa
 
 
 def read_window(
-    stored: Stored, bands: Sequence[int], window: Window, spans: Sequence[Span], with_mask: bool
+    stored: Stored,
+    bands: Sequence[int],
+    window: Window,
+    spans: Sequence[Span],
+    with_mask: bool,
+    out: Any,
 ) -> tuple[Any, Any]:
     """The bands' stored values, and the mask band, which is 0 where they are missing."""
+    # GTIFF_DIRECT_IO would be faster, but reads the missing strips of a short file in silence.
     with stored.open() as (dataset, streams):
         if streams:
             streams[_NAME].fetch(spans)
-        values = dataset.read(list(bands), window=window)
+        values = dataset.read(list(bands), out, window=window)
         return values, dataset.read_masks(1, window=window) if with_mask else None

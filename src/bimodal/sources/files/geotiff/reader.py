@@ -165,7 +165,12 @@ class _FileBands:
     doubts_alpha: bool
 
     def fill(self, planes: Any, window: Window, spans: Sequence[Span]) -> None:
-        values, mask = read_window(self.stored, self.indexes, window, spans, self.has_mask)
+        # Where nothing has to be unpacked, GDAL writes into the result, which spares a copy.
+        is_direct = len(planes) == len(self.positions) == len(self.indexes) and not any(
+            decoder.is_packed for decoder in self.decoders
+        )
+        out = planes if is_direct else None
+        values, mask = read_window(self.stored, self.indexes, window, spans, self.has_mask, out)
         for position, decoder, band in zip(self.positions, self.decoders, values, strict=False):
             decoder(band, out=planes[position])
         masks = [] if mask is None else [mask]
