@@ -30,7 +30,6 @@ from bimodal.storage.atomic import is_local
 
 _ROW_GROUP_ROWS = 2**20
 _ROW_GROUP_VALUES = 2**20  # parts are joined until they have so many
-_VALUES_AT_A_TIME = 2**13  # that Arrow encodes; its default spends a sixth of the time on calls
 
 
 def check(labels: Any) -> None:
@@ -178,6 +177,5 @@ def _encodings(schema: Any) -> dict[str, Any]:
     plain = floats.union(counters)
     return {
         "use_dictionary": [name for name in schema.names if name not in plain],
-        "write_batch_size": _VALUES_AT_A_TIME,
         "column_encoding": dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
     }

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from bimodal.execution.executor import Executor
     from bimodal.kernels.arrays import Counts
 
-_CHUNK_ROWS = 2**20  # of results; below this, Zarr spends more on a chunk than on its labels
+_CHUNK_ROWS = 2**19  # of results; smaller chunks were slower to write, and so were larger ones
 
 
 class FileSink:
