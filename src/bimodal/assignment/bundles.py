@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from bimodal.assignment.micro_clusters import Level, summarize
 from bimodal.assignment.screening import Scanner
@@ -78,10 +77,10 @@ def _largest(values: Floats, labels: Labels) -> Floats:
     return largest
 
 
-def bundle_scratch(bundles: Bundles, m: int, row_type: DTypeLike) -> Scratch:
+def bundle_scratch(bundles: Bundles, m: int) -> Scratch:
     count, width, dtype = len(bundles.radii), bundles.centers.shape[1], bundles.centers.dtype
     return Scratch(
-        np.empty((SLOTS, width), row_type),
+        np.empty(SLOTS, np.int32),
         aligned((1, width, SLOTS), dtype),
         aligned((count + 3, SLOTS), dtype),
         np.empty(count, np.int32),

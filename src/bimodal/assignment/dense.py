@@ -65,7 +65,7 @@ class DenseAssigner(Scanner):
         (bundles, middles), ranked = self._bundles, len(found) == 1
         budget = len(self.centers) // (8 if suits_bytes(*self.centers.shape) else 2)
         length = max(found[0].shape[1] + 1, FEW) if ranked else 2
-        scratch = bundle_scratch(bundles, length, rows.dtype)
+        scratch = bundle_scratch(bundles, length)
         prune: Callable[..., None] = prune_ranks if ranked else prune_rows
 
         def mostly_settles(order: Labels, budget: int) -> bool:

@@ -114,4 +114,4 @@ class Scanner:
 
 
 def _panels_for(rows: Floats) -> Floats:
-    return np.empty((1 + 64 // rows.shape[1], rows.shape[1], SLOTS), np.float32)
+    return aligned((1 + 64 // rows.shape[1], rows.shape[1], SLOTS), np.float32, np.empty)

@@ -10,8 +10,8 @@ import numpy as np
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, signed
 from bimodal.kernels.assignment.lists import FEW, clear, doubtful_slots, scan, scan_for_few
 from bimodal.kernels.assignment.nearest import UNSURE
-from bimodal.kernels.jit import inlined, kernel, subroutine
-from bimodal.kernels.simd.panels import pack, squared_norms
+from bimodal.kernels.jit import kernel, subroutine
+from bimodal.kernels.simd.panels import pack_picks, squared_norms
 from bimodal.kernels.simd.vector import (
     ALL_SLOTS,
     SLOTS,
@@ -45,7 +45,7 @@ class Bundles(NamedTuple):
 class Scratch(NamedTuple):
     """Working space for one panel of rows."""
 
-    tile: Floats  # (SLOTS, d), in the rows' type
+    picks: Labels  # (SLOTS,)
     panel: Floats  # (1, d, SLOTS)
     reach: Floats  # (n_bundles + 3, SLOTS): the distance to each middle
     waiting: Labels  # (n_bundles,): bundles neither scanned nor ruled out
@@ -113,15 +113,6 @@ def _search(bundles: Bundles, budget: int, scratch: Scratch, scanner: int) -> bo
     return True
 
 
-@inlined
-def _gather(rows: Floats, picks: Labels, origin: Floats, scale: Any, scratch: Scratch) -> None:
-    for slot in range(SLOTS):
-        row = np.uint32(picks[min(slot, picks.shape[0] - 1)])
-        for feature in range(rows.shape[1]):
-            scratch.tile[slot, feature] = rows[row, feature]
-    pack(scratch.tile, origin, scale, scratch.panel)
-
-
 @kernel
 def list_nearest(
     rows: Floats,
@@ -139,7 +130,7 @@ def list_nearest(
     """
     for start in range(0, order.shape[0], SLOTS):
         picks = order[start : start + SLOTS]
-        _gather(rows, picks, origin, rows.dtype.type(1), scratch)
+        pack_picks(rows, picks, origin, rows.dtype.type(1), scratch.picks, scratch.panel)
         _search(bundles, budget, scratch, signed(_FOR_ANY))
         for slot in range(picks.shape[0]):
             for rank in range(nearest.shape[1]):
@@ -166,7 +157,7 @@ def prune_rows(
     lists = scratch.lists
     for start in range(0, order.shape[0], SLOTS):
         picks = order[start : start + SLOTS]
-        _gather(rows, picks, origin, scale, scratch)
+        pack_picks(rows, picks, origin, scale, scratch.picks, scratch.panel)
         complete, norms = (
             _search(bundles, budget, scratch, signed(_FOR_TWO)),
             root(squared_norms(scratch.panel, 0)),
@@ -196,7 +187,7 @@ def prune_ranks(
     lists, m = scratch.lists, labels.shape[1]
     for start in range(0, order.shape[0], SLOTS):
         picks = order[start : start + SLOTS]
-        _gather(rows, picks, origin, scale, scratch)
+        pack_picks(rows, picks, origin, scale, scratch.picks, scratch.panel)
         if _search(bundles, budget, scratch, signed(_FOR_FEW if m < FEW else _FOR_ANY)):
             unsure = doubtful_slots(scratch.panel, signed(0), lists, m, bundles.numbers.shape[0])
             for slot in range(picks.shape[0]):

@@ -30,6 +30,7 @@ from bimodal.kernels.simd.vector import (
     larger,
     load,
     multiply,
+    prefetch,
     root,
     slots_not_less,
     smaller,
@@ -43,6 +44,7 @@ from bimodal.kernels.simd.vector import (
 
 Words = NDArray[np.int32]
 
+_TILE = PANELS * SLOTS  # rows at a time
 ROUNDINGS = 96  # besides one for each feature; each may cost a score 2 ** -23 of its terms
 # What a scratch table holds for each row. A centre is a candidate while its score is within the
 # limit, and the floor is the least score that was not.
@@ -159,13 +161,19 @@ def _round_rows(
 
 
 @subroutine
-def _score(table: ByteCenters, first: int, scratch: Scratch) -> int:
-    """Score the rows against panels of centres from `first` on, and return how many those are."""
+def _score(table: ByteCenters, first: int, coming: Floats, scratch: Scratch) -> int:
+    """Score the rows against panels of centres from `first` on, and return how many those are.
+
+    Meanwhile it fetches the rows that are `coming` next.
+    """
     _, words, slots, dots, scores, least, lists, _, _, _ = scratch
     count, coefficients = min(least.shape[1], table.words.shape[0] - first), table.coefficients
     for panel in range(PANELS):
         clear(lists[panel])
+    share = (coming.size // (count * SLOTS) + 1) * SLOTS
     for number in range(count):
+        for offset in range(number * share, min((number + 1) * share, coming.size), SLOTS):
+            prefetch(coming, offset)
         byte_dots(words, table.words, table.offsets, first + number, dots)
         base = (first + number) * SLOTS
         for panel in range(PANELS):
@@ -259,9 +267,9 @@ def screen_rows(
     `labels` is (n, m). The squared distances and margins, if not empty, are those of the nearest.
     """
     share, m, factor = (rows.shape[1] + ROUNDINGS) * 2.0**-23, labels.shape[1], np.float64(scale)
-    for start in range(0, rows.shape[0], PANELS * SLOTS):
+    for start in range(0, rows.shape[0], _TILE):
         n_panels = _round_rows(rows, start, origin, scale, table, scratch)
-        n_rows = min(PANELS * SLOTS, rows.shape[0] - start)
+        n_rows = min(_TILE, rows.shape[0] - start)
         for at in range(n_panels * SLOTS):
             slots, slot = scratch.slots[at // SLOTS], at % SLOTS
             norm, error = math.sqrt(slots[_NORM, slot]), math.sqrt(slots[_ERROR, slot])
@@ -274,7 +282,7 @@ def screen_rows(
             for rank in range(m + 1):
                 scratch.labels[at, rank], scratch.distances[at, rank] = UNSURE, np.inf
         for first in range(0, table.words.shape[0], scratch.least.shape[1]):
-            count = _score(table, first, scratch)
+            count = _score(table, first, rows[start + _TILE : start + 2 * _TILE], scratch)
             # The most promising centres go first, since they leave few others within the limits.
             for at in range(n_rows):
                 for rank in range(m):
@@ -314,13 +322,13 @@ def screen_others(
     The lists must have length 2.
     """
     slots, scores, lists = scratch.slots, scratch.scores, scratch.lists
-    for start in range(0, rows.shape[0], PANELS * SLOTS):
+    for start in range(0, rows.shape[0], _TILE):
         for panel in range(_round_rows(rows, start, origin, rows.dtype.type(1), table, scratch)):
             store(slots[panel], _TERM * SLOTS, load(slots[panel], _NORM * SLOTS))
             store(slots[panel], _FLOOR * SLOTS, splat(slots, np.inf))
         for first in range(0, table.words.shape[0], scratch.least.shape[1]):
-            _score(table, first, scratch)
-            for at in range(min(PANELS * SLOTS, rows.shape[0] - start)):
+            _score(table, first, rows[start + _TILE : start + 2 * _TILE], scratch)
+            for at in range(min(_TILE, rows.shape[0] - start)):
                 panel, slot, own = at // SLOTS, at % SLOTS, labels[start + at] - first * SLOTS
                 best, place = lists[panel, 0, 0, slot], signed(lists[panel, 0, 1, slot])
                 if place == own and own >= 0:

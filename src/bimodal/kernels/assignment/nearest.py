@@ -186,22 +186,31 @@ def tally_rows(
     the inertia and the least margin. Empty `weights` mean ones.
     """
     n_rows, width = rows.shape
-    whole = width & -4
+    bulk, whole = width & -SLOTS, width & -4
     for row in range(n_rows):
         if labels[row] < 0:
             distances[row] = 0.0
             continue
         center = signed(np.uint32(labels[row]))  # tells the compiler that no index wraps around
         weight, distance = weights[row] if weights.size else 1.0, 0.0
-        if whole:
+        if bulk:
+            wide, factors = splat(sums, 0), splat(sums, weight)
+            for feature in range(0, bulk, SLOTS):
+                gaps = widen(load(rows, row * width + feature))
+                gaps = subtract(gaps, load(centers, center * width + feature))
+                wide = add_product(wide, gaps, gaps)
+                at = center * (width + 4) + feature
+                store(sums, at, add_product(load(sums, at), gaps, factors))
+            distance = total(wide)
+        if whole > bulk:
             running, factor = splat_four(0.0), splat_four(weight)
-            for feature in range(0, whole, 4):
+            for feature in range(bulk, whole, 4):
                 values = load_four(rows, row * width + feature)
                 gap = subtract(values, load_four(centers, center * width + feature))
                 running = add_product(running, gap, gap)
                 at = center * (width + 4) + feature
                 store(sums, at, add_product(load_four(sums, at), gap, factor))
-            distance = total(running)
+            distance += total(running)
         for rest in range(3):  # a fixed count unrolls into three tests
             if whole + rest >= width:
                 break

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.assignment.nearest import squared_distance
 from bimodal.kernels.jit import inlined, kernel, subroutine
-from bimodal.kernels.simd.panels import pack, squared_norms
+from bimodal.kernels.simd.panels import pack_picks, squared_norms
 from bimodal.kernels.simd.vector import (
     SLOTS,
     add_product,
@@ -45,7 +45,7 @@ class Grouping(NamedTuple):
 class Scratch(NamedTuple):
     """Working space for one cluster. There is room for the candidates and three more."""
 
-    tile: Floats  # (SLOTS, d)
+    members: Labels  # (SLOTS,)
     panel: Floats  # (1, d, SLOTS)
     table: Floats  # (room, d): the candidates, less the cluster's own centre
     lines: Floats  # (3, room + SLOTS): their half squared norms, their give, a value for each slot
@@ -57,7 +57,7 @@ def _fetch_ahead(rows: Floats, members: Labels, place: int) -> None:
     """Start loading a member's row. The processor prefetches the rest once it has begun."""
     if place < members.shape[0]:
         first = np.int64(members[np.uint64(place)]) * rows.shape[1]
-        for offset in range(first, first + min(rows.shape[1], 128), 16):
+        for offset in range(first, first + min(rows.shape[1], 1024) + 15, 16):
             prefetch(rows, offset)
 
 
@@ -101,7 +101,7 @@ def choose_clusters(
 
     Everything is shifted to the cluster's own centre, so dot products do not cancel.
     """
-    tile, panel, table, lines, picks = scratch
+    spare, panel, table, lines, picks = scratch
     halves, slots = lines[0], lines[2]
     zero, one, half = splat(rows, 0), splat(rows, 1), splat(rows, 0.5)
     most = splat(rows, MOST_GIVE)
@@ -109,12 +109,10 @@ def choose_clusters(
         count = _list_candidates(centers, cluster, candidates[cluster], give, scratch)
         for first in range(grouping.starts[cluster], grouping.starts[cluster + 1], SLOTS):
             size = min(SLOTS, grouping.starts[cluster + 1] - first)
+            members = grouping.order[first : first + size]
+            pack_picks(rows, members, centers[cluster], rows.dtype.type(1), spare, panel)
             for slot in range(size):
-                row = np.uint32(grouping.order[np.uint64(first + slot)])
-                slots[slot] = weights[row]
-                for feature in range(rows.shape[1]):
-                    tile[slot, feature] = rows[row, feature]
-            pack(tile, centers[cluster], rows.dtype.type(1), panel)
+                slots[slot] = weights[np.uint32(members[slot])]
             own, weight = multiply(squared_norms(panel, 0), half), load(slots, 0)
             share = multiply(weight, splat(rows, give[cluster]))
             cost = divide(own, subtract(one, smaller(share, most)))

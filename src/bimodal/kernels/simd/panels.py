@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bimodal.kernels.arrays import Floats, PackedRows
+from bimodal.kernels.arrays import Floats, Labels, PackedRows
 from bimodal.kernels.jit import inlined, subroutine
 from bimodal.kernels.simd.vector import (
     SLOTS,
+    add,
     add_product,
     consider,
     load,
@@ -43,7 +44,7 @@ def pack(rows: Floats, origin: Floats, scale: Any, panels: Floats) -> None:
                     feature = n_features - 8  # the last tile overlaps the one before it
                 for slot in range(0, SLOTS, 8):
                     at = (panel * n_features + feature) * SLOTS + slot
-                    transpose(rows, (first + slot, feature), origin, scale, panels, at)
+                    transpose(rows, None, (first + slot, feature), origin, scale, panels, at)
         elif first + SLOTS <= n_rows:
             for feature in range(n_features):
                 values = multiply(
@@ -59,6 +60,26 @@ def pack(rows: Floats, origin: Floats, scale: Any, panels: Floats) -> None:
                     if first + slot < n_rows:
                         value = rows[np.uint64(first + slot), feature]
                     panels[panel, feature, slot] = (value - shift) * scale
+
+
+@subroutine
+def pack_picks(
+    rows: Floats, picks: Labels, origin: Floats, scale: Any, spare: Labels, panel: Floats
+) -> None:
+    """`pack` for up to `SLOTS` picked rows, padded with the last. `spare` (SLOTS,) is scratch."""
+    n_features = rows.shape[1]
+    for slot in range(SLOTS):
+        spare[slot] = picks[np.uint64(min(slot, picks.shape[0] - 1))]
+    if n_features < 8:
+        for feature in range(n_features):
+            for slot in range(SLOTS):
+                value = rows[np.uint32(spare[slot]), feature]
+                panel[0, feature, slot] = (value - origin[feature]) * scale
+        return
+    for slot in range(0, SLOTS, 8):
+        for feature in range(0, n_features, 8):
+            first = min(feature, n_features - 8)
+            transpose(rows, spare, (slot, first), origin, scale, panel, first * SLOTS + slot)
 
 
 @inlined
@@ -92,11 +113,12 @@ def half_norms(centers: Floats, halves: Floats) -> None:
 
 @inlined
 def squared_norms(panels: Floats, panel: int) -> Any:
-    running = splat(panels, 0)
-    for feature in range(panels.shape[1]):
-        values = load(panels, (panel * panels.shape[1] + feature) * SLOTS)
-        running = add_product(running, values, values)
-    return running
+    width = panels.shape[1]
+    even = odd = splat(panels, 0)  # two sums, since each addition waits for the one before
+    for feature in range(width):
+        values = load(panels, (panel * width + feature) * SLOTS)
+        even, odd = odd, add_product(even, values, values)
+    return add(even, odd)
 
 
 @subroutine

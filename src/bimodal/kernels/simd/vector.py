@@ -15,9 +15,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from bimodal._compat import cpu_target
+
 SLOTS = 16
 ALL_SLOTS = (1 << SLOTS) - 1  # a bit for each
 _INT = ir.IntType(32)
+_LONG_SUM = 32  # features from which the processor no longer overlaps one score with the next
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -335,14 +338,39 @@ def _scores(count: int) -> Callable[..., Any]:
             data = code.array(3, halves).data
             start = [code.splat(builder.load(builder.gep(data, [number]))) for number in numbers]
         slots = [cgutils.alloca_once_value(builder, v) for v in add_feature(index(0), start)]
-        with cgutils.for_range(builder, width, start=index(1)) as loop:
-            added = add_feature(loop.index, [builder.load(slot) for slot in slots])
+
+        def accumulate(feature: Any, slots: list[Any]) -> None:
+            added = add_feature(feature, [builder.load(slot) for slot in slots])
             for running, slot in zip(added, slots, strict=True):
                 builder.store(running, slot)
+
+        n_done = index(1)
+        if _has_spare_registers(code.types[0].dtype):
+            # Each addition waits for the one before, so every other feature goes to a second sum.
+            long = builder.icmp_signed(">=", width, index(_LONG_SUM))
+            n_pairs = builder.lshr(builder.sub(width, n_done), index(1))
+            with builder.if_then(long):
+                zero = ir.Constant(code.result.element, None)
+                seconds = [cgutils.alloca_once_value(builder, zero) for _ in slots]
+                with cgutils.for_range(builder, n_pairs) as loop:
+                    even = builder.shl(loop.index, index(1))
+                    accumulate(builder.add(even, index(1)), seconds)
+                    accumulate(builder.add(even, index(2)), slots)
+                forbid_unrolling(builder, loop.index.parent)
+                for slot, second in zip(slots, seconds, strict=True):
+                    builder.store(builder.fadd(builder.load(slot), builder.load(second)), slot)
+            n_done = builder.select(long, builder.or_(builder.sub(width, n_done), n_done), n_done)
+        with cgutils.for_range(builder, width, start=n_done) as loop:
+            accumulate(loop.index, slots)
         forbid_unrolling(builder, loop.index.parent)
         return cgutils.pack_array(builder, [builder.load(slot) for slot in slots])
 
     return scores
+
+
+def _has_spare_registers(dtype: Any) -> bool:
+    """Whether a vector takes one register of 32, and not two or more of 16."""
+    return bool(dtype == types.float32 and "+avx512f" in cpu_target()[2].split(","))
 
 
 def forbid_unrolling(builder: Any, header: Any) -> None:
@@ -360,27 +388,32 @@ score_one, score_two, score_three, score_four = map(_scores, (1, 2, 3, 4))
 
 @instruction(_nothing)
 def transpose(
-    code: Code, rows: Any, start: Any, origin: Any, scale: Any, out: Any, at: Any
+    code: Code, rows: Any, picks: Any, start: Any, origin: Any, scale: Any, out: Any, at: Any
 ) -> None:
     """Write (rows - origin) * scale for 8 rows x 8 features into half a panel.
 
-    `start` is the (row, feature) of the corner, and `at` its offset in `out`.
+    `start` is the (row, feature) of the corner, and `at` its offset in `out`. Unless `picks` is
+    None, rows count by their place in it.
     """
-    builder, table, target = code.builder, code.array(0, rows), code.array(4, out).data
+    builder, table, target = code.builder, code.array(0, rows), code.array(5, out).data
     row, feature = cgutils.unpack_tuple(builder, start)
     width = builder.extract_value(table.shape, 1)
-    shift = code.read(code.array(2, origin).data, feature, 8)
+    shift = code.read(code.array(3, origin).data, feature, 8)
     lines = []
     for i in range(8):
-        offset = builder.add(builder.mul(builder.add(row, row.type(i)), width), feature)
+        number = builder.add(row, row.type(i))
+        if code.types[1] != types.none:
+            pick = builder.load(builder.gep(code.array(1, picks).data, [number]))
+            number = builder.zext(pick, row.type)
+        offset = builder.add(builder.mul(number, width), feature)
         line = builder.fsub(code.read(table.data, offset, 8), shift)
         lines.append(code.convert(builder.fmul(line, code.splat(scale, 8)), target.type.pointee))
-    for picks, pairs in (
+    for masks, pairs in (
         (([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]), (0, 1, 2, 3, 4, 5, 6, 7)),
         (([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]), (0, 2, 1, 3, 4, 6, 5, 7)),
         (([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]), (0, 4, 1, 5, 2, 6, 3, 7)),
     ):
         couples = zip(pairs[::2], pairs[1::2], strict=True)
-        lines = [code.shuffle(lines[a], lines[b], pick) for a, b in couples for pick in picks]
+        lines = [code.shuffle(lines[a], lines[b], mask) for a, b in couples for mask in masks]
     for place, line in zip((0, 4, 1, 5, 2, 6, 3, 7), lines, strict=True):
         code.write(target, builder.add(at, at.type(place * SLOTS)), line)

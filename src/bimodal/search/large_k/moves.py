@@ -110,9 +110,9 @@ def choose(
     width, dtype = old.rows.shape[1], old.rows.dtype
 
     def choose(span: slice) -> None:
-        shapes = (SLOTS, width), (1, width, SLOTS), (room, width), (3, room + SLOTS)
-        tile, panel, table, lines = (aligned(shape, dtype) for shape in shapes)
-        scratch = Scratch(tile, panel, table, lines, np.empty(room, np.int32))
+        shapes = (1, width, SLOTS), (room, width), (3, room + SLOTS)
+        panel, table, lines = (aligned(shape, dtype) for shape in shapes)
+        scratch = Scratch(np.empty(SLOTS, np.int32), panel, table, lines, np.empty(room, np.int32))
         choose_clusters(*old[:3], clusters[span], centers, candidates, give, scratch, labels)
 
     _share(choose, old, clusters, room + 24)
@@ -171,7 +171,7 @@ def neighbors(centers: Floats, m: int) -> tuple[Labels, Floats]:
     origin, rows = np.zeros(width, centers.dtype), read_only(centers)
 
     def search(block: slice) -> None:
-        scratch, order = bundle_scratch(bundles, m, centers.dtype), bundles.numbers[block]
+        scratch, order = bundle_scratch(bundles, m), bundles.numbers[block]
         list_nearest(rows, order, origin, bundles, _NEIGHBOR_BUDGET, scratch, nearest, distances)
 
     thread_map(search, _blocks(k, SLOTS * max(8, k // 512, 256 // width)))
