@@ -17,13 +17,21 @@ from bimodal.kernels.simd.byte_vector import MOST_FEATURES, PANELS, byte_product
 from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.buffers import aligned, read_only
 
-_PANELS_AT_ONCE = 128  # of centres: their scores take 256 kB, and stay in the second-level cache
+_PANELS_AT_ONCE = 192  # of centres: their scores take 384 kB, and stay in the second-level cache
 
 
 def suits_bytes(k: int, n_features: int) -> bool:
     """Whether rounding each row to bytes, and measuring the survivors, costs less than it saves."""
     pays = k >= 64 and k * (n_features - 24) >= 10_000
     return pays and n_features <= MOST_FEATURES and byte_product() is not None
+
+
+def byte_speedup(k: int, n_features: int) -> int:
+    """About how many centres a row can screen in the time that one takes it in floats."""
+    product = byte_product()
+    if product is None or not suits_bytes(k, n_features):
+        return 1
+    return 3 if product.span else 8
 
 
 def bounding_table(centers: Floats) -> tuple[ByteCenters, float]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bimodal.assignment.bundles import bundle_scratch, group, make_bundles
-from bimodal.assignment.byte_screen import suits_bytes
+from bimodal.assignment.byte_screen import byte_speedup
 from bimodal.assignment.screening import Columns, Frame, Ranks, Scanner, Screen
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.assignment.bundles import Bundles, prune_ranks, prune_rows
@@ -22,7 +22,6 @@ from bimodal.rows.buffers import padded, read_only, weights_or_ones
 from bimodal.rows.centering import middle
 
 # Bundles pay from this many centres for each feature, and from the second number at any width.
-# The byte screen is cheap for the rows that bundles leave, so with it they pay from half as many.
 _BUNDLED_PER_FEATURE, _ALWAYS_BUNDLED = 768, 4096
 
 
@@ -56,14 +55,14 @@ class DenseAssigner(Scanner):
         (k, width), screens = self.centers.shape, super()._choose_screens(n_rows)
         if k < _BUNDLED_PER_FEATURE:
             return screens
-        least = min(_BUNDLED_PER_FEATURE * width, _ALWAYS_BUNDLED // (1 + suits_bytes(k, width)))
+        least = min(_BUNDLED_PER_FEATURE * width, _ALWAYS_BUNDLED)
         # Bundles take a while to make. A block of megabytes suggests that more will follow.
         enough_rows = n_rows >= min(2048, 2**18 // width + 64)
         return [self._prune, *screens] if enough_rows and k >= least else screens
 
     def _prune(self, rows: Floats, frame: Frame, found: Columns | Ranks) -> None:
         (bundles, middles), ranked = self._bundles, len(found) == 1
-        budget = len(self.centers) // (8 if suits_bytes(*self.centers.shape) else 2)
+        budget = len(self.centers) // min(2 * byte_speedup(*self.centers.shape), 8)
         length = max(found[0].shape[1] + 1, FEW) if ranked else 2
         scratch = bundle_scratch(bundles, length)
         prune: Callable[..., None] = prune_ranks if ranked else prune_rows

@@ -22,6 +22,7 @@ from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.simd.byte_vector import PANELS, byte_dots, push_byte, rounded, to_floats
 from bimodal.kernels.simd.panels import pack
 from bimodal.kernels.simd.vector import (
+    ALL_SLOTS,
     SLOTS,
     add,
     add_product,
@@ -194,7 +195,19 @@ def _score(table: ByteCenters, first: int, coming: Floats, scratch: Scratch) -> 
     return count
 
 
-@subroutine
+@inlined
+def _list_best(panel: int, scratch: Scratch) -> int:
+    """List the centres in the panel's lists as hits."""
+    n_hits = 0
+    for rank in range(scratch.lists.shape[1]):
+        for slot in range(SLOTS):
+            place = signed(scratch.lists[panel, rank, 1, slot])
+            scratch.hits[np.uint64(n_hits)] = place << SLOTS | 1 << slot
+            n_hits += place >= 0
+    return n_hits
+
+
+@inlined
 def _list_hits(count: int, panel: int, scratch: Scratch) -> int:
     """List the scores that are within their row's limit, and lower the floors to the others."""
     slots, scores, least = scratch.slots[panel], scratch.scores[panel], scratch.least[panel]
@@ -215,37 +228,40 @@ def _list_hits(count: int, panel: int, scratch: Scratch) -> int:
 
 
 @inlined
-def _least_square(scratch: Scratch, panel: int, slot: int, score: float) -> float:
+def _least_square(scratch: Scratch, panel: int, slot: Any, score: float) -> float:
     """The squared distance that a centre with this score is known to have, in the scaled units."""
     share = (scratch.panel.shape[1] + ROUNDINGS) * 2.0**-23
     return float(scratch.slots[panel, _NORM, slot] * (1 - share) + 2.0 * score - 1e-14)
 
 
 @subroutine
-def _try(
+def _measure(
     rows: Floats,
-    start: int,
-    at: int,
+    panel: int,
     centers: Doubles,
     first: int,
-    place: int,
+    count: int,
     scale: float,
     scratch: Scratch,
 ) -> None:
-    """Measure a centre against row `start + at` if its score is still within the limit."""
-    panel, slot, center = at // SLOTS, at % SLOTS, first * SLOTS + place
-    slots, score = scratch.slots[panel], scratch.scores[panel, np.uint64(place), slot]
-    if not score <= slots[_LIMIT, slot]:
-        slots[_FLOOR, slot] = min(slots[_FLOOR, slot], score)
-        return
-    scratch.scores[panel, np.uint64(place), slot] = np.inf
-    distance = squared_distance(rows, start + at, centers, center)
-    offer(centers, center, distance, scratch.labels[at], scratch.distances[at])
-    worst = scratch.distances[at, scratch.lists.shape[1] - 1] * scale * scale
-    limit = (worst - _least_square(scratch, panel, slot, 0.0)) / 2
-    slots[_TRIES, slot] -= 1
-    in_time = slots[_TRIES, slot] >= 0
-    slots[_LIMIT, slot] = min(limit + abs(limit) * 2.0**-22, 3e38) if in_time else -np.inf
+    """Measure the first `count` hits, as far as their scores are still within the limits."""
+    slots, scores, m = scratch.slots[panel], scratch.scores[panel], scratch.lists.shape[1]
+    for hit in scratch.hits[:count]:
+        place, bits = hit >> SLOTS, hit & ALL_SLOTS
+        while bits:
+            slot, center = np.uint64(first_slot(bits)), first + place
+            bits &= bits - 1
+            row, score = panel * SLOTS + signed(slot), scores[np.uint64(place), slot]
+            if not score <= slots[_LIMIT, slot]:
+                slots[_FLOOR, slot] = min(slots[_FLOOR, slot], score)
+                continue
+            scores[np.uint64(place), slot] = np.inf
+            distance, held = squared_distance(rows, row, centers, center), scratch.distances[row]
+            offer(centers, center, distance, scratch.labels[row], held)
+            limit = (held[m - 1] * scale * scale - _least_square(scratch, panel, slot, 0.0)) / 2
+            slots[_TRIES, slot] -= 1
+            in_time = slots[_TRIES, slot] >= 0
+            slots[_LIMIT, slot] = min(limit + abs(limit) * 2.0**-22, 3e38) if in_time else -np.inf
 
 
 @kernel
@@ -283,19 +299,13 @@ def screen_rows(
                 scratch.labels[at, rank], scratch.distances[at, rank] = UNSURE, np.inf
         for first in range(0, table.words.shape[0], scratch.least.shape[1]):
             count = _score(table, first, rows[start + _TILE : start + 2 * _TILE], scratch)
-            # The most promising centres go first, since they leave few others within the limits.
-            for at in range(n_rows):
-                for rank in range(m):
-                    place = signed(scratch.lists[at // SLOTS, rank, 1, at % SLOTS])
-                    if place >= 0:
-                        _try(rows, start, at, centers, first, place, factor, scratch)
-            for panel in range(n_panels):
-                for hit in scratch.hits[: _list_hits(count, panel, scratch)]:
-                    place, bits = hit >> SLOTS, hit & ((1 << SLOTS) - 1)
-                    while bits:
-                        at = panel * SLOTS + first_slot(bits)
-                        bits &= bits - 1
-                        _try(rows, start, at, centers, first, place, factor, scratch)
+            for turn in range(2 * n_panels):
+                panel = turn // 2
+                # The most promising centres go first, as they leave few others within the limits.
+                n_hits = (
+                    _list_hits(count, panel, scratch) if turn & 1 else _list_best(panel, scratch)
+                )
+                _measure(rows[start:], panel, centers, first * SLOTS, n_hits, factor, scratch)
         for at in range(n_rows):
             panel, slot, held = at // SLOTS, at % SLOTS, scratch.distances[at]
             sure = scratch.slots[panel, _TRIES, slot] >= 0

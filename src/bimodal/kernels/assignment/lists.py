@@ -122,7 +122,7 @@ def doubtful_slots(panels: Floats, panel: int, lists: Floats, m: int, k: int) ->
     return unsure
 
 
-@subroutine
+@inlined
 def offer(centers: Doubles, center: int, distance: float, labels: Labels, held: Doubles) -> None:
     """Add a centre to one row's list of labels and squared distances. The last one drops out."""
     rank = held.shape[0]

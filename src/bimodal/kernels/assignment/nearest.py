@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels, signed
-from bimodal.kernels.jit import kernel, subroutine
+from bimodal.kernels.jit import inlined, kernel, subroutine
 from bimodal.kernels.simd.panels import DOT_WIDTH, half_norms, nearest_two, pack, squared_norms
 from bimodal.kernels.simd.vector import (
     SLOTS,
@@ -33,7 +33,7 @@ UNSURE = -3  # the label of a row that one screen leaves to the next
 _ROUNDING = 2.0**-24
 
 
-@subroutine
+@inlined
 def squared_distance(rows: Floats, row: int, centers: Floats, center: int) -> float:
     """In float64, whatever the arrays' types."""
     width = rows.shape[1]

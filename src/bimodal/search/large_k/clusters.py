@@ -111,6 +111,13 @@ class Clusters:
         """What a full assignment would gain, going by every `stride`th row."""
         return stride * moves.reassign(self.partition, self.centers, self._give(1.0), stride)[1]
 
+    def share_offered(self, candidates: Labels, stride: int) -> float:
+        """The share of a full assignment's moves that lead to a candidate, by every `stride`th row."""
+        labels = moves.reassign(self.partition, self.centers, self._give(1.0), stride)[0]
+        old, new = dense(self.partition.grouping.labels[::stride]), dense(labels[::stride])
+        offered = (candidates[old] == new[:, None]).any(axis=1)[old != new]
+        return float(offered.mean()) if len(offered) else 1.0
+
     def split(self, extra: Counts, n_steps: int, random: np.random.Generator) -> Clusters:
         """Divide each cluster into `extra` more, with steps that keep rows among those."""
         means = self.partition.means
@@ -215,7 +222,7 @@ class Clusters:
             found = moves.label(moves.subset(rows, picks), centers)
             return numbers.take(dense(found))
 
-        for n_probes in 1, 4:
+        for n_probes in 1, 4, 12:
             places = starts[doubted, None] + sizes[doubted, None] * np.arange(n_probes) // n_probes
             found = homes(order[places.ravel()]).reshape(-1, n_probes)
             if not len(doubted := doubted[(found != doubted[:, None]).all(axis=1)]):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.clock import Deadline
-from bimodal.kernels.arrays import Counts, Floats
+from bimodal.kernels.arrays import Counts, Floats, Labels
 from bimodal.search.large_k import moves
 from bimodal.search.large_k.clusters import Clusters, ranges
 
@@ -18,6 +18,9 @@ _MOST_NEIGHBORS, _NEIGHBORS_PER_FEATURE = 32, 4  # a cluster of narrow rows has 
 # On narrow rows a step is cheaper, and carries a change less far.
 _NARROW, _NARROW_STEPS, _WIDE_STEPS = 32, 4, 2
 _STEPS_PER_LISTING = 16  # after so many, centres have moved enough to have other neighbours
+_EVERYWHERE = 1.5  # times the neighbours: seeing so many centres is as quick as listing those
+_CANDIDATES_PER_STEP = 64  # a step takes as long as so many of its candidates alone
+_CHEAP_REASSIGN, _DEAR_REASSIGN = 0.75, 3  # in steps
 _MOST_REFILLS = 8
 
 
@@ -29,6 +32,14 @@ class LocalSearch(NamedTuple):
     spherical: bool
     random: np.random.Generator
     deadline: Deadline
+
+    @property
+    def _usual_steps(self) -> int:
+        return _NARROW_STEPS if self.rows.shape[1] <= _NARROW else _WIDE_STEPS
+
+    @property
+    def _n_neighbors(self) -> int:
+        return int(min(_MOST_NEIGHBORS, _NEIGHBORS_PER_FEATURE * self.rows.shape[1]))
 
     def assign(self, centers: Floats | None, room: int) -> Clusters:
         """The centres' clusters, or one cluster of all rows."""
@@ -64,19 +75,49 @@ class LocalSearch(NamedTuple):
             n_failures += clusters.count <= count
         return clusters
 
-    def settle(self, clusters: Clusters, n_steps: int = 0, tolerance: float = 0.0) -> Clusters:
+    def descend(self, clusters: Clusters, length: float, tolerance: float) -> Clusters:
+        """A first `settle`, for about `length` times its usual steps.
+
+        Rows see every centre instead, wherever the neighbours offer too few of their best moves.
+        """
+        cost = self._reassign_steps(clusters)
+        # Where a reassignment is dear, so is the exact pass, and more steps hardly show.
+        n_steps = round(self._usual_steps * length * (1 + (cost > _DEAR_REASSIGN)))
+        n_replaced = max(round(cost), _WIDE_STEPS)
+        if not _CHEAP_REASSIGN <= cost <= _DEAR_REASSIGN or clusters.tight:
+            return self.settle(clusters, n_steps, tolerance)
+        while n_steps > 0 and not self.deadline.passed:
+            before, candidates = clusters, clusters.neighbors(self._n_neighbors)[0]
+            stride = self._trial_stride(cost)
+            if n_steps >= _WIDE_STEPS and clusters.share_offered(candidates, stride) < 1 / cost:
+                clusters = lowest(clusters, clusters.reassign())
+            if clusters is before:
+                clusters = self.settle(clusters, min(n_steps, n_replaced), tolerance, candidates)
+            n_steps -= n_replaced
+        return clusters
+
+    def settle(
+        self,
+        clusters: Clusters,
+        n_steps: int = 0,
+        tolerance: float = 0.0,
+        candidates: Labels | None = None,
+    ) -> Clusters:
         """Let rows move among neighbours for `n_steps`, or a few, or until they gain too little."""
-        n_steps = n_steps or (_NARROW_STEPS if self.rows.shape[1] <= _NARROW else _WIDE_STEPS)
-        m, boldness = min(_MOST_NEIGHBORS, _NEIGHBORS_PER_FEATURE * self.rows.shape[1]), 1.0
-        everywhere = moves.reassign_cost(clusters.centers, clusters.count) < 1.5 * m
-        if everywhere and clusters.count >= 1.5 * m:  # it is cheap only because it rounds the rows
+        n_steps = n_steps or self._usual_steps
+        m, boldness = self._n_neighbors, 1.0
+        everywhere = moves.reassign_cost(clusters.centers, clusters.count) < _EVERYWHERE * m
+        if (
+            everywhere and clusters.count >= _EVERYWHERE * m
+        ):  # it is cheap only because it rounds the rows
             everywhere = not clusters.tight
         for step in range(n_steps):
-            if step % _STEPS_PER_LISTING == 0 and not everywhere:
-                candidates = clusters.neighbors(m)[0]
-            moved = (
-                clusters.reassign(boldness) if everywhere else clusters.step(candidates, boldness)
-            )
+            if everywhere:
+                moved = clusters.reassign(boldness)
+            else:
+                if candidates is None or (step and step % _STEPS_PER_LISTING == 0):
+                    candidates = clusters.neighbors(m)[0]
+                moved = clusters.step(candidates, boldness)
             gain = clusters.inertia - moved.inertia
             if gain < 0 < boldness:  # the rows' moves spoiled each other, which Lloyd's cannot
                 boldness = 0.0
@@ -97,13 +138,19 @@ class LocalSearch(NamedTuple):
 
     def offer_all(self, clusters: Clusters, tolerance: float) -> Clusters:
         """Offer every cluster to every row, if that looks to gain enough for its cost."""
-        cost = moves.reassign_cost(clusters.centers, clusters.count) / 64  # in steps
-        if self.rows.shape[1] <= 4 or cost < 0.75:  # the neighbours are all that matter
+        cost = self._reassign_steps(clusters)
+        if self.rows.shape[1] <= 4 or cost < _CHEAP_REASSIGN:  # the neighbours are all that matter
             return clusters
-        stride = min(len(self.rows) // 512, max(32, round(cost))) | 1
+        stride = self._trial_stride(cost)
         if clusters.reassign_gain(stride) > cost * tolerance / 4 * clusters.inertia:
             return lowest(clusters, clusters.reassign())
         return clusters
+
+    def _reassign_steps(self, clusters: Clusters) -> float:
+        return moves.reassign_cost(clusters.centers, clusters.count) / _CANDIDATES_PER_STEP
+
+    def _trial_stride(self, cost: float) -> int:
+        return min(len(self.rows) // 512, max(32, round(cost))) | 1
 
 
 def lowest(*options: Clusters) -> Clusters:

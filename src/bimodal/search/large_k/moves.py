@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bimodal.assignment.bundles import bundle_scratch, group, make_bundles
-from bimodal.assignment.byte_screen import costing_table, screen_scratch, suits_bytes
+from bimodal.assignment.byte_screen import byte_speedup, costing_table, screen_scratch, suits_bytes
 from bimodal.assignment.dense import DenseAssigner
 from bimodal.assignment.nearest import Finder
 from bimodal.device import portable
@@ -56,7 +56,7 @@ class Partition(NamedTuple):
 @portable("large_k")
 def reassign_cost(centers: Floats, k: int) -> float:
     """How many candidates in `choose` take as long as all k in `reassign`."""
-    return k / 3 if suits_bytes(k, centers.shape[1]) else k
+    return k / byte_speedup(k, centers.shape[1])
 
 
 def subset(rows: Floats, picks: NDArray[np.integer[Any]]) -> Floats:

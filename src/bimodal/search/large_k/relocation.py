@@ -53,6 +53,15 @@ class _Splits(NamedTuple):
         return self.clusters.join(np.delete(self.parents, places), np.delete(self.children, places))
 
 
+class _Merges(NamedTuple):
+    """Pairs of neighbours, the cheapest to merge first."""
+
+    pairs: Counts
+    costs: Doubles
+    shared: Doubles  # the inertia of the two
+    in_one_cloud: np.ndarray
+
+
 class _Round:
     """One round of relocation. It tries a second centre in `n_tried` clusters at most.
 
@@ -64,9 +73,16 @@ class _Round:
     ) -> None:
         self._search, self._clusters, self._k, self._n_tried = search, clusters, k, n_tried
         self._clear = least * clusters.inertia
-        self._pairs, self._costs = clusters.pairs()
-        self._shared = clusters.inertias[self._pairs].sum(axis=1)
-        self._in_one_cloud = self._costs < _ONE_CLOUD * self._shared
+        self._found: _Merges | None = None
+
+    @property
+    def _merges(self) -> _Merges:
+        """They are slow to list, and not needed where no split gains much."""
+        if self._found is None:
+            pairs, costs = self._clusters.pairs()
+            shared = self._clusters.inertias[pairs].sum(axis=1)
+            self._found = _Merges(pairs, costs, shared, costs < _ONE_CLOUD * shared)
+        return self._found
 
     def run(self) -> Clusters:
         """The first move that clearly gains, from the surest kind, or else the best that gains."""
@@ -87,7 +103,8 @@ class _Round:
         """Give a second centre to each of the most promising clusters."""
         clusters = self._clusters
         seeds, claims = clusters.worst_rows() if to_worst_rows else (None, clusters.inertias)
-        may_pay = clusters.inertias > _SETTLED_SHARE * self._costs[0]
+        least = _SETTLED_SHARE * self._merges.costs[0] if self._n_tried >= self._k else 0.0
+        may_pay = clusters.inertias > least
         worthy = np.flatnonzero(may_pay & (clusters.sizes > 1) & (claims > 0))
         free = np.flatnonzero(~clusters.live)[: self._n_tried]
         parents = np.sort(worthy[(-claims[worthy]).argsort(kind="stable")[: len(free)]])
@@ -105,7 +122,9 @@ class _Round:
 
     def _adopt(self, splits: _Splits) -> Clusters:
         """Keep every split that gains more than a merge costs, and make as many merges."""
-        costs = self._costs[match(self._pairs, len(self._clusters.live))]
+        if splits.gains.clip(0).sum() <= self._clear / 2:
+            return self._clusters
+        costs = self._merges.costs[match(self._merges.pairs, len(self._clusters.live))]
         net = (splits.gains[: len(costs)] - costs[: len(splits.gains)]).clip(0)
         if net.sum() <= self._clear / 2:
             return self._clusters
@@ -115,11 +134,11 @@ class _Round:
 
     def _swap(self, splits: _Splits) -> Clusters:
         """Make one split and one merge, each judged once its neighbours have settled."""
-        hopeful = self._in_one_cloud & (
-            _SETTLED_SHARE * self._costs < splits.gains[0] - self._clear
-        )
         count = int(min(splits.gains[0] / (_GAINS_PER_TRY * self._clear), _MOST_TRIES))
-        if count < 1 or not hopeful.any():
+        if count < 1:
+            return self._clusters
+        cheap = _SETTLED_SHARE * self._merges.costs < splits.gains[0] - self._clear
+        if not (hopeful := self._merges.in_one_cloud & cheap).any():
             return self._clusters
         places = range(min(count, len(splits.gains)))
         grown = self._best_settled(splits.keep([place]) for place in places)
@@ -138,12 +157,15 @@ class _Round:
         """
         best, random = self._clusters, self._search.random
         heavy = max(_HEAVY_CLUSTERS * best.inertia / self._k, _HEAVY_GAINS * self._clear)
-        for pair in self._disjoint(self._in_one_cloud & (self._shared > heavy))[:_MOST_REDIVIDED]:
+        if 2 * best.inertias.max() <= heavy:
+            return best
+        wanted = self._merges.in_one_cloud & (self._merges.shared > heavy)
+        for pair in self._disjoint(wanted)[:_MOST_REDIVIDED]:
             joined, extra = best.join(*pair[:, None]), np.bincount(pair[:1], None, len(best.live))
             for _ in range(_N_DIVISIONS):
                 best = lowest(best, joined.split(extra, 2, random))
         return best
 
     def _disjoint(self, wanted: np.ndarray) -> Counts:
-        pairs = self._pairs[wanted]
+        pairs = self._merges.pairs[wanted]
         return pairs[match(pairs, len(self._clusters.live))]

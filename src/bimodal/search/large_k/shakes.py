@@ -21,6 +21,9 @@ _NOISE = 0.5  # in the logarithm of a cluster's claim to be split
 _CYCLE = 24  # shakes after which their size starts anew
 # A shake that gains so many times the tolerance, within these bounds, earns one more.
 _REWARDING, _LEAST_REWARD, _MOST_REWARD = 30, 0.01, 0.1
+# The first descent has its usual length at this tolerance, that of effort 0.01. It grows as the
+# tolerance falls, until a shake would gain more for the time.
+_QUICK_TOLERANCE, _LONGEST_DESCENT = 0.0126, 2.0
 _SHAKING_TIME = 0.85  # of what there is; the rest is for the closing steps
 _UNDERFLOWS = 1e-28  # squared distances so small, beside one enormous row, fade out in float32
 
@@ -43,7 +46,8 @@ def search_large_k(
     clusters = (
         search.grow(k, room) if start is None else search.assign(start, max(room, len(start)))
     )
-    clusters = search.settle(search.resize(clusters, k))
+    length = min(_QUICK_TOLERANCE / leg.tolerance, _LONGEST_DESCENT) if start is None else 1.0
+    clusters = search.descend(search.resize(clusters, k), max(length, 0.5), leg.tolerance / 4)
     if start is not None and partner is not None:
         union = np.concatenate([start, partner])
         child = search.settle(search.assign(union, len(union)))
@@ -83,7 +87,7 @@ def _shake_many(
     """
     # Where a quarter of the clusters hold most of the inertia, centres are badly shared out.
     inertias = np.sort(clusters.partition.inertias)
-    rewarding = inertias[-k // 4 :].sum() > inertias.sum() / 2
+    rewarding = n_shakes > 0 and inertias[-k // 4 :].sum() > inertias.sum() / 2
     n_done = n_accepted = stage = 0
     watch, seconds = Stopwatch(), _SHAKING_TIME * search.deadline.seconds_left
     while clusters.inertia > 0 and (n_done < n_shakes or rewarding):
