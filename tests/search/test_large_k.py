@@ -13,6 +13,7 @@ from planted import counting_reads, normal
 from sklearn.metrics import adjusted_rand_score
 
 import bimodal
+from bimodal.assignment.tally import Tallying
 from bimodal.coreset.size import is_large_k
 from bimodal.fitting.phases import search as searching
 from bimodal.rows.buffers import read_only
@@ -194,3 +195,13 @@ def test_the_same_bits_on_any_number_of_threads_and_on_a_cluster(client):
         with dask.config.set(num_workers=n_threads):
             models.append(bimodal.fit(lazy, 256, effort=0.1, random_state=3, client=False))
     assert len({(model.centers.tobytes(), model.inertia) for model in models}) == 1
+
+
+def test_a_quick_fit_in_memory_measures_each_row_once_for_its_labels(monkeypatch):
+    (rows, _), counts, add = blobs(50, 200, 500), [], Tallying.add
+    monkeypatch.setattr(
+        Tallying, "add", lambda self, block: (counts.append(len(block.rows)), add(self, block))[1]
+    )
+    fitted = bimodal.KMeans(400, effort=0.01, random_state=0).fit(rows)
+    assert sum(counts) == len(rows)
+    np.testing.assert_array_equal(fitted.labels_, assert_exact(fitted.model_, rows))

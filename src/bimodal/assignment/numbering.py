@@ -15,16 +15,18 @@ def order_by_weight(centers: Doubles, tally: Tally) -> Counts:
     """By falling weight, and ties by their coordinates."""
     if len({*tally.weights.tolist()}) == len(centers):
         return (-tally.weights).argsort()
-    sizes = (-tally.weights, -tally.counts * (tally.weights == 0))
-    # Sorting by every feature is slow for wide rows, so skip those that cannot break a tie.
-    features = np.flatnonzero(centers.min(axis=0) < centers.max(axis=0))
-    n_used = 1
-    while True:
-        keys = np.vstack([*sizes, centers[:, features[:n_used]].T])
-        order = np.lexsort(keys[::-1])
-        if n_used >= len(features) or (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0).all():
-            return order
-        n_used *= 8
+    sizes = np.array([-tally.weights, -tally.counts * (tally.weights == 0)])
+    order, places = np.arange(len(centers)), np.arange(len(centers))
+    # Sorting by every feature is slow for wide rows, so only those still tied see more of them.
+    start, end = 0, 1
+    while len(places) and start < centers.shape[1]:
+        keys = np.vstack([sizes, centers[order[places], start:end].T])
+        ranks = np.lexsort(keys[::-1])
+        order[places], keys = order[places][ranks], keys[:, ranks]
+        new = np.r_[True, (keys[:, 1:] != keys[:, :-1]).any(axis=0), True]
+        tied = ~(new[:-1] & new[1:])
+        places, sizes, start, end = places[tied], new[:-1].cumsum()[None, tied], end, 4 * end
+    return order
 
 
 def order_like(centers: Doubles, earlier: Doubles) -> Counts:

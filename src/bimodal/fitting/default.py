@@ -6,15 +6,18 @@ import itertools
 
 from bimodal.events import Planned
 from bimodal.fitting.phases.exact_pass import announce, has_time_to_search_again, needs_pass
-from bimodal.fitting.phases.first_read import estimated
+from bimodal.fitting.phases.first_read import CoresetHandle, estimated
 from bimodal.fitting.phases.refinement import Refinement, refine
 from bimodal.fitting.phases.search import polish_centers, search_coreset, strategy_for
 from bimodal.fitting.phases.trial import read_first
 from bimodal.fitting.run import Outcome, Run
+from bimodal.rows.cost import distance_cost
 from bimodal.search.lloyd import lowest
 from bimodal.search.plan import plan_search
+from bimodal.search.protocol import Search
 
 _FIRST_REPEAT = 100  # numbers the searches that use spare time, clear of those for missed rows
+_DEAR_PASS = 2e9  # multiply-adds that take much longer than starting a pass does
 
 
 def fit_default(run: Run) -> None:
@@ -27,6 +30,7 @@ def fit_default(run: Run) -> None:
     search = plan_search(census.n_kept, width, settings.k, run.budget.effort, held.n_rows)
     run.emit(Planned(run.seconds, "auto", *strategy_for(run, search)[:3]))
     start = settings.start_in(held.space)
+    held = held._replace(awaits_pass=_prefers_pass(run, held, search))
     estimate = search_coreset(run, held, search, start)
     if start is not None:
         # Lanes search summaries, and can lose a little on a start that was very good.
@@ -47,3 +51,13 @@ def fit_default(run: Run) -> None:
         )
         estimate, start = lowest(again, estimate), None
         run.keep_estimate(estimated(run, held, estimate))
+
+
+def _prefers_pass(run: Run, held: CoresetHandle, search: Search) -> bool:
+    """Whether to measure rows in memory by a pass, even if they are all in the coreset.
+
+    The two cost the same, but only a pass can record labels.
+    """
+    dear = distance_cost(held.n_rows, search.n_features) * search.k >= _DEAR_PASS
+    free = held.whole and run.budget.time_limit is None and run.budget.planned_passes > 1
+    return dear and free and run.source.in_memory and not search.polishes_before_pass(True)

@@ -31,7 +31,7 @@ class Candidate(NamedTuple):
 
 def needs_pass(run: Run, held: CoresetHandle) -> bool:
     """Whether the coreset gives only estimates, and the limits allow a pass that does better."""
-    estimates = held.is_trial or (held.whole and not held.census.complete)
+    estimates = held.is_trial or held.awaits_pass or (held.whole and not held.census.complete)
     return estimates and run.budget.planned_passes > 0
 
 

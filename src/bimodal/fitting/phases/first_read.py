@@ -46,6 +46,7 @@ class CoresetHandle(NamedTuple):
     weighted_batches: tuple[int, ...] | None  # as in `Coreset`
     # For a trial, the source's rows for each that was read. The first pass replaces its coreset.
     trial_scale: float = 0.0
+    awaits_pass: bool = False  # a pass is to measure the result, though the coreset holds every row
 
     @property
     def is_trial(self) -> bool:
@@ -197,7 +198,7 @@ def check_census(census: Census, k: int, limit: str | None = None) -> None:
 def estimated(run: Run, held: CoresetHandle, measured: Measured) -> Outcome:
     """What a measurement on the coreset says of the source."""
     if held.whole:
-        return Outcome(measured, held.census.complete)
+        return Outcome(measured, held.census.complete and not held.awaits_pass)
     return Outcome(extrapolate(run, measured), False)
 
 
