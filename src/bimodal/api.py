@@ -143,9 +143,9 @@ def fit(
             standardize = begun.get("standardize", earlier.standardize)
     settings = check_settings(k, effort, max_passes, metric, standardize, random_state)
     settings = check_search(settings, algorithm, strategy, n_lanes, time_limit)
-    sink = _label_sink(labels, keep, settings.k)
+    sink = _label_sink(labels, keep, X, settings.k)
     source = open_source(
-        X if sink is None else sink.matchable(X),
+        X,
         keep=sink and sink.keep,
         sample_weight=sample_weight,
         feature_dim=feature_dim,
@@ -172,12 +172,12 @@ def fit(
     return model
 
 
-def _label_sink(labels: Any, keep: Any, k: int) -> FileSink | MemorySink | None:
+def _label_sink(labels: Any, keep: Any, X: Any, k: int) -> FileSink | MemorySink | None:
     if (labels is None and keep is None) or isinstance(labels, MemorySink):
         return labels
     from bimodal.outputs.sinks.files import FileSink
 
-    return FileSink(as_labels(labels, keep), k)
+    return FileSink(as_labels(labels, keep), X, k)
 
 
 def sweep(

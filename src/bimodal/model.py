@@ -21,7 +21,7 @@ from bimodal.events import Event
 from bimodal.execution.executor import open_executor
 from bimodal.execution.reading import Reading
 from bimodal.kernels.arrays import Counts, Doubles
-from bimodal.outputs.results import DISTANCE, LABEL, with_kept_variables
+from bimodal.outputs.results import DISTANCE, LABEL
 from bimodal.rows.space import Space
 from bimodal.search.lloyd import Measured
 from bimodal.sources import Features, Output, map_rows, open_source
@@ -171,9 +171,7 @@ class Model:
         fn = self._predictor.label_and_measure if measures else self._predictor.label
         outputs = [LABEL, DISTANCE] if measures else [LABEL]
         results = map_rows(X, fn, outputs, keep=keep, **self._opening, **options)
-        if keep is not None:
-            return with_kept_variables(results, keep)
-        return results if measures else results[0]
+        return results if measures or keep is not None else results[0]
 
     def transform(self, X: Any, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
         """Give each row's distance to every centre, or NaN if it has a missing value.

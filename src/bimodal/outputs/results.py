@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bimodal.device import beside
-from bimodal.sources.kinds import is_instance
-from bimodal.sources.reader import Options
 from bimodal.sources.source import Output, Source
 
 LABEL, DISTANCE = Output("label", np.int32), Output("distance", np.float64)
@@ -24,13 +22,3 @@ def renumbered(labels: Any, numbers: NDArray[Any]) -> Any:
 def has_coordinates(source: Source) -> bool:
     """Whether its results are xarray objects."""
     return source.wrap is not None and bool(source.features.arrays)
-
-
-def with_kept_variables(result: Any, keep: Any) -> Any:
-    """In a Dataset, kept coordinates become variables, which every format writes."""
-    if not is_instance(result, "xarray", "Dataset"):
-        return result
-    kept = [name for name in Options(keep=keep).names("keep") or () if name not in result.xindexes]
-    result = result.reset_coords([name for name in kept if name in result.coords])
-    names = dict.fromkeys([*kept, *result.data_vars])
-    return result.drop_vars(names).assign({name: result.variables[name] for name in names})

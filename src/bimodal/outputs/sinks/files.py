@@ -23,7 +23,6 @@ from bimodal.outputs.results import (
     LABEL,
     has_coordinates,
     renumbered,
-    with_kept_variables,
 )
 from bimodal.outputs.sinks.recording import Receipt, Recording
 from bimodal.outputs.tables import kept_columns_error
@@ -50,28 +49,20 @@ class FileSink:
     source: Source
     draft: Draft
 
-    def __init__(self, labels: Labels, k: int) -> None:
+    def __init__(self, labels: Labels, X: Any, k: int) -> None:
         self.target = find_target(labels.path, labels.overwrite, labels.storage_options)
         self.needs_distances, self.k = bool(labels.distances), k
         self.outputs = [LABEL, DISTANCE] if labels.distances else [LABEL]
         self.kept = labels.keep
         check_kept_names(self.kept, [LABEL, DISTANCE])
         check_target(self.target)
-
-    def matchable(self, X: Any) -> Any:
-        """X. If Dask shuffles it and no column is kept, its index must tell the rows apart."""
         is_frame = is_instance(X, "dask.dataframe", "DataFrame", "Series")
-        if self.kept or not is_frame or not is_shuffled(X):
-            return X
-        if not self.target.is_table:
+        if is_frame and not self.target.is_table and is_shuffled(X):
             raise ValueError(
                 "X comes from a Dask shuffle, so its order can differ each time, and the labels "
                 f"in {self.target.name} could not be matched to its rows. Write to Parquet, which "
                 "holds the index and the columns that keep= names, or persist X first."
             )
-        from bimodal.sources.tables.shuffled import checked_if_apart
-
-        return checked_if_apart(X)
 
     @property
     def keep(self) -> list[Any] | None:
@@ -132,7 +123,7 @@ class FileSink:
         if len(arrays) == 1 and not self.kept:
             return result[0 if isinstance(result, tuple) else LABEL.name]
         if not isinstance(result, tuple):
-            return with_kept_variables(result, self.kept)
+            return result
         return result[0].to_dataset().assign({DISTANCE.name: result[1].variable})
 
 

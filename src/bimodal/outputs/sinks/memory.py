@@ -30,9 +30,6 @@ class MemorySink:
         self.keep = keep
         self.values: Any = None  # an array, or a DataArray for xarray
 
-    def matchable(self, X: Any) -> Any:
-        return X
-
     def open(self, source: Source, may_resume: bool) -> AbstractContextManager[MemorySink | None]:
         self._source = source
         is_large = distance_cost(source.n_rows or 0, source.n_features) >= _LEAST_COST
