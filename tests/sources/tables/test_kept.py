@@ -255,3 +255,9 @@ def test_kept_columns_stay_beside_rows_that_go_to_the_gpu(tmp_path, monkeypatch)
     assert len(blocks) > 2
     assert [len(block.kept) for block in blocks] == [len(block.rows) for block in blocks]
     assert pa.concat_tables(block.kept for block in blocks).to_pydict() == KEPT.to_pydict()
+
+
+def test_pandas_can_take_back_kept_lists_of_arrow_dtypes():
+    frame = TABLE.to_pandas(types_mapper=pd.ArrowDtype)
+    kept = kept_and_rows(open_source(frame, keep=NAMES))[0].to_pandas()
+    assert [*map(list, kept.tags)] == KEPT["tags"].to_pylist()

@@ -137,6 +137,15 @@ def test_lists_nulls_and_odd_names_in_a_lazy_frame():
             model.predict(pl.LazyFrame({"*": [[0.0, 1], bad]})).collect()
 
 
+@pytest.mark.parametrize("size", [7, 500, N, 2 * N])
+def test_blocks_do_not_depend_on_how_polars_cuts_the_rows(size, scan, monkeypatch):
+    monkeypatch.setattr(polars_lazy, "block_rows", lambda *_: size)
+    (batch,) = open_source(scan.filter(pl.col("key") >= 0), columns=AB).batches
+    blocks = [block.rows for block in batch.read()]
+    assert [*map(len, blocks)] == [min(size, N - start) for start in range(0, N, size)]
+    np.testing.assert_array_equal(np.concatenate(blocks), ROWS)
+
+
 def test_a_lazy_frame_whose_files_shrink_is_refused(scan, tmp_path):
     source = open_source(scan, columns=AB)
     FRAME[:5].write_parquet(tmp_path / "2.parquet")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,12 +19,17 @@ def from_pandas(frame: Any, with_index: bool = True) -> Any:
     """The columns of a frame, and after them its index."""
     named = frame.set_axis([str(name) for name in frame.columns], axis=1)
     try:
-        return pa.Table.from_pandas(named, preserve_index=with_index, nthreads=1)
+        table = pa.Table.from_pandas(named, preserve_index=with_index, nthreads=1)
     except (pa.ArrowException, OverflowError) as error:
         raise ValueError(
             f"A kept column or the index has values that no one type holds: {error.args[-1]}. "
             "Convert it first, as with astype(str)."
         ) from error
+    described = table.schema.pandas_metadata
+    for column in described["columns"]:
+        if {"<", "("} & {*column["numpy_type"]}:  # pandas cannot parse its names for such types
+            column["numpy_type"] = "object"
+    return table.replace_schema_metadata({"pandas": json.dumps(described)})
 
 
 def common_schema(schemas: Sequence[Any]) -> Any:

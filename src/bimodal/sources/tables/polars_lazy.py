@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,20 @@ def _stream(frame: Any, selection: Selection, start: int, kept: Any = None) -> T
     return TableStream(to_arrow(frame), arrow.convert, selection, start, kept=kept)
 
 
+def _evenly(frames: Iterable[Any], size: int) -> Iterator[Any]:
+    """The rows, `size` at a time. With polars' own `chunk_size`, memory can grow with the rows."""
+    held, n_held = [], 0
+    for frame in frames:
+        held.append(frame)
+        if (n_held := n_held + len(frame)) >= size:
+            joined, n_whole = pl.concat(held, rechunk=False), n_held - n_held % size
+            yield from joined[:n_whole].iter_slices(size)
+            n_held -= n_whole
+            held = [joined[n_whole:]] if n_held else []
+    if n_held:
+        yield pl.concat(held, rechunk=False)
+
+
 @dataclass(eq=False)
 class _Query(Stream):
     """The rows of one execution of a plan."""
@@ -49,7 +63,7 @@ class _Query(Stream):
 
     def blocks(self) -> Iterator[Block]:
         start, size = self.start, block_rows(self.n_features, self.dtype)
-        for frame in self.frame.collect_batches(chunk_size=size, engine="streaming"):
+        for frame in _evenly(self.frame.collect_batches(engine="streaming"), size):
             kept = kept_to_arrow(frame, self.selection.kept)
             yield from _stream(frame, self.selection, start, kept).blocks()
             start += len(frame)
