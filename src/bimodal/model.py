@@ -16,7 +16,7 @@ from bimodal.algorithms import SOSK, Lloyd
 from bimodal.assignment.numbering import order_by_weight, order_like
 from bimodal.assignment.predictor import Predictor
 from bimodal.assignment.tally import Tally, merge_tallies, tally_blocks
-from bimodal.config import Settings
+from bimodal.config import Settings, whole_number
 from bimodal.events import Event
 from bimodal.execution.executor import open_executor
 from bimodal.execution.reading import Reading
@@ -25,6 +25,8 @@ from bimodal.outputs.results import DISTANCE, LABEL
 from bimodal.rows.space import Space
 from bimodal.search.lloyd import Measured
 from bimodal.sources import Features, Output, map_rows, open_source
+from bimodal.sources.kinds import require
+from bimodal.sources.reader import RowFunction
 
 if TYPE_CHECKING:
     from bimodal.display.plots import ModelPlots
@@ -139,7 +141,13 @@ class Model:
         return self.features.label(self.centers.copy())
 
     def predict(
-        self, X: Any, *, keep: Any = None, return_distances: bool | None = None, **options: Any
+        self,
+        X: Any,
+        *,
+        keep: Any = None,
+        n_nearest: int | None = None,
+        return_distances: bool | None = None,
+        **options: Any,
     ) -> Any:
         """Label each row with its nearest centre, or with -1 if it has a missing value.
 
@@ -152,6 +160,8 @@ class Model:
         keep
             Columns or coordinates of `X`. The result is then one table: these, `label` and, unless
             `return_distances` is False, `distance`. An empty list gives just those two.
+        n_nearest
+            Give each row so many labels, and distances: those of its nearest centres, in order.
         return_distances
             Also give each row's distance to that centre: not squared, in float64, and NaN for a
             skipped row. Compute lazy results together, as in `dask.compute(labels, distances)`,
@@ -168,10 +178,49 @@ class Model:
         (array([ 0,  1, -1], dtype=int32), array([ 5.,  1., nan]))
         """
         measures = keep is not None if return_distances is None else return_distances
-        fn = self._predictor.label_and_measure if measures else self._predictor.label
-        outputs = [LABEL, DISTANCE] if measures else [LABEL]
+        predictor, outputs = self._predictor, [LABEL, DISTANCE] if measures else [LABEL]
+        fn: RowFunction = predictor.label_and_measure if measures else predictor.label
+        if n_nearest is not None:
+            m = whole_number("n_nearest", n_nearest, 1, self.k)
+            fn = partial(predictor.nearest if measures else predictor.nearest_labels, m)
+            outputs = [output._replace(width=m, dim="rank") for output in outputs]
         results = map_rows(X, fn, outputs, keep=keep, **self._opening, **options)
         return results if measures or keep is not None else results[0]
+
+    def exemplars(
+        self, X: Any, n: int = 1, keep: Any = None, *, client: Any = None, **options: Any
+    ) -> Any:
+        """The `n` rows of each cluster that are nearest to its centre. Reads `X` once.
+
+        Gives a pandas table, or polars for polars, ordered by `label` and `distance`. `row` is a
+        row's position in `X`, or in its `file` if there are several.
+
+        Parameters
+        ----------
+        X
+            Anything that `fit` takes, with the fitted features.
+        n
+            The most rows for each cluster.
+        keep
+            Columns or coordinates of `X` to copy into the table.
+        client
+            As for `fit`.
+        **options
+            As for `predict`.
+
+        Examples
+        --------
+        >>> import bimodal
+        >>> bimodal.fit([[0], [0], [9]], k=2).exemplars([[2], [8], [1]])
+           label  distance  row
+        0      0       1.0    2
+        1      1       1.0    1
+        """
+        require("exemplars", "tables", "pandas", "pyarrow")
+        from bimodal.exemplars import find_exemplars
+
+        n = whole_number("n", n, 1)
+        return find_exemplars(X, self._predictor, n, keep, client, **self._opening, **options)
 
     def transform(self, X: Any, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
         """Give each row's distance to every centre, or NaN if it has a missing value.

@@ -122,6 +122,7 @@ def fit(
 @click.argument("model")
 @click.option("-o", "--output", metavar="LABELS", required=True, help=_TARGETS)
 @flags.beside_labels
+@click.option("--n-nearest", type=int, metavar="M", help="List each row's M nearest centres.")
 @flags.overwrite
 @flags.device
 @flags.reading
