@@ -46,6 +46,8 @@ def fit(
     init: Any = None,
     metric: str | None = None,
     standardize: bool | None = None,
+    missing: str | None = None,
+    feature_weight: Any = None,
     feature_dim: Any = None,
     columns: Any = None,
     variables: Any = None,
@@ -62,8 +64,8 @@ def fit(
     """Cluster the rows of `X` around `k` centres.
 
     `X` is read little over once where a few of its blocks stand for the rest, and otherwise twice;
-    a further read is made only if it is known to pay. Rows with a missing value are skipped. After
-    Ctrl-C, the `KeyboardInterrupt` has the best model so far as its `model`.
+    a further read is made only if it is known to pay. After Ctrl-C, the `KeyboardInterrupt` has
+    the best model so far as its `model`.
 
     Parameters
     ----------
@@ -91,11 +93,18 @@ def fit(
     init
         Centres or a `Model` to start from. The result is at least as good. A model keeps its
         cluster numbers, needs its own features, and gives the defaults for `metric`,
-        `standardize`, `feature_dim`, `columns`, `variables` and `nodata`.
+        `standardize`, `missing`, `feature_weight`, `feature_dim`, `columns`, `variables` and
+        `nodata`.
     metric
         `"euclidean"` (the default), or `"cosine"` for spherical k-means.
     standardize
         Whether to give each feature unit variance first. Centres stay in the input's units.
+    missing
+        `"skip"` leaves out a row with any gap, and `"ignore"` uses the values that it has. By
+        default rows are skipped, unless most would be. A feature that no row has is left out.
+    feature_weight
+        Multiplies each feature's squared difference, after `standardize`: an array, a mapping by
+        name, or a `DataArray` over the feature dimensions.
     feature_dim
         The dimension of a `DataArray` that holds the features.
     columns
@@ -141,7 +150,9 @@ def fit(
             metric = begun.get("metric", earlier.metric)
         if standardize is None:
             standardize = begun.get("standardize", earlier.standardize)
-    settings = check_settings(k, effort, max_passes, metric, standardize, random_state)
+        missing = earlier.space.missing if missing is None else missing
+        feature_weight = earlier.feature_weight if feature_weight is None else feature_weight
+    settings = check_settings(k, effort, max_passes, metric, standardize, random_state, missing)
     settings = check_search(settings, algorithm, strategy, n_lanes, time_limit)
     sink = _label_sink(labels, keep, X, settings.k)
     source = open_source(
@@ -160,7 +171,7 @@ def fit(
         in_part=settings.may_read_in_part,
     )
     settings = check_against_source(
-        settings, source, init if earlier is None else Numbered(earlier.centers)
+        settings, source, init if earlier is None else Numbered(earlier.centers), feature_weight
     )
     with nullcontext() if sink is None else sink.open(source, saved is not None) as opened:
         if saved is not None:
@@ -190,6 +201,8 @@ def sweep(
     sample_weight: Any = None,
     metric: str = "euclidean",
     standardize: bool = False,
+    missing: str | None = None,
+    feature_weight: Any = None,
     progress: bool | None = None,
     callback: Callback | None = None,
     client: Client | Literal[False] | None = None,
@@ -206,7 +219,9 @@ def sweep(
         Anything that `fit` takes.
     ks
         The numbers of clusters, such as `range(2, 21)`.
-    effort, max_passes, random_state, sample_weight, metric, standardize, progress, client
+    effort, max_passes, random_state, sample_weight, progress, client
+        As in `fit`.
+    metric, standardize, missing, feature_weight
         As in `fit`.
     callback
         As in `fit`. A sweep that it stops holds the values of k reached so far.
@@ -227,7 +242,9 @@ def sweep(
             raise TypeError(f"sweep() does not take {name}, which is an option of fit() only.")
         if name == "k" or name not in inspect.signature(fit).parameters:
             raise TypeError(f"sweep() got an unexpected keyword argument {name!r}.")
-    settings = check_settings(ks[-1], effort, max_passes, metric, standardize, random_state)
+    settings = check_settings(
+        ks[-1], effort, max_passes, metric, standardize, random_state, missing
+    )
     source = open_source(
         X,
         sample_weight=sample_weight,
@@ -235,7 +252,7 @@ def sweep(
         in_part=settings.may_read_in_part,
         **source_options,
     )
-    settings, sweeping = check_against_source(settings, source), Sweeping(ks)
+    settings, sweeping = check_against_source(settings, source, None, feature_weight), Sweeping(ks)
     with open_run(source, settings, client, progress, callback, sweeping.rescue) as run:
         result = sweeping.complete(run)
     warn_of_surprises(run, result[max(result)])

@@ -15,6 +15,7 @@ from bimodal.device import to_host
 from bimodal.kernels.arrays import Doubles
 from bimodal.rows.space import Space, SpaceOptions
 from bimodal.sources import Source
+from bimodal.sources.feature_weights import match_feature_weights
 
 STRATEGIES = ("auto", "sequential", "inner", "competitive", "collective", "hybrid")
 ONE_LANE = ("sequential", "inner")
@@ -43,7 +44,7 @@ class Settings(NamedTuple):
         return self.time_limit is not None or (self.max_passes or 1) < 1
 
     def start_in(self, space: Space) -> Doubles | None:
-        return None if self.init is None else np.asarray(space.enter(self.init), np.float64)
+        return None if self.init is None else space.enter_centers(self.init)
 
 
 class Numbered(NamedTuple):
@@ -59,6 +60,7 @@ def check_settings(
     metric: str | None,
     standardize: bool | None,
     random_state: Any,
+    missing: str | None = None,
 ) -> Settings:
     """The options that `fit` and `sweep` share."""
     metric = "euclidean" if metric is None else metric
@@ -67,7 +69,11 @@ def check_settings(
         whole_number("k", k, 1, MAX_K),
         positive_number("effort", effort),
         None if max_passes is None else positive_number("max_passes", max_passes),
-        SpaceOptions(cosine, standardize is not None and flag("standardize", standardize)),
+        SpaceOptions(
+            cosine,
+            standardize is not None and flag("standardize", standardize),
+            None if missing is None else one_of("missing", missing, ("skip", "ignore")),
+        ),
         choose_seed(random_state),
     )
 
@@ -91,15 +97,25 @@ def check_search(
         time_limit = positive_number("time_limit", time_limit)
     if (published := resolve_algorithm(algorithm)) is not None:
         published.check(settings.k, strategy, n_lanes)
+        if settings.metric.missing == "ignore":
+            raise ValueError(
+                f"algorithm={published.name!r} does not take missing='ignore', as it was published "
+                "for complete rows. Leave out algorithm, or pass missing='skip'."
+            )
     return settings._replace(
         algorithm=published, strategy=strategy, n_lanes=n_lanes, time_limit=time_limit
     )
 
 
-def check_against_source(settings: Settings, source: Source, init: Any = None) -> Settings:
-    """Check what depends on the source's shape, and add `init`."""
+def check_against_source(
+    settings: Settings, source: Source, init: Any = None, feature_weight: Any = None
+) -> Settings:
+    """Check what depends on the source's shape, and add `init` and `feature_weight`."""
     k, metric = settings.k, settings.metric
     _check_size(k, source.n_features)
+    if feature_weight is not None:
+        weights = match_feature_weights(feature_weight, source.features)
+        settings = settings._replace(metric=metric._replace(feature_weight=weights))
     if init is None:
         return settings
     if isinstance(init, Numbered):
@@ -178,8 +194,9 @@ def starting_centers(init: Any, k: int, n_features: int, need_direction: bool) -
             f"init has shape {centers.shape}, but k={k} centres of {n_features} features need "
             f"{(k, n_features)}."
         )
-    for row, column in np.argwhere(~np.isfinite(centers))[:1]:
+    absent = np.isnan(centers).all(axis=0)  # as in a model that left these features out
+    for row, column in np.argwhere(~(np.isfinite(centers) | (absent & ~absent.all())))[:1]:
         raise ValueError(f"init is {centers[row, column]} at centre {row}, but must be finite.")
-    if need_direction and not centers.any(axis=1).all():
+    if need_direction and not centers[:, ~absent].any(axis=1).all():
         raise ValueError("init holds a centre of all zeros, which has no direction for 'cosine'.")
     return centers

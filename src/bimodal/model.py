@@ -53,7 +53,7 @@ class Model:
     Attributes
     ----------
     centers : numpy.ndarray
-        The k x d centres, in float64 and in the input's units.
+        The k x d centres, in float64 and in the input's units. NaN in the `missing_features`.
     inertia : float
         The weighted sum of squared distances from the rows to their nearest centres.
     counts : numpy.ndarray
@@ -126,6 +126,22 @@ class Model:
         return self.space.shift is not None and self.space.unit == 1
 
     @property
+    def missing(self) -> str:
+        """`"skip"` or `"ignore"`: what is done about a row's gaps."""
+        return self.space.missing or "skip"
+
+    @property
+    def missing_features(self) -> tuple[str | int, ...]:
+        """The features that no fitted row had: their names, or else positions. None is measured."""
+        places = [] if self.space.left_out is None else np.flatnonzero(self.space.left_out).tolist()
+        return tuple(self.feature_names[at] if self.feature_names else at for at in places)
+
+    @property
+    def feature_weight(self) -> Doubles | None:
+        """Each feature's weight, if any were given."""
+        return None if self.space.feature_weight is None else self.space.feature_weight.copy()
+
+    @property
     def plot(self) -> ModelPlots:
         """Plots: `convergence()`, `sizes()`, `centers()` and `clusters(X)`."""
         from bimodal.display.plots import ModelPlots
@@ -149,7 +165,7 @@ class Model:
         return_distances: bool | None = None,
         **options: Any,
     ) -> Any:
-        """Label each row with its nearest centre, or with -1 if it has a missing value.
+        """Label each row with its nearest centre, or with -1 if it is skipped as missing.
 
         Reads `X` once. Lazy input gives lazy output, in the input's own kind of container.
 
@@ -223,7 +239,7 @@ class Model:
         return find_exemplars(X, self._predictor, n, keep, client, **self._opening, **options)
 
     def transform(self, X: Any, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
-        """Give each row's distance to every centre, or NaN if it has a missing value.
+        """Give each row's distance to every centre, or NaN if it is skipped as missing.
 
         Reads `X` once. Lazy input gives lazy output, in the input's own kind of container.
 
@@ -315,6 +331,10 @@ class Model:
             shown["metric"] = repr(self.metric)
         if self.standardize:
             shown["standardize"] = True
+        if self.missing != "skip":
+            shown["missing"] = repr(self.missing)
+        if self.missing_features:
+            shown["n_missing_features"] = len(self.missing_features)
         if not self.exact:
             shown["exact"] = False
         return f"Model({', '.join(f'{name}={value}' for name, value in shown.items())})"
@@ -370,7 +390,7 @@ def make_model(measured: Measured, exact: bool, settings: Settings, features: Fe
     order = cluster_order(measured, settings)
     found, positions = _report(tally, space), centers[order]
     return Model(
-        centers=space.leave(positions),
+        centers=measured.in_input_units()[order],
         inertia=found.inertia,
         counts=found.counts[order],
         n_skipped=found.n_skipped,

@@ -269,10 +269,10 @@ def test_the_table_names_every_field_of_every_stored_record():
 
 def test_renaming_a_record_and_its_fields_changes_nothing_stored(path, monkeypatch):
     kind, fields = stored_records()["metric"]
-    Renamed = namedtuple("Renamed", "scaled angular")
+    Renamed = namedtuple("Renamed", "scaled angular gaps emphasis")
     name = checkpoint.Checkpoint(path).name_next_read([], None, 8, (kind(cosine=True),))
     checkpoint.Checkpoint(path).put("metric", lambda: kind(cosine=True))
-    renamed = Renamed, dict(zip(fields, ["angular", "scaled"], strict=True))
+    renamed = Renamed, dict(zip(fields, ["angular", "scaled", "gaps", "emphasis"], strict=True))
     monkeypatch.setitem(stored_records(), "metric", renamed)
     found = checkpoint.Checkpoint(path).get("metric")
     assert (type(found), found.angular, found.scaled) == (Renamed, True, False)

@@ -87,7 +87,7 @@ def test_a_file_of_format_version_1_still_loads():
 def test_numpy_alone_can_read_the_file(model, path):
     with np.load(path) as file:
         np.testing.assert_array_equal(file["centers"], model.centers)
-        assert json.loads(file["model.json"])["version"] == 1
+        assert json.loads(file["model.json"])["version"] == 2
 
 
 def test_a_damaged_file_gives_a_clear_error_and_never_a_wrong_model(model, path):
@@ -112,7 +112,7 @@ def test_a_damaged_file_gives_a_clear_error_and_never_a_wrong_model(model, path)
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("model.json", {"version": 2}, "format version 2.*Upgrade"),
+        ("model.json", {"version": 3}, "format version 3.*Upgrade"),
         ("model.json", {"format": "other"}, "its format is 'other'"),
         ("model.json", {"history": [{"event": "Callable"}]}, "damaged"),
         ("scale.npy", np.ones(1), r"scale has shape \(1,\), not \(2,\)"),

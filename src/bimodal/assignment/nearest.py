@@ -8,15 +8,17 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from bimodal.assignment.dense import DenseAssigner
+from bimodal.assignment.gappy import GappyAssigner
 from bimodal.assignment.screening import Columns
 from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.assignment.nearest import INFINITE
 from bimodal.rows.checks import refuse_infinity
+from bimodal.rows.gaps import Gappy
 
 
 class Nearest(NamedTuple):
-    labels: Labels  # -1 for a row that holds a NaN
+    labels: Labels  # -1 for a row that holds a NaN, or that is `Gappy` and holds nothing else
     distances: Doubles  # squared, and good to a few digits; `tally` has the exact ones
     margins: Doubles  # the second nearest centre is at least this much farther
 
@@ -50,6 +52,8 @@ class Finder:
         return type(self), (self.centers,)  # each process derives what its own processor needs
 
     def assigner(self, rows: Floats) -> Assigner:
+        if isinstance(rows, Gappy):
+            return self._gappy
         return self._on_gpu if on_gpu(rows) else self._dense
 
     def label(self, rows: Floats) -> Nearest:
@@ -69,10 +73,14 @@ class Finder:
             raise ValueError(
                 f"n_nearest must be from 1 to the number of centres, {len(self.centers)}, not {m}."
             )
-        labels = self._dense.rank(rows, m)
+        labels = (self._gappy if isinstance(rows, Gappy) else self._dense).rank(rows, m)
         if len(rows) and labels.min() == INFINITE:
             refuse_infinity(rows)
         return labels
+
+    @cached_property
+    def _gappy(self) -> GappyAssigner:
+        return GappyAssigner(self.centers)
 
     @cached_property
     def _on_gpu(self) -> Assigner:

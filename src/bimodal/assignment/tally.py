@@ -19,6 +19,7 @@ from bimodal.rows.space import Space
 # hundreds of small groups can be missing from the coreset at once.
 _USUAL_WORST, _WORST_PER_CENTER = 1024, 16
 _LEAST_WORST, _USUAL_WORST_BYTES, _MOST_WORST_BYTES = 64, 2**18, 2**23
+_SAME_MEAN = 1e-9  # two sums of the same values in float64 differ by less
 
 
 class Worst(NamedTuple):
@@ -44,10 +45,20 @@ class Tally(NamedTuple):
     n_skipped: int
     worst: Worst | None
     recorded: Any = None  # where the rows' labels are, if a pass kept them
+    covered: Doubles | None = None  # (k, d): the weight that has each feature, if gaps are ignored
 
     @property
     def inertia(self) -> float:
         return float(self.inertias.sum())
+
+    @property
+    def backing(self) -> Doubles:
+        """The weight behind each of the offsets, in a shape that broadcasts to theirs."""
+        return self.weights[:, None] if self.covered is None else self.covered
+
+    def steps(self) -> Doubles:
+        """From each centre to its rows' mean, or 0 where they have no weight."""
+        return self.offsets / np.where(self.backing > 0, self.backing, 1.0)
 
 
 class Update(NamedTuple):
@@ -56,6 +67,7 @@ class Update(NamedTuple):
     centers: Doubles
     gains: Doubles  # the least that it gains, by cluster
     settled: bool  # it changes no label, so the new centres' inertia is known without a pass
+    resets: bool = False  # it moves a feature that none of a centre's rows has, which gains nothing
 
 
 class Tallying:
@@ -71,14 +83,14 @@ class Tallying:
         """Returns the rows in the space, and their labels with exact squared distances."""
         finder = self._finder
         try:
-            weights = checked_weights(block)
             rows = self._space.enter(block.rows)
             nearest = finder.label(rows)
+            weights = checked_weights(block, nearest.labels)
         except BadRow as error:
             raise error.moved(self._n_seen) from None
         self._n_seen += len(rows)
         if self._sums is None:
-            self._sums = _no_sums(*finder.centers.shape, rows)
+            self._sums = self._no_sums(rows)
         finder.assigner(rows).add_by_label(rows, weights, nearest, self._sums)
         if self._far < np.inf:
             self._keep_worst(block.rows, weights, nearest.distances)
@@ -91,17 +103,25 @@ class Tallying:
         room = _room_for_worst(k, rows)
         picks = picks[_largest(dense(costs[picks]), room)]
         kept = np.ones(len(picks)) if weights is None else weights[picks]
-        found = Worst(*map(dense, (rows[picks], kept, costs[picks])))
+        found = Worst(*map(dense, (self._space.masked(rows[picks]), kept, costs[picks])))
         self._worst = _worst_of([self._worst, found], k)
         if self._worst and len(self._worst.costs) == room:
             self._far = self._worst.costs.min()
 
     def finish(self) -> Tally:
-        k, width = (centers := self._finder.centers).shape
-        sums = _no_sums(k, width, centers) if self._sums is None else dense(self._sums)
-        weights, counts, inertias, margins = sums[:, width:].T
+        width = (centers := self._finder.centers).shape[1]
+        sums = self._no_sums(centers) if self._sums is None else dense(self._sums)
+        weights, counts, inertias, margins = sums[:, -4:].T
         counts, n_skipped = counts.astype(np.int64), self._n_seen - int(counts.sum())
-        return Tally(sums[:, :width], weights, counts, inertias, margins, n_skipped, self._worst)
+        tally = Tally(sums[:, :width], weights, counts, inertias, margins, n_skipped, self._worst)
+        return tally._replace(covered=sums[:, width:-4]) if self._space.ignores_gaps else tally
+
+    def _no_sums(self, rows: Floats) -> Doubles:
+        """The offsets, perhaps `covered`, and the weight, count, inertia and least margin."""
+        k, width = self._finder.centers.shape
+        sums = allocate(rows, (k, width * (1 + self._space.ignores_gaps) + 4))
+        sums[:, :-1], sums[:, -1] = 0, np.inf
+        return sums
 
 
 def tally_blocks(blocks: Iterable[Block], index: int, finder: Finder, space: Space) -> Tally:
@@ -109,12 +129,6 @@ def tally_blocks(blocks: Iterable[Block], index: int, finder: Finder, space: Spa
     for block in blocks:
         tallying.add(block)
     return tallying.finish()
-
-
-def _no_sums(k: int, width: int, rows: Floats) -> Doubles:
-    sums = allocate(rows, (k, width + 4))  # the offsets, weight, count, inertia and least margin
-    sums[:, :-1], sums[:, -1] = 0, np.inf
-    return sums
 
 
 def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:
@@ -128,21 +142,37 @@ def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:
             np.minimum(merged.margins, tally.margins),
             merged.n_skipped + tally.n_skipped,
             _worst_of([merged.worst, tally.worst], len(tally.counts)),
+            covered=None if merged.covered is None else merged.covered + tally.covered,
         )
     return merged
 
 
 def next_update(centers: Doubles, tally: Tally, metric: Metric) -> Update:
     """Move each centre that has weight to the best place for its rows."""
-    steps = tally.offsets / np.where(tally.weights > 0, tally.weights, 1.0)[:, None]
+    steps, covered, resets = tally.steps(), tally.covered, False
+    if covered is not None and (bare := (covered == 0) & (tally.weights > 0)[:, None]).any():
+        steps[bare] = (mean_of_all(centers, tally) - centers)[bare]
     means = metric.move(centers, steps)
     moves = np.subtract(means, centers, out=steps)  # the steps as they were rounded
     lengths = np.einsum("ij,ij->i", moves, moves)
-    gains = 2 * np.einsum("ij,ij->i", moves, tally.offsets) - tally.weights * lengths
+    if covered is None:
+        costs = tally.weights * lengths
+    else:
+        costs = np.einsum("ij,ij,ij->i", covered, moves, moves)
+        sizes = np.abs(centers).max(axis=0)
+        resets = bool((bare & (np.abs(moves) > _SAME_MEAN * sizes)).any())
+    gains = 2 * np.einsum("ij,ij->i", moves, tally.offsets) - costs
     gains, lengths = np.minimum(gains, tally.inertias), np.sqrt(lengths)
     keeps_labels = not lengths.any() or bool((lengths + lengths.max() < tally.margins).all())
     # Subtracting nearly all of the inertia would leave only its rounding error.
-    return Update(means, gains, keeps_labels and gains.sum() <= (1 - 1e-6) * tally.inertia)
+    return Update(means, gains, keeps_labels and gains.sum() <= (1 - 1e-6) * tally.inertia, resets)
+
+
+def mean_of_all(centers: Doubles, tally: Tally) -> Doubles:
+    """Each feature's mean over the rows that have it, or 0 if none does."""
+    origin, totals = centers[tally.weights.argmax()], tally.backing.sum(axis=0)
+    sums = (tally.backing * (centers - origin) + tally.offsets).sum(axis=0)
+    return np.where(totals > 0, origin + sums / np.where(totals > 0, totals, 1.0), 0.0)
 
 
 def apply_settled(tally: Tally, update: Update) -> Tally:

@@ -44,6 +44,11 @@ def _pairs(_: click.Context, __: click.Parameter, values: Sequence[str]) -> Flag
     return pairs or None
 
 
+def _pairs_or_file(context: click.Context, flag: click.Parameter, values: Sequence[str]) -> Any:
+    is_file = len(values) == 1 and values[0].endswith(".npy")
+    return values[0] if is_file else _pairs(context, flag, values)
+
+
 def _marker(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     if text is None or text.lower() in ("false", "none"):
         return None if text is None else False
@@ -108,6 +113,18 @@ searching = together(
         default=None,
         help="Give each feature unit variance first.",
     ),
+    click.option(
+        "--missing",
+        type=click.Choice(["skip", "ignore"]),
+        help="Skip a row with any gap, or use the values that it has.",
+    ),
+    click.option(
+        "--feature-weight",
+        metavar="NAME=NUMBER|FILE",
+        multiple=True,
+        callback=_pairs_or_file,
+        help="A feature's weight, or a .npy file of them all.",
+    ),
     click.option("--progress/--no-progress", default=None, help="[default: in a terminal]"),
 )
 
@@ -121,10 +138,11 @@ def arguments(data: Sequence[str], flags: Flags) -> tuple[Any, Flags]:
     dialect = {f.name: given.pop(f.name) for f in dataclasses.fields(CSV) if f.name in given}
     if dialect.get("delimiter") == r"\t":
         dialect["delimiter"] = "\t"
-    if given.get("sample_weight", "").endswith(".npy"):
-        import numpy as np
+    for name in "sample_weight", "feature_weight":
+        if isinstance(given.get(name), str) and given[name].endswith(".npy"):
+            import numpy as np
 
-        given["sample_weight"] = np.load(given["sample_weight"], mmap_mode="r")
+            given[name] = np.load(given[name], mmap_mode="r")
     if "init" in given:
         given["init"] = _starting_centers(given["init"], given.get("storage_options"))
     if "settings" in given:

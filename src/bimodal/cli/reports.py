@@ -34,6 +34,7 @@ def describe(model: Model) -> dict[str, Any]:
     names = (
         *("k", "n_features", "feature_names", "metric", "standardize", "random_state", "exact"),
         *("inertia", "n_skipped", "counts", "weights", "inertias", "centers"),
+        *("missing", "missing_features", "feature_weight"),
     )
     return {name: getattr(model, name) for name in names} | {"stopped": _stopped(model)}
 
@@ -43,8 +44,13 @@ def _stopped(model: Model) -> str | None:
 
 
 def model_text(model: Model) -> str:
+    from bimodal.sources.features import listed
+
     space = model.metric + (", standardised" if model.standardize else "")
+    space += ", gaps ignored" * (model.missing == "ignore")
     lines = [f"k={model.k}, {model.n_features:,} features, {space}, seed {model.random_state}"]
+    if model.missing_features:
+        lines.append(f"Left out, as no row has them: {listed(model.missing_features, 6)}")
     if stopped := _stopped(model):
         lines.append(f"Stopped early: {stopped.replace('_', ' ')}")
     names = model.feature_names or [f"[{feature}]" for feature in range(model.n_features)]

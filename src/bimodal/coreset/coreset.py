@@ -17,7 +17,8 @@ from bimodal.kernels.arrays import Stream
 from bimodal.kernels.random import make_stream
 from bimodal.rows.block import BadRow, Block
 from bimodal.rows.checks import drop_missing
-from bimodal.rows.moments import Moments, measure_moments, merge_moments
+from bimodal.rows.gaps import Gaps, merge_gaps
+from bimodal.rows.moments import Moments, measure_moments, measure_moments_with_gaps, merge_moments
 from bimodal.rows.space import Space, SpaceOptions, choose_space
 
 # A block keeps at least this much, since all of the weight or all of the variety may lie in it.
@@ -50,6 +51,7 @@ class Coreset(NamedTuple):
     moments: Moments | None  # of all rows read, if they are to be standardised
     reservoirs: tuple[Reservoir, ...] = ()  # if they drew it; the first one holds its rows
     weighted_batches: tuple[int, ...] | None = None  # None if there are many
+    gaps: Gaps | None = None  # of all rows read, if any is partly missing
 
 
 class Sampling(NamedTuple):
@@ -74,7 +76,7 @@ def survey(blocks: Iterable[Block], metric: SpaceOptions) -> Iterator[Coreset]:
     n_seen = 0
     for block in blocks:
         try:
-            (rows, weights), n_partial = drop_missing(block, metric.needs_direction)
+            (rows, weights), n_partial, gaps = drop_missing(block, metric)
         except BadRow as error:
             raise error.moved(n_seen) from None
         n_seen += len(block.rows)
@@ -82,17 +84,46 @@ def survey(blocks: Iterable[Block], metric: SpaceOptions) -> Iterator[Coreset]:
         if weights is not None:
             with np.errstate(over="ignore"):
                 weight = _checked_total(float(weights.sum()))
-        moments = measure_moments(rows, weights) if metric.standardize else None
+        measure = measure_moments_with_gaps if gaps and gaps.ignored else measure_moments
+        moments = measure(rows, weights) if metric.standardize else None
         census = Census(len(rows), len(block.rows) - len(rows), n_partial, weight, len(rows))
-        yield Coreset([WeightedRows(rows, weights)] if len(rows) else [], census, moments)
+        yield Coreset(
+            [WeightedRows(rows, weights)] if len(rows) else [], census, moments, gaps=gaps
+        )
+
+
+def reconcile(coresets: Sequence[Coreset]) -> Sequence[Coreset]:
+    """The coresets, without the rows of those that lack a feature which another has.
+
+    A block cannot know what other blocks have, so it keeps the rows that have all of its features.
+    """
+    if (gaps := _gaps_of(coresets)) is None or gaps.ignored:
+        return coresets
+    return [_if_complete(coreset, gaps) for coreset in coresets]
+
+
+def _if_complete(coreset: Coreset, gaps: Gaps) -> Coreset:
+    if coreset.gaps is None or np.array_equal(coreset.gaps.absent, gaps.absent):
+        return coreset
+    n_usable, n_skipped, n_partial = coreset.census[:3]
+    census = Census(0, n_skipped + n_usable, n_partial + n_usable)
+    return Coreset([], census, None, (), (), coreset.gaps._replace(n_unweighted=0))
+
+
+def _gaps_of(coresets: Sequence[Coreset]) -> Gaps | None:
+    if not (found := [coreset.gaps for coreset in coresets if coreset.gaps is not None]):
+        return None
+    return merge_gaps(found, any(each.gaps is None and each.census.n_usable for each in coresets))
 
 
 def add_up(coresets: Sequence[Coreset]) -> Coreset:
-    """The coresets' census and moments, without their rows."""
+    """The coresets' census, moments and gaps, without their rows."""
+    coresets = reconcile(coresets)
     census = Census(*map(sum, zip(*(coreset.census for coreset in coresets), strict=True)))
     _checked_total(census.weight)
     measured = [coreset.moments for coreset in coresets if coreset.moments is not None]
-    return Coreset([], census, functools.reduce(merge_moments, measured) if measured else None)
+    moments = functools.reduce(merge_moments, measured) if measured else None
+    return Coreset([], census, moments, gaps=_gaps_of(coresets))
 
 
 def _checked_total(weight: float) -> float:
@@ -122,8 +153,10 @@ class Sampler:
         self._n_seen += len(block.rows)
         quota = self._quota(len(block.rows), coreset.census.weight)
         if coreset.census.n_usable > sampling.slack * quota:
-            if scores is not None and coreset.census.n_skipped:
+            if scores is not None and scores.labels.min() < 0:
                 scores = scores.of_labelled_rows()
+            if scores is not None and len(scores.labels) != coreset.census.n_usable:
+                scores = None  # they were found with other features left out
             coreset = _thin(coreset, quota, sampling, self._stream, scores)
         self._coresets.append(coreset)
         self._n_held += coreset.census.n_kept
@@ -153,6 +186,7 @@ def sample_batch(blocks: Iterable[Block], index: int, sampling: Sampling) -> Cor
 
 
 def merge_coresets(coresets: Sequence[Coreset], node: int, sampling: Sampling) -> Coreset:
+    coresets = reconcile(coresets)
     merged = _merge(coresets, sampling, make_stream(sampling.seed, "merge", node))
     known = [
         coreset.weighted_batches for coreset in coresets if coreset.weighted_batches is not None
@@ -179,12 +213,14 @@ def with_rows_of(coreset: Coreset, fuller: Coreset) -> Coreset:
 
 
 def coreset_space(coreset: Coreset, metric: SpaceOptions) -> Space:
-    return choose_space(metric, coreset.moments, [block.rows for block in coreset.blocks])
+    rows = [block.rows for block in coreset.blocks]
+    return choose_space(metric, coreset.moments, rows, coreset.gaps)
 
 
 def _merge(coresets: Sequence[Coreset], sampling: Sampling, stream: Stream) -> Coreset:
     if len(coresets) == 1 and coresets[0].census.n_kept <= sampling.slack * sampling.size:
         return coresets[0]
+    coresets = reconcile(coresets)
     merged, blocks = add_up(coresets), [block for coreset in coresets for block in coreset.blocks]
     small = sum(block.rows.nbytes for block in blocks) < len(blocks) * _SMALL_BLOCK_BYTES
     too_many = merged.census.n_kept > sampling.slack * sampling.size
@@ -200,9 +236,9 @@ def _thin(
     (block,), census, metric = coreset.blocks, coreset.census, sampling.metric
     if scores is None:
         # Standardised rows are not normalised yet: their directions depend on the final mean.
-        local = SpaceOptions(metric.needs_direction, metric.standardize)
+        local = metric._replace(cosine=metric.needs_direction)
         space = choose_space(local, coreset.moments, [block.rows])
         scores = score_roughly(block, space, stream, sampling.k)
     kept = thin(block, size, scores, stream)
     census = census._replace(n_kept=len(kept.rows), n_draws=census.n_draws + 1)
-    return Coreset([kept] if len(kept.rows) else [], census, coreset.moments)
+    return Coreset([kept] if len(kept.rows) else [], census, coreset.moments, gaps=coreset.gaps)

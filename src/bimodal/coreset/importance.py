@@ -13,6 +13,7 @@ from bimodal.device import portable
 from bimodal.kernels.arrays import Doubles, Floats, Labels, Stream
 from bimodal.kernels.sampling.importance import COPIES, draw_rows, score_rows
 from bimodal.rows.buffers import weights_or_ones
+from bimodal.rows.gaps import filled_with_means
 from bimodal.rows.operations import dense, take
 from bimodal.rows.space import Space
 
@@ -37,7 +38,7 @@ class Scores(NamedTuple):
 
 def score_roughly(block: WeightedRows, space: Space, stream: Stream, k: int) -> Scores:
     """By a few centres of the block's own, for a search for k."""
-    rows = space.enter(block.rows)
+    rows = filled_with_means(space.enter(block.rows))
     rough = rough_centers(rows, None, _N_ROUGH, stream)
     labels, distances, _ = Finder(rough).label(rows)
     if (finer := _finer_centers(rows, block.masses, distances, k, stream)) is not None:

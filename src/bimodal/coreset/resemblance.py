@@ -10,10 +10,18 @@ import numpy as np
 from bimodal.assignment.micro_clusters import rough_centers
 from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import tally_blocks
-from bimodal.coreset.coreset import Coreset, Sampling, add_up, sample_batch, sampling_noise
+from bimodal.coreset.coreset import (
+    Coreset,
+    Sampling,
+    add_up,
+    reconcile,
+    sample_batch,
+    sampling_noise,
+)
 from bimodal.coreset.weighted_rows import join
 from bimodal.kernels.random import make_stream
 from bimodal.rows.block import Block
+from bimodal.rows.gaps import filled_with_means
 from bimodal.rows.space import Space
 
 _N_ROUGH = 16  # clusters in which the batches are compared
@@ -36,7 +44,7 @@ def sample_apart(blocks: Iterable[Block], index: int, sampling: Sampling) -> Cor
 
 
 def merge_apart(coresets: Sequence[Coreset], node: int, sampling: Sampling) -> Coreset:
-    blocks = [block for coreset in coresets for block in coreset.blocks]
+    blocks = [block for coreset in reconcile(coresets) for block in coreset.blocks]
     return add_up(coresets)._replace(blocks=blocks)
 
 
@@ -58,7 +66,7 @@ def estimate_excess(coreset: Coreset, space: Space, seed: int) -> float:
 
 
 def _sum_by_batch(coreset: Coreset, space: Space, seed: int) -> Batches:
-    rows = space.enter(join(coreset.blocks).rows)
+    rows = filled_with_means(space.enter(join(coreset.blocks).rows))
     finder = Finder(rough_centers(rows, None, _N_ROUGH, make_stream(seed, "resemblance")))
     tallies = [
         tally_blocks([Block(block.rows, block.masses)], 0, finder, space)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bimodal.coreset.coreset import Coreset, Sampling, add_up, survey
+from bimodal.coreset.coreset import Coreset, Sampling, add_up, reconcile, survey
 from bimodal.coreset.reservoir import Filling, Reservoir, keep_largest
 from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.kernels.random import make_stream
@@ -30,6 +30,8 @@ def draw_batch(
     seen = add_up([])
     room = math.inf if drawing.longest is None else drawing.longest + 1
     for coreset in survey(blocks, sampling.metric):
+        seen, coreset = reconcile([seen, coreset])
+        filling = filling if seen.census.n_usable else []
         seen = add_up([seen, coreset])
         for block in map(WeightedRows.dense, coreset.blocks):
             # One batch may hold all the weight, so rows that have weights have no known share.
@@ -52,7 +54,7 @@ def draw_batch(
 def merge_drawn(
     drawing: Drawing, coresets: Sequence[Coreset], node: int, sampling: Sampling
 ) -> Coreset:
-    seen = add_up(coresets)
+    seen = add_up(coresets := reconcile(coresets))
     n_seen = seen.census.n_usable + seen.census.n_skipped
     groups = zip(*(coreset.reservoirs for coreset in coresets if coreset.reservoirs), strict=True)
     merged = []
@@ -74,7 +76,7 @@ def coreset_of(reservoirs: Sequence[Reservoir], seen: Coreset) -> Coreset:
     n_kept = len(reservoirs[0].rows) if reservoirs else 0
     census = seen.census._replace(n_kept=n_kept, n_draws=int(n_kept < seen.census.n_usable))
     blocks = [reservoirs[0].weighted_rows(census.weight)] if n_kept else []
-    return Coreset(blocks, census, seen.moments, tuple(reservoirs))
+    return Coreset(blocks, census, seen.moments, tuple(reservoirs), gaps=seen.gaps)
 
 
 def _enough(size: int, n_seen: int | None, n_rows: int | None) -> float:

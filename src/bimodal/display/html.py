@@ -24,6 +24,8 @@ def model_html(model: Model) -> str:
         "rows": f"{n_rows:,}",
         "rows skipped": f"{model.n_skipped:,}",
     }
+    if model.missing_features:
+        facts["features left out"] = f"{len(model.missing_features):,}"
     if model.history:
         status = Status.after(model.history)
         facts["reads"] = f"{sum(status.reads):.3g}"
@@ -32,7 +34,11 @@ def model_html(model: Model) -> str:
             facts["time"] += f" ({status.outcome})"
     facts["random_state"] = str(model.random_state)
 
-    names = [shorten(name) for name in feature_names(model)[:_MAX_FEATURES]]
+    columns, names = (
+        np.flatnonzero(~np.isnan(model.centers[0]))[:_MAX_FEATURES],
+        feature_names(model),
+    )
+    names = [shorten(names[at]) for at in columns]
     more = [f"{width - len(names):,} more"] * (width > len(names))
     lines = [_line(["cluster", "rows", "share of rows", "share of inertia", *names, *more], "th")]
     shown = range(k) if k <= _MAX_CLUSTERS else [*range(_MAX_CLUSTERS - 5), -1, *range(k - 4, k)]
@@ -40,7 +46,7 @@ def model_html(model: Model) -> str:
         if cluster < 0:
             lines.append(_line([f"{k - _MAX_CLUSTERS + 1:,} more"]))
             continue
-        count, center = model.counts[cluster], model.centers[cluster, : len(names)]
+        count, center = model.counts[cluster], model.centers[cluster, columns]
         lines.append(
             f"<tr>{_cells([str(cluster), f'{count:,}'])}{_share(count / max(n_rows, 1))}"
             f"{_share(model.inertias[cluster] / (model.inertia or 1))}"

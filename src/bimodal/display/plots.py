@@ -11,6 +11,7 @@ from bimodal.display.html import feature_names, shorten
 from bimodal.display.plot_sample import principal_plane, sample_for_plot
 from bimodal.display.status import Status
 from bimodal.execution.executor import open_executor
+from bimodal.rows.gaps import filled
 from bimodal.sources import open_source
 from bimodal.sources.features import listed
 
@@ -128,19 +129,24 @@ class ModelPlots:
         """
         model, names = self._model, feature_names(self._model)
         columns = _choose_columns(features, names)
+        if features is not None and np.isnan(model.centers[0, columns]).any():
+            raise ValueError(f"features names one of the model's missing_features: {features!r}.")
+        columns = None if model.missing_features and features is None else columns
         if max_rows < 1:
             raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
         source = open_source(X, fitted=model.features, **options)
         with open_executor(client, source) as executor:
             centers = model.positions
             rows, labels, _ = sample_for_plot(executor, source, centers, model.space, max_rows)
+        if model.space.ignores_gaps:  # a row is drawn level with its centre where it has no value
+            rows = filled(rows, model.centers, labels)
         k, points = len(centers), np.concatenate([model.centers, rows], dtype=np.float64)
         if columns is not None:
             points, titles = points[:, columns], [shorten(names[at]) for at in columns]
         elif len(names) == 1:
             points, titles = np.c_[points, np.r_[:k, labels]], [shorten(names[0]), "cluster"]
         else:
-            points = model.space.enter(points).astype(np.float64)
+            points = model.space.enter_centers(points)
             mean, plane, shares = principal_plane(np.r_[points, points[:1]])  # at least two rows
             points = (points - mean) @ plane / model.space.unit
             titles = [f"component {at + 1} ({shares[at]:.0%} of variance)" for at in (0, 1)]

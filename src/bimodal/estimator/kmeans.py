@@ -35,7 +35,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     """k-means as a scikit-learn estimator, on anything that `bimodal.fit` takes.
 
     It runs on the current Dask client if there is one. Lazy input gives lazy `labels_`,
-    `predict` and `transform`. Rows with a missing value are skipped and labelled -1.
+    `predict` and `transform`. Rows that are skipped as missing are labelled -1.
 
     Parameters
     ----------
@@ -62,8 +62,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     algorithm
         `"auto"` for the default search; `"lloyd"`, `"elkan"` or `"full"` for plain Lloyd from
         k-means++; or any other `algorithm` of `bimodal.fit`.
-    effort, time_limit, max_passes, strategy, n_lanes, metric, standardize
-        As for `bimodal.fit`.
+    effort, time_limit, max_passes, strategy, n_lanes, metric, standardize, missing, feature_weight
+        As for `bimodal.fit`. Plain Lloyd cannot ignore gaps, so with `missing="ignore"` the search
+        starts from `init`, and `tol` has no effect.
     feature_dim, columns, variables, nodata, storage_options, labels, keep
         As for `bimodal.fit`.
     oversampling_factor, init_max_iter, precompute_distances, n_jobs
@@ -111,6 +112,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         n_lanes: int | None = None,
         metric: str | None = None,
         standardize: bool | None = None,
+        missing: str | None = None,
+        feature_weight: Any = None,
         feature_dim: Any = None,
         columns: Any = None,
         variables: Any = None,
@@ -139,6 +142,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.n_lanes = n_lanes
         self.metric = metric
         self.standardize = standardize
+        self.missing = missing
+        self.feature_weight = feature_weight
         self.feature_dim = feature_dim
         self.columns = columns
         self.variables = variables
@@ -206,13 +211,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{model.n_features} features as input."
             )
-        if np.array_equal(self.cluster_centers_, model.centers):
+        if np.array_equal(self.cluster_centers_, model.centers, equal_nan=True):
             return model
         centers = config.starting_centers(
             self.cluster_centers_, len(self.cluster_centers_), model.n_features, False
         )
         assert centers is not None
-        positions = np.asarray(model.space.enter(centers), np.float64)
+        positions = model.space.enter_centers(centers)
         return dataclasses.replace(model, centers=centers, positions=positions)
 
 

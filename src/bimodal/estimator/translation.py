@@ -26,6 +26,7 @@ USUAL_TOL, _USUAL_N_INIT = 1e-4, 10  # the default search does better than these
 _PASSED_ON = (
     *("effort", "time_limit", "max_passes", "strategy", "n_lanes", "metric"),
     *("standardize", "feature_dim", "columns", "variables", "nodata", "storage_options"),
+    *("missing", "feature_weight"),
 )
 
 
@@ -48,6 +49,8 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
     given |= {"sample_weight": sample_weight, "progress": bool(kmeans.verbose) or None}
     plain = isinstance(kmeans.algorithm, str) and kmeans.algorithm in _LLOYD_NAMES
 
+    remembered = kmeans.init.missing if isinstance(kmeans.init, Model) else None
+    has_lloyd = (kmeans.missing or remembered) != "ignore"  # else the search stands in for it
     out = _checked_labels(kmeans)
 
     def run(number: int, is_final: bool = True, **changes: Any) -> Fitted:
@@ -60,7 +63,9 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
         init = kmeans.init
         if callable(init):
             init = init(X, k, random_state=np.random.RandomState((seed + number) % 2**32))
-        algorithm = lloyd if plain or kmeans.algorithm == "auto" else kmeans.algorithm
+        algorithm = (
+            lloyd if plain or (has_lloyd and kmeans.algorithm == "auto") else kmeans.algorithm
+        )
         numbered = init if isinstance(init, Model) else config.Numbered(init)
         return run(number, is_final, algorithm=algorithm, init=numbered)
 
@@ -83,7 +88,7 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
     # The first read builds the coreset, and each later one is an iteration.
     cap = np.inf if kmeans.max_passes is None else kmeans.max_passes
     search = functools.partial(run, 0, effort=effort, max_passes=min(cap, max_iter + 1))
-    if tol < USUAL_TOL and kmeans.max_passes is None and kmeans.time_limit is None:
+    if has_lloyd and tol < USUAL_TOL and kmeans.max_passes is None and kmeans.time_limit is None:
         start = search(is_final=False).model.centers
         return run(0, algorithm=lloyd, init=start, strategy="auto", n_lanes=None)
     return search()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from functools import partial
 
 from bimodal.events import Planned
 from bimodal.fitting.phases.exact_pass import announce, has_time_to_search_again, needs_pass
 from bimodal.fitting.phases.first_read import CoresetHandle, estimated
 from bimodal.fitting.phases.refinement import Refinement, refine
 from bimodal.fitting.phases.search import polish_centers, search_coreset, strategy_for
-from bimodal.fitting.phases.trial import read_first
+from bimodal.fitting.phases.trial import fit_from_first_read
 from bimodal.fitting.run import Outcome, Run
 from bimodal.rows.cost import distance_cost
 from bimodal.search.lloyd import lowest
@@ -25,13 +26,17 @@ def fit_default(run: Run) -> None:
 
     Against the clock, it searches and measures again if the pass leaves much time.
     """
-    settings, held = run.settings, read_first(run)
+    fit_from_first_read(run, partial(_fit_coreset, run))
+
+
+def _fit_coreset(run: Run, held: CoresetHandle, first_attempt: int) -> None:
+    settings = run.settings
     census, width = held.census, run.source.n_features
     search = plan_search(census.n_kept, width, settings.k, run.budget.effort, held.n_rows)
     run.emit(Planned(run.seconds, "auto", *strategy_for(run, search)[:3]))
     start = settings.start_in(held.space)
     held = held._replace(awaits_pass=_prefers_pass(run, held, search))
-    estimate = search_coreset(run, held, search, start)
+    estimate = search_coreset(run, held, search, start, first_attempt)
     if start is not None:
         # Lanes search summaries, and can lose a little on a start that was very good.
         polished = polish_centers(run, held, start, search.tolerance, run.budget.end)

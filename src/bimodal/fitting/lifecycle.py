@@ -142,10 +142,11 @@ def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
 
 
 def warn_of_surprises(run: Run, model: Model) -> None:
-    if n_partial := run.first_read and run.first_read.census.n_partial:
+    n_partial = run.first_read and run.first_read.census.n_partial
+    if n_partial and run.settings.metric.missing is None:
         warnings.warn(
             f"{n_partial:,} rows are partly missing and were skipped whole. "
-            "Fill in or drop the features that are missing to keep them.",
+            "Pass missing='ignore' to use the values that they have, or missing='skip' to agree.",
             stacklevel=3,
         )
     if not model.weights.all():

@@ -10,6 +10,7 @@ from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.fitting.phases.first_read import check_census, extrapolate
 from bimodal.fitting.run import Outcome, Run
 from bimodal.kernels.arrays import Doubles
+from bimodal.search.filling import prepare_search
 from bimodal.search.leg import Leg, shake_cost
 from bimodal.search.lloyd import Measured
 from bimodal.search.plan import plan_search
@@ -63,7 +64,7 @@ def _finish_early(
         centers = settings.start_in(space)
     if centers is None:
         search = plan_search(coreset.census.n_kept, width, k, _LEAST_EFFORT)
-        prepared = search.prepare(coreset, space, seed)
+        prepared = prepare_search(search, coreset, space, seed)
         centers = search.run_leg(prepared, Leg(0, 0), None, None, (seed,)).centers
     return polish(coreset, space, centers, _LOOSE_TOLERANCE)
 

@@ -17,7 +17,7 @@ from bimodal.fitting.phases.exact_pass import Candidate, announce, measure, need
 from bimodal.fitting.phases.first_read import CoresetHandle, estimated
 from bimodal.fitting.phases.refinement import Refinement, refine
 from bimodal.fitting.phases.search import polish_centers, prepare_for, search_coreset, strategy_for
-from bimodal.fitting.phases.trial import read_first
+from bimodal.fitting.phases.trial import fit_from_first_read
 from bimodal.fitting.run import Outcome, Run, Stop
 from bimodal.fitting.stopping import best_so_far
 from bimodal.fitting.strategies import adapt_rounds, choose_strategy
@@ -45,7 +45,7 @@ class Sweeping:
     def complete(self, run: Run) -> Sweep:
         stopped: Stopped = None
         try:
-            self._fit_all(run)
+            fit_from_first_read(run, lambda held, _: self._fit_all(run, held))
             outcomes = self._outcomes
         except Stop:
             outcomes, stopped = _falling(self._outcomes) or self._first_only(run), "callback"
@@ -74,8 +74,8 @@ class Sweeping:
         k = self._ks[0]
         return {k: found} if (found := best_so_far(run, k, patience)) else {}
 
-    def _fit_all(self, run: Run) -> None:
-        held = read_first(run)
+    def _fit_all(self, run: Run, held: CoresetHandle) -> None:
+        self._outcomes = {}
         shape = held.census.n_kept, run.source.n_features
         # A long read pays for more shakes, but there is only one for all values of k to share.
         n_read = held.n_rows // len(self._ks)

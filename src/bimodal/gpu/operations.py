@@ -8,7 +8,7 @@ import numpy as np
 from bimodal.device import to_gpu
 from bimodal.gpu.launch import Array, count_runs, launch, team_size
 from bimodal.gpu.sums import Groups, add_groups
-from bimodal.kernels.arrays import LARGEST, Doubles
+from bimodal.kernels.arrays import LARGEST, Counts, Doubles
 
 
 def thread_ranges(rows: Array, cost: float) -> list[slice]:
@@ -23,6 +23,11 @@ def all_finite(rows: Array) -> bool:
 
 def any_too_large(rows: Array) -> bool:
     return bool((cupy.abs(rows) > np.float64(LARGEST)).any())
+
+
+def count_gaps(rows: Array) -> tuple[Array, Counts, bool]:
+    gaps = np.isnan(rows)
+    return gaps.sum(axis=1), gaps.sum(axis=0).get(), any_too_large(rows)
 
 
 def rescale(rows: Array, shift: Doubles, scale: Doubles, out: Array) -> None:

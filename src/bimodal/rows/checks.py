@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.kernels.arrays import LARGEST, Doubles, Floats
+from bimodal.device import beside
+from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels
 from bimodal.rows.block import BadRow, Block
+from bimodal.rows.gaps import Gaps, Mask, as_gappy, count_gaps
 from bimodal.rows.operations import all_finite, any_too_large
+from bimodal.rows.space import SpaceOptions
 
 
 def refuse_infinity(rows: Floats) -> None:
@@ -22,12 +25,16 @@ def refuse_infinity(rows: Floats) -> None:
         )
 
 
-def checked_weights(block: Block) -> Doubles | None:
-    """The block's weights. Only a missing row may have a missing weight, which becomes 0."""
+def checked_weights(block: Block, labels: Labels | None = None) -> Doubles | None:
+    """The block's weights. Only a missing row may have a missing weight, which becomes 0.
+
+    Without `labels` to show which rows are skipped, any row with a gap may be one.
+    """
     weights = block.weights
     if weights is None or len(weights) == 0 or (weights.min() >= 0 and weights.max() < np.inf):
         return weights
-    weights = np.where(np.isnan(weights) & np.isnan(block.rows).any(axis=1), 0.0, weights)
+    missing = np.isnan(block.rows).any(axis=1) if labels is None else labels < 0
+    weights = np.where(np.isnan(weights) & missing, 0.0, weights)
     for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1].tolist():
         raise BadRow(
             row,
@@ -37,20 +44,44 @@ def checked_weights(block: Block) -> Doubles | None:
     return weights
 
 
-def drop_missing(block: Block, need_direction: bool) -> tuple[Block, int]:
-    """The usable rows, and how many of the others were only partly missing."""
+def drop_missing(block: Block, options: SpaceOptions) -> tuple[Block, int, Gaps | None]:
+    """The usable rows, how many of the others were only partly missing, and the gaps if any.
+
+    A row need not have the features that the whole block lacks.
+    """
     rows, weights = block.rows, checked_weights(block)
-    usable, n_partial = None, 0
+    usable, n_partial, gaps = None, 0, None
     if not all_finite(rows):
-        refuse_infinity(rows)
-        # A product is far quicker than a reduction along short rows. This one cannot overflow.
-        ones = np.ones_like(rows, np.float32, shape=rows.shape[1])
-        usable = ~np.isnan(rows @ (ones / (2 * len(ones))))
-        n_absent = np.isnan(rows.compress(~usable, axis=0)) @ ones
-        n_partial = int(np.count_nonzero(n_absent < len(ones)))
-    if need_direction and not rows[:, 0].all():
-        usable = rows.any(axis=1) if usable is None else usable & rows.any(axis=1)
+        usable, n_partial, gaps = _find_usable(block, options.missing == "ignore")
+    if gaps is not None and not gaps.ignored and gaps.absent.any():
+        rows = np.where(beside(gaps.absent, rows), 0, rows)
+    if options.needs_direction and (directed := _find_directed(rows, options, gaps)) is not None:
+        usable = directed if usable is None else usable & directed
     if usable is None or usable.all():
-        return Block(rows, weights), 0
+        return Block(rows, weights), 0, gaps
     kept = rows.compress(usable, axis=0)
-    return Block(kept, None if weights is None else weights[usable]), n_partial
+    return Block(kept, None if weights is None else weights[usable]), n_partial, gaps
+
+
+def _find_usable(block: Block, ignore: bool) -> tuple[Mask, int, Gaps | None]:
+    by_row, by_feature, too_large = count_gaps(as_gappy(block.rows) if ignore else block.rows)
+    if too_large:
+        refuse_infinity(block.rows)
+    has_values = by_row < len(by_feature)
+    n_with_values = int(np.count_nonzero(has_values))
+    if not (counts := by_feature - (len(by_row) - n_with_values)).any():
+        return has_values, 0, None
+    absent = counts == n_with_values
+    usable = has_values if ignore else by_row == int(absent.sum())
+    unweighted = 0 if block.weights is None else np.count_nonzero(np.isnan(block.weights) & usable)
+    n_partial = n_with_values - int(np.count_nonzero(usable))
+    return usable, n_partial, Gaps(counts, absent, ignore, int(unweighted))
+
+
+def _find_directed(rows: Floats, options: SpaceOptions, gaps: Gaps | None) -> Mask | None:
+    """The rows that have a value other than zero where it counts. None means all."""
+    if options.feature_weight is not None and not options.feature_weight.all():
+        rows = rows[:, np.flatnonzero(options.feature_weight)]
+    if gaps is not None and gaps.ignored:
+        rows = np.abs(rows) > 0
+    return None if rows[:, 0].all() else rows.any(axis=1)

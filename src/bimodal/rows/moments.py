@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.rows.centering import middle
+from bimodal.rows.gaps import feature_means, filled
 from bimodal.rows.operations import deviations, sum_powers
 from bimodal.rows.rounding import find_rounding_noise
 
@@ -20,7 +20,7 @@ _NEGLIGIBLE = 1e-4
 
 
 class Moments(NamedTuple):
-    weight: float
+    weight: float | Doubles  # of each feature, if the rows have gaps
     mean: Doubles
     deviation: Doubles  # the population's standard deviation
 
@@ -39,13 +39,21 @@ def measure_moments(rows: Floats, weights: Doubles | None) -> Moments:
     return Moments(weight, mean, deviation)
 
 
+def measure_moments_with_gaps(rows: Floats, weights: Doubles | None) -> Moments:
+    """Each feature over the rows that have it. Gaps filled with the mean add to no square."""
+    means, covered = feature_means(rows, weights)
+    weight, mean, deviation = measure_moments(filled(rows.astype(np.float64), means), weights)
+    return Moments(covered, mean, deviation * np.sqrt(weight / np.where(covered, covered, np.inf)))
+
+
 def merge_moments(one: Moments, other: Moments) -> Moments:
-    if one.weight == 0 or other.weight == 0:
-        return one if other.weight == 0 else other
+    if not (np.any(one.weight) and np.any(other.weight)):
+        return other if np.any(other.weight) else one
     weight, gap = one.weight + other.weight, other.mean - one.mean
-    a, b = one.weight / weight, other.weight / weight
-    within = np.hypot(math.sqrt(a) * one.deviation, math.sqrt(b) * other.deviation)
-    return Moments(weight, one.mean + b * gap, np.hypot(within, math.sqrt(a * b) * gap))
+    divisor = np.where(weight, weight, 1.0)
+    a, b = one.weight / divisor, other.weight / divisor
+    within = np.hypot(np.sqrt(a) * one.deviation, np.sqrt(b) * other.deviation)
+    return Moments(weight, one.mean + b * gap, np.hypot(within, np.sqrt(a * b) * gap))
 
 
 def standard_scale(moments: Moments, blocks: Sequence[Floats]) -> Doubles:

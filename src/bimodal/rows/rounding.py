@@ -30,6 +30,8 @@ def find_rounding_noise(
     slight = (deviations > 0) & (deviations <= np.maximum(_NOISE_32 * sizes, _RESIDUE_32 * unit))
     for feature in np.flatnonzero(slight).tolist():
         values = np.concatenate([dense(rows[:, feature]) for rows in blocks])
+        if not len(values := values[~np.isnan(values)]):
+            continue
         deviation = float(deviations[feature])
         if _is_one_number(values, deviation) or _is_residue(values, deviation, unit):
             yield feature

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from bimodal.device import beside
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.rows.centering import centered, convert_blocks, middle
+from bimodal.rows.gaps import Gaps, Mask, as_gappy, copy_gaps, filled
 from bimodal.rows.metric import COSINE, EUCLIDEAN, Metric
 from bimodal.rows.moments import Moments, standard_scale
 from bimodal.rows.operations import allocate, rescale
 
 _TINY = 1e-90  # rows below this are scaled up, or the squares of their differences could underflow
+# The factor of a feature that has no weight. Its squares vanish, yet sums still give its means.
+_WEIGHTLESS = 2.0**-800
 
 
 class SpaceOptions(NamedTuple):
@@ -23,6 +27,8 @@ class SpaceOptions(NamedTuple):
 
     cosine: bool = False
     standardize: bool = False
+    missing: str | None = None  # "skip" or "ignore"; None skips rows, unless it would skip most
+    feature_weight: Doubles | None = None
 
     @property
     def needs_direction(self) -> bool:
@@ -40,13 +46,28 @@ class Framed(NamedTuple):
 
 
 class Space(NamedTuple):
-    """A row stands at (row - shift) * scale, brought to unit length if `spherical`."""
+    """A row stands at (row - shift) * factors, brought to unit length if `spherical`."""
 
     shift: Doubles | None = None
     scale: Doubles | None = None
     spherical: bool = False
     # A power of two inside `scale` that keeps squares within float64. Reported figures undo it.
     unit: float = 1.0
+    feature_weight: Doubles | None = None
+    missing: str | None = None  # as in `SpaceOptions`
+    left_out: Mask | None = None  # the features that no fitted row had, if any
+
+    @property
+    def ignores_gaps(self) -> bool:
+        return self.missing == "ignore"
+
+    @property
+    def factors(self) -> Doubles | None:
+        """What each feature is multiplied by: its `scale` and the root of its weight."""
+        if self.feature_weight is None:
+            return self.scale
+        roots = np.sqrt(self.feature_weight).clip(0 if self.spherical else _WEIGHTLESS)
+        return roots if self.scale is None else roots * self.scale
 
     @property
     def metric(self) -> Metric:
@@ -55,20 +76,44 @@ class Space(NamedTuple):
     def enter(self, rows: Floats, out: Floats | None = None) -> Floats:
         """Rows or centres in this space: the same array if that changes nothing, else float64.
 
-        A metric that moves rows writes them to `out`, if given.
+        A metric that moves rows writes them to `out`, if given. If gaps are ignored, the result
+        is `Gappy`.
         """
-        if self.shift is not None and self.scale is not None:
-            moved = allocate(rows, rows.shape)
-            rescale(rows, np.array(self.shift), np.array(self.scale), moved)
-            rows, out = moved, moved if out is None else out
-        return self.metric.place(rows, out)
+        given, rows = rows, self._rescaled(self.masked(rows))
+        if not self.ignores_gaps:
+            reuses = out is None and rows is not given and rows.itemsize == 8
+            return self.metric.place(rows, rows if reuses else out)
+        rows = as_gappy(rows)
+        if not self.spherical:
+            return rows
+        return as_gappy(
+            copy_gaps(rows, self.metric.place(filled(rows, np.zeros(rows.shape[1])), out))
+        )
+
+    def enter_centers(self, centers: Doubles) -> Doubles:
+        """Centres in this space. A feature that they lack is put at its origin."""
+        known = np.where(np.isnan(centers), 0.0 if self.shift is None else self.shift, centers)
+        return np.asarray(self._replace(missing=None).enter(known), np.float64)
+
+    def masked(self, rows: Floats) -> Floats:
+        """Rows in the input's units, with nothing that counts in the features left out."""
+        if self.left_out is None:
+            return rows
+        return np.where(beside(self.left_out, rows), np.nan if self.ignores_gaps else 0, rows)
+
+    def _rescaled(self, rows: Floats) -> Floats:
+        if (factors := self.factors) is None:
+            return rows
+        shift = np.zeros(len(factors)) if self.shift is None else np.array(self.shift)
+        rescale(rows, shift, np.array(factors), moved := allocate(rows, rows.shape))
+        return moved
 
     def frame(self, blocks: Sequence[Floats], weights: Floats, dtype: DTypeLike) -> Framed:
         """The blocks in this space as one array to search. Rows with no direction are left out."""
         if not self.spherical:
             origin = middle(np.array([middle(block) for block in blocks]))
-            rows, scale = centered(blocks, origin, dtype, self.scale)
-            return Framed(rows, weights, self.enter(origin[None])[0].astype(np.float64), scale)
+            rows, scale = centered(blocks, origin, dtype, self.factors)
+            return Framed(rows, weights, self.enter_centers(origin[None])[0], scale)
         # A search keeps its centres on the unit sphere, so the sphere must stay where it is.
         rows = allocate(blocks[0], (len(weights), blocks[0].shape[1]), dtype)
         convert_blocks(blocks, self.enter, rows)
@@ -81,24 +126,35 @@ class Space(NamedTuple):
         return Framed(rows, weights, np.zeros(rows.shape[1]), 1.0)
 
     def leave(self, centers: Doubles) -> Doubles:
-        """Centres in the input's units."""
-        if self.shift is None or self.scale is None:
-            return centers
-        return centers / self.scale + self.shift
+        """Centres in the input's units, with NaN for the features left out."""
+        if (factors := self.factors) is not None:
+            centers = centers / np.where(factors > 0, factors, np.inf)
+        if self.shift is not None:
+            centers = centers + self.shift
+        return centers if self.left_out is None else np.where(self.left_out, np.nan, centers)
 
     def report(self, inertia: float) -> float:
         """An inertia in the units that users see."""
         return inertia / self.unit / self.unit
 
 
-def choose_space(options: SpaceOptions, moments: Moments | None, blocks: Sequence[Floats]) -> Space:
+def choose_space(
+    options: SpaceOptions,
+    moments: Moments | None,
+    blocks: Sequence[Floats],
+    gaps: Gaps | None = None,
+) -> Space:
     """`moments` are needed to standardise, and the rows in `blocks` show the order of magnitude."""
+    left_out = gaps.absent if gaps is not None and gaps.absent.any() else None
+    space = Space(
+        None, None, options.cosine, 1.0, options.feature_weight, options.missing, left_out
+    )
     if moments is not None:
-        return Space(moments.mean, standard_scale(moments, blocks), options.cosine)
+        return space._replace(shift=moments.mean, scale=standard_scale(moments, blocks))
     if options.cosine or (unit := _unit(blocks)) == 1:
-        return Space(spherical=options.cosine)
+        return space
     width = blocks[0].shape[1]
-    return Space(np.zeros(width), np.full(width, unit), unit=unit)
+    return space._replace(shift=np.zeros(width), scale=np.full(width, unit), unit=unit)
 
 
 def _unit(blocks: Sequence[Floats]) -> float:
@@ -106,7 +162,7 @@ def _unit(blocks: Sequence[Floats]) -> float:
     first = blocks[0]
     if first.dtype != np.float64 or abs(first[-1, -1]) > _TINY:
         return 1.0
-    if np.abs(first[:: len(first) // 32 + 1]).max() > _TINY:
+    if (np.abs(first[:: len(first) // 32 + 1]) > _TINY).any():
         return 1.0
-    largest = max(max(float(rows.max()), -float(rows.min())) for rows in blocks)
+    largest = max(float(np.fmax.reduce(np.abs(rows), None, initial=0)) for rows in blocks)
     return 2.0 ** min(-math.frexp(largest)[1], 1000) if largest < _TINY else 1.0

@@ -14,6 +14,7 @@ from bimodal.coreset.coreset import Coreset
 from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.arrays import Doubles
 from bimodal.rows.block import Block
+from bimodal.rows.gaps import filled
 from bimodal.rows.operations import thread_ranges
 from bimodal.rows.space import Space
 from bimodal.threads import thread_map
@@ -29,6 +30,13 @@ class Measured(NamedTuple):
     centers: Doubles
     tally: Tally
     space: Space
+
+    def in_input_units(self) -> Doubles:
+        """The centres. In a feature that has no weight, nothing has drawn them to the means yet."""
+        centers, tally, space = self
+        if space.feature_weight is not None:
+            centers = centers + tally.steps() * (space.feature_weight == 0)
+        return space.leave(centers)
 
 
 def lowest(*options: Measured | None) -> Measured:
@@ -88,6 +96,8 @@ def revive(coreset: Coreset, space: Space, centers: Doubles, idle: np.ndarray) -
     block = join(coreset.blocks).dense()
     rows, masses, centers = space.enter(block.rows), block.masses, centers.copy()
     labels = Finder(centers[~idle]).label(rows).labels
+    if space.ignores_gaps:
+        rows = filled(rows.astype(np.float64), centers[~idle], labels)
     gaps = np.nan_to_num(((rows - centers[~idle][labels]) ** 2).sum(axis=1))
     inertias = gaps if masses is None else gaps * masses
     for center in np.flatnonzero(idle):

@@ -13,6 +13,7 @@ from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.arrays import Counts, Doubles, Floats
 from bimodal.rows.centering import middle
 from bimodal.rows.operations import dense
+from bimodal.search.filling import filled_from
 from bimodal.search.lloyd import Measured
 
 _LEAST_SEEDS, _MOST_OFFERS = 64, 2**22  # rows tried as centres, and their distances to the others
@@ -28,7 +29,7 @@ def rescue_centers(measured: Measured, least_gain: float) -> Doubles | None:
     losses = np.sort(tally.weights * Finder(centers).label(centers).margins ** 2)[:-1]
     if worst.costs.sum() <= needed + losses[0]:
         return None
-    rows, costs = space.enter(worst.rows).astype(np.float64), worst.costs
+    rows, costs = filled_from(space.enter(worst.rows).astype(np.float64), centers), worst.costs
     seeds = _choose_seeds(costs, min(max(len(centers), _LEAST_SEEDS), _MOST_OFFERS // len(rows)))
     offers = _squared_distances(rows, seeds) * worst.weights
     chosen: list[int] = []

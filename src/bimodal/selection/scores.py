@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
+from bimodal.assignment.tally import mean_of_all
 from bimodal.coreset.coreset import Coreset
 from bimodal.coreset.importance import score_roughly, thin
 from bimodal.coreset.weighted_rows import join
@@ -16,6 +17,7 @@ from bimodal.kernels.arrays import Counts, Doubles, Labels
 from bimodal.kernels.random import make_stream
 from bimodal.rows.centering import middle
 from bimodal.rows.space import Space
+from bimodal.search.filling import fill_rows
 from bimodal.search.lloyd import Measured
 
 _LEAST_ROWS, _MOST_ROWS, _ROWS_PER_CENTER = 2000, 6000, 20
@@ -35,19 +37,15 @@ def inertia_of_one(measured: Measured) -> float:
     """The inertia at k=1, in the space's units, which any tally of all rows implies."""
     between, within, mean = _variances(measured)
     off_mean = measured.space.metric.constrain(mean[None])[0] - mean
-    return float(between + within + measured.tally.weights.sum() * (off_mean @ off_mean))
+    return float(between + within + (measured.tally.backing * off_mean**2).sum())
 
 
 def _variances(measured: Measured) -> tuple[float, float, Doubles]:
     """The sums of squares between and within the clusters, and the mean of all rows."""
     centers, tally, _ = measured
-    used = tally.weights > 0
-    weights, origin = tally.weights[used], centers[used][0]
-    steps = tally.offsets[used] / weights[:, None]
-    means = centers[used] - origin + steps
-    mean = weights @ means / weights.sum()
-    between = weights @ ((means - mean) ** 2).sum(axis=1)
-    return float(between), tally.inertia - float(weights @ (steps**2).sum(axis=1)), origin + mean
+    weights, steps, mean = tally.backing, tally.steps(), mean_of_all(centers, tally)
+    between = (weights * (centers - mean + steps) ** 2).sum()
+    return float(between), tally.inertia - float((weights * steps**2).sum()), mean
 
 
 def sampled_silhouettes(
@@ -62,9 +60,12 @@ def sampled_silhouettes(
     block = block.dense()
     rows = space.enter(block.rows).astype(np.float64)
     weights = np.ones(len(rows)) if block.masses is None else block.masses
-    useful = (weights > 0) & ~np.isnan(rows[:, 0])
-    rows, weights = rows[useful], weights[useful]
-    return silhouettes(rows, weights, [Finder(centers).label(rows).labels for centers in solutions])
+    labelings = [Finder(centers).label(rows).labels for centers in solutions]
+    if space.ignores_gaps:  # two rows may have no feature in common
+        k, stream = max(map(len, solutions)), make_stream(seed, "filling")
+        rows = fill_rows(block, space, k, stream).rows.astype(np.float64)
+    useful = (weights > 0) & (labelings[0] >= 0)
+    return silhouettes(rows[useful], weights[useful], [labels[useful] for labels in labelings])
 
 
 def silhouettes(rows: Doubles, weights: Doubles, labelings: Sequence[Labels]) -> list[float]:

@@ -37,7 +37,7 @@ def read_archive(file: IO[bytes], kind: str, version: int) -> tuple[dict[str, An
         header = json.loads(archive.read(f"{kind}.json"))
         if header["format"] != f"bimodal-{kind}":
             raise ValueError(f"its format is {header['format']!r}")
-        if header["version"] != version:
+        if header["version"] not in range(1, version + 1):
             raise _NewerFormat(f"{header['version']}, but this bimodal reads version {version}")
         # `read` compares each member with its checksum before NumPy parses it.
         return header, {

@@ -17,7 +17,7 @@ from bimodal.sources import Features
 from bimodal.storage import atomic
 from bimodal.storage.archive import explaining_damage, is_archive, read_archive, write_archive
 
-_KIND, _VERSION = "model", 1
+_KIND, _VERSION = "model", 2
 # These show an upload only once it is whole, and may allow nothing but the upload.
 _OBJECT_STORES = {"s3", "gs", "abfs", "http", "https"}
 _SCALARS = {"inertia": float, "n_skipped": int, "exact": bool, "random_state": int}
@@ -30,7 +30,10 @@ _ARRAYS = {
     "positions": ("f8", "kd"),
     "shift": ("f8", "d"),
     "scale": ("f8", "d"),
+    "feature_weight": ("f8", "d"),
+    "left_out": ("?", "d"),
 }
+_OF_SPACE = ("shift", "scale", "feature_weight", "left_out")
 
 
 def write_model(
@@ -73,14 +76,18 @@ def _encode(fields: Mapping[str, Any], file: IO[bytes]) -> None:
         "cosine": bool(space.spherical),
         "scaled": space.shift is not None,
         "unit": float(space.unit),
+        "missing": space.missing,
+        "optional": [
+            name for name in ("feature_weight", "left_out") if getattr(space, name) is not None
+        ],
         "features": fields["features"].to_json(),
         "history": [
             {"event": type(event).__name__, **dataclasses.asdict(event)}
             for event in fields["history"]
         ],
     }
-    arrays = {**fields, "shift": space.shift, "scale": space.scale}
-    if space.shift is None:
+    arrays = {**fields, **{name: getattr(space, name) for name in _OF_SPACE}}
+    if all(arrays[name] is None for name in _OF_SPACE):
         arrays["positions"] = None  # they are the centres
     stored = {
         name: np.ascontiguousarray(arrays[name], f"<{dtype}")
@@ -93,7 +100,9 @@ def _encode(fields: Mapping[str, Any], file: IO[bytes]) -> None:
 def _decode(file: IO[bytes]) -> dict[str, Any]:
     header, stored = read_archive(file, _KIND, _VERSION)
     features = Features.from_json(header["features"])
-    names = list(_ARRAYS) if header["scaled"] else list(_ARRAYS)[:4]
+    names = list(header.get("optional", ()))
+    names += ["shift", "scale"] if header["scaled"] else []
+    names += list(_ARRAYS)[: 5 if names else 4]
     arrays = {name: stored[name] for name in names}
     # Kernels do not check bounds, so shapes that disagree must never reach them.
     lengths = {"k": max(len(arrays["centers"]), 1), "d": max(features.count, 1)}
@@ -101,15 +110,21 @@ def _decode(file: IO[bytes]) -> dict[str, Any]:
         dtype, axes = _ARRAYS[name]
         if array.shape != (shape := tuple(lengths[axis] for axis in axes)):
             raise ValueError(f"{name} has shape {array.shape}, not {shape}")
-        if "d" in axes and not np.isfinite(array).all():
+        known = (
+            array[:, ~arrays["left_out"]] if name == "centers" and "left_out" in arrays else array
+        )
+        if "d" in axes and not np.isfinite(known).all():
             raise ValueError(f"{name} is not finite")
         arrays[name] = array.astype(dtype, order="C", casting="equiv", copy=False)
-    shift, scale = arrays.pop("shift", None), arrays.pop("scale", None)
+    if (missing := header.get("missing")) not in (None, "skip", "ignore"):
+        raise ValueError(f"missing is {missing!r}")
+    space = Space(spherical=bool(header["cosine"]), unit=float(header["unit"]), missing=missing)
+    space = space._replace(**{name: arrays.pop(name) for name in _OF_SPACE if name in arrays})
     return {
         "positions": arrays["centers"],
         **arrays,
         **{name: kind(header[name]) for name, kind in _SCALARS.items()},
-        "space": Space(shift, scale, bool(header["cosine"]), float(header["unit"])),
+        "space": space,
         "features": features,
         "history": tuple(_decode_event(**saved) for saved in header["history"]),
     }

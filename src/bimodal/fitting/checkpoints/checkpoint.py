@@ -28,6 +28,7 @@ from bimodal.storage.checkpoint_file import (
 _LEAST_INTERVAL, _MOST_SHARE = 1.0, 0.05
 # `Path` drops one of a URL's two slashes. A single letter is a Windows drive.
 _URL = re.compile(r"([a-z][\w+.-]+):[:/]", re.IGNORECASE)
+_UNSPELLED = ("missing", "feature_weight")  # older checkpoints lack them, and `identify` has them
 
 
 class Checkpoint:
@@ -124,6 +125,9 @@ def identify(settings: Settings, source: Source, weighted: bool) -> dict[str, An
     named["metric"] = "cosine" if settings.metric.cosine else "euclidean"
     named["algorithm"] = repr(settings.algorithm or "auto")
     named["standardize"] = settings.metric.standardize
+    named["missing"] = "ignore" if settings.metric.missing == "ignore" else None
+    if (weights := settings.metric.feature_weight) is not None:
+        named["feature_weight"] = f"weights {hashlib.sha256(weights.data).hexdigest()[:12]}"
     if settings.init is not None:
         named["init"] = f"centres {hashlib.sha256(settings.init.data).hexdigest()[:12]}"
     named["sample_weight"] = "given" if weighted else None
@@ -142,5 +146,6 @@ class _Spelled:
         if not hasattr(self._value, "_fields"):
             return repr(self._value)
         name, fields = take_apart(self._value, stored_records())
+        fields = {field: value for field, value in fields.items() if field not in _UNSPELLED}
         values = ", ".join(f"{field}={_Spelled(value)!r}" for field, value in fields.items())
         return f"{name.title()}({values})"

@@ -11,6 +11,7 @@ from bimodal.coreset.reservoir import Reservoir
 from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.fitting.reading.scan import Scan
 from bimodal.fitting.strategies import Lane
+from bimodal.rows.gaps import Gaps
 from bimodal.rows.moments import Moments
 from bimodal.rows.space import SpaceOptions
 from bimodal.search.leg import Incumbent
@@ -34,13 +35,17 @@ def stored_records() -> Records:
     """
     table = {
         "checksummed": (Checksummed, "value checksum"),
-        "coreset": (Coreset, "blocks census moments reservoirs weighted_batches"),
+        "coreset": (Coreset, "blocks census moments reservoirs weighted_batches gaps"),
+        "gaps": (Gaps, "counts absent ignored n_unweighted"),
         "weighted_rows": (WeightedRows, "rows weights repeats"),
         "census": (Census, "n_usable n_skipped n_partial weight n_kept n_draws"),
         "moments": (Moments, "weight mean deviation"),
         "reservoir": (Reservoir, "rows weights keys floor by_weight"),
         "scan": (Scan, "tallies receipts coreset"),
-        "tally": (Tally, "offsets weights counts inertias margins n_skipped worst recorded"),
+        "tally": (
+            Tally,
+            "offsets weights counts inertias margins n_skipped worst recorded covered",
+        ),
         "worst": (Worst, "rows weights costs"),
         "lane": (Lane, "number level incumbent:found"),
         "incumbent": (Incumbent, "centers inertia n_steps accepted shares"),
@@ -48,9 +53,9 @@ def stored_records() -> Records:
             Record,
             "centers inertia n_steps accepted shares sample_inertia:lowest p",
         ),
-        # These two make up the name of a saved read, so with a new field none would be found.
+        # These two make up the name of a saved read, so `_Spelled` must leave out new fields.
         "sampling": (Sampling, "size n_rows n_batches metric seed k weight"),
-        "metric": (SpaceOptions, "cosine standardize"),
+        "metric": (SpaceOptions, "cosine standardize missing feature_weight"),
     }
     return {
         name: (kind, {field.split(":")[0]: field.split(":")[-1] for field in fields.split()})

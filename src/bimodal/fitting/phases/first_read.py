@@ -25,8 +25,10 @@ from bimodal.coreset.size import choose_coreset_size
 from bimodal.execution.executor import Handle
 from bimodal.execution.tree import MOST_FAN_IN, choose_fan_in
 from bimodal.fitting.phases.footprint import check_coreset_fits
+from bimodal.fitting.phases.skipping import check_gaps
 from bimodal.fitting.reading.reads import Job, Read
 from bimodal.fitting.run import Outcome, Run
+from bimodal.rows.gaps import Gaps
 from bimodal.rows.space import Space, SpaceOptions
 from bimodal.search.lloyd import Measured
 from bimodal.search.polish import whole_counts
@@ -44,6 +46,7 @@ class CoresetHandle(NamedTuple):
     space: Space
     noise: float  # see `sampling_noise`
     weighted_batches: tuple[int, ...] | None  # as in `Coreset`
+    gaps: Gaps | None
     # For a trial, the source's rows for each that was read. The first pass replaces its coreset.
     trial_scale: float = 0.0
     awaits_pass: bool = False  # a pass is to measure the result, though the coreset holds every row
@@ -137,6 +140,7 @@ def _read(run: Run, job: Job, deadline: Deadline) -> CoresetHandle:
     held = describe(run, coreset, complete and share == 1)
     if first:
         census, limit = held.census, "max_passes" if complete else "time_limit"
+        check_gaps(census, held.gaps, run.settings.metric, source)
         check_census(census, k, None if held.whole else limit)
         run.note_first_read(census, held.space, run.scale_of(census.n_usable + census.n_skipped))
     return held
@@ -174,9 +178,9 @@ def _count_rows(source: Source, order: Sequence[int]) -> int | None:
 
 def _facts_of(
     coreset: Coreset, metric: SpaceOptions
-) -> tuple[Census, Space, float, tuple[int, ...] | None]:
+) -> tuple[Census, Space, float, tuple[int, ...] | None, Gaps | None]:
     space = coreset_space(coreset, metric) if coreset.blocks else Space()
-    return coreset.census, space, sampling_noise(coreset), coreset.weighted_batches
+    return coreset.census, space, sampling_noise(coreset), coreset.weighted_batches, coreset.gaps
 
 
 def check_census(census: Census, k: int, limit: str | None = None) -> None:
@@ -213,6 +217,7 @@ def extrapolate(run: Run, measured: Measured) -> Measured:
         offsets=tally.offsets * factor,
         weights=tally.weights * factor,
         inertias=tally.inertias * factor,
+        covered=None if tally.covered is None else tally.covered * factor,
         counts=counts[:-1],
         n_skipped=int(counts[-1]),
     )

@@ -34,7 +34,9 @@ class Refinement(Iterations):
         estimate: Measured,
         rival: Doubles | None = None,
     ) -> None:
-        super().__init__(round_centers(estimate))
+        # Rounding to the clusters' size would wipe out the features that have little weight.
+        weighted = held.space.feature_weight is not None
+        super().__init__(estimate.centers if weighted else round_centers(estimate))
         self.space, self._run, self._held, self._search = held.space, run, held, search
         self._rivals = [] if rival is None else [Candidate(rival)]
         self._far = _FAR * estimate.tally.inertia / max(int(estimate.tally.counts.sum()), 1)
@@ -86,7 +88,8 @@ class Refinement(Iterations):
 
     def goes_on(self, measured: Measured, update: Update) -> bool:
         worth = self._search.tolerance if self._run.source.in_memory else self._worth_a_read
-        return self._may_read_again() and update.gains.sum() > worth * measured.tally.inertia
+        pays = update.gains.sum() > worth * measured.tally.inertia
+        return self._may_read_again() and (pays or (update.resets and self._run.source.in_memory))
 
     def _may_read_again(self) -> bool:
         budget = self._run.budget

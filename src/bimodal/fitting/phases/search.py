@@ -17,6 +17,7 @@ from bimodal.fitting.phases.first_read import CoresetHandle, estimated
 from bimodal.fitting.run import Run
 from bimodal.fitting.strategies import Strategy, adapt_rounds, choose_strategy
 from bimodal.kernels.arrays import Doubles
+from bimodal.search.filling import prepare_search
 from bimodal.search.leg import Incumbent, Leg
 from bimodal.search.lloyd import Measured, lowest
 from bimodal.search.polish import polish, presume, shows_rounding
@@ -33,8 +34,8 @@ def strategy_for(run: Run, search: Search) -> Strategy:
 
 
 def prepare_for(run: Run, held: CoresetHandle, search: Search, small: bool = False) -> Handle:
-    call = (held.handle, held.space, run.settings.seed)
-    return run.executor.submit("prepare", search.prepare, *call, small=small)
+    call = (search, held.handle, held.space, run.settings.seed)
+    return run.executor.submit("prepare", prepare_search, *call, small=small)
 
 
 def search_coreset(
@@ -58,7 +59,11 @@ def search_coreset(
 
     def finish(centers: Doubles, deadline: Deadline = NEVER) -> Measured:
         skips = needs_pass(run, held) and not search.polishes_before_pass(run.source.in_memory)
-        if skips and not shows_rounding(lanes.best, held.census, held.space):
+        if (
+            skips
+            and not held.space.ignores_gaps
+            and not shows_rounding(lanes.best, held.census, held.space)
+        ):
             return presume(lanes.best, held.census, held.space)
         return polish_centers(run, held, centers, search.tolerance, deadline)
 

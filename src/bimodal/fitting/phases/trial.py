@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from bimodal.coreset.resemblance import estimate_excess, merge_apart, sample_apa
 from bimodal.fitting.phases.exact_pass import Candidate, plan_pass
 from bimodal.fitting.phases.first_read import (
     CoresetHandle,
+    check_census,
     checked_size,
     describe,
     plan_read,
@@ -24,11 +25,13 @@ from bimodal.fitting.phases.first_read import (
     refill_if_starved,
     usual_size,
 )
+from bimodal.fitting.phases.skipping import check_gaps
 from bimodal.fitting.reading.reads import Job, Read
 from bimodal.fitting.reading.scan import Scan, merge_scans, scan_batch
 from bimodal.fitting.run import Run
 from bimodal.kernels.arrays import Doubles
 from bimodal.rows.space import Space
+from bimodal.search.filling import prepare_search
 from bimodal.search.leg import Leg
 from bimodal.search.lloyd import Measured, lowest
 from bimodal.search.plan import plan_search
@@ -44,12 +47,20 @@ _NOISE_PER_CENTER = 4
 # A trial that fails costs a search, and one that is passed up costs a read, so doubt favours it.
 _MOST_EXCESS, _ALWAYS_TOO_MUCH = 3, 0.03  # times the gain worth a read, and as a share
 _CHECK_EFFORT = 0.03  # of the fit's, for the search that looks for what the trial missed
+_SECOND_START = 99  # numbers the search that follows a trial on too few features
 
 
-def read_first(run: Run) -> CoresetHandle:
-    """The coreset to search first: a trial's if that is promising, else that of a whole read."""
+class _OtherFeatures(Exception):
+    """The whole read found a feature that the trial had left out. It holds that read's coreset."""
+
+
+def fit_from_first_read(run: Run, fit: Callable[[CoresetHandle, int], None]) -> None:
+    """Call ``fit(coreset, attempt)`` with a trial's coreset if promising, else a whole read's."""
     size = checked_size(run)
-    return _read_trial(run, size) or read_coreset(run, size)
+    try:
+        fit(_read_trial(run, size) or read_coreset(run, size), 0)
+    except _OtherFeatures as found:
+        fit(found.args[0], _SECOND_START)
 
 
 def _read_trial(run: Run, size: int) -> CoresetHandle | None:
@@ -124,7 +135,17 @@ def measure_and_sample(
     scan = read.result()[0]
     coreset = run.executor.submit("coreset", getattr, scan, "coreset", small=True)
     run.hold_coreset(lambda: (coreset, 1.0))
-    held = describe(run, coreset, whole=True)._replace(space=space)
+    held = describe(run, coreset, whole=True)
+    check_gaps(held.census, held.gaps, run.settings.metric, run.source)
+    if (
+        held.gaps is not None
+        and space.left_out is not None
+        and (space.left_out > held.gaps.absent).any()
+    ):
+        check_census(held.census, run.settings.k)
+        run.note_first_read(held.census, held.space, 1.0)
+        raise _OtherFeatures(refill_if_starved(run, held, first_read))
+    held = held._replace(space=space)
     run.note_first_read(held.census, space, 1.0)
     results = plan.results(run.call("tallies", _without_coreset, scan))
     return results, refill_if_starved(run, held, first_read)
@@ -148,7 +169,7 @@ def _search_briefly(
 ) -> tuple[Doubles, float]:
     """The best centres near these, and the share of the inertia that they save."""
     search = plan_search(coreset.census.n_kept, centers.shape[1], len(centers), effort)
-    prepared, shaken = search.prepare(coreset, space, seed), centers
+    prepared, shaken = prepare_search(search, coreset, space, seed), centers
     for number, leg in enumerate(search.rounds):
         leg = Leg(leg.level, leg.n_shakes, tolerance=leg.tolerance)
         shaken = search.run_leg(prepared, leg, shaken, None, (seed, number)).centers
