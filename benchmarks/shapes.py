@@ -1,4 +1,7 @@
-"""Generated shapes that nothing was tuned on: python benchmarks/shapes.py"""
+"""Generated shapes: python benchmarks/shapes.py [shapes] [thresholds]"""
+
+import sys
+from functools import partial
 
 import numpy as np
 import peers
@@ -7,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 import bimodal
 
-# rows, features, k, kind, dtype
+# Nothing was tuned on these: rows, features, k, kind, dtype.
 SHAPES = [
     (100, 2, 3, "blobs", "f8"),
     (100, 5000, 4, "blobs", "f8"),
@@ -34,6 +37,17 @@ SHAPES = [
     (2_000_000, 1, 2, "blobs", "f4"),
     (3_000_000, 8, 1, "uniform", "f4"),
     (3_000_000, 16, 8, "blobs", "f4"),
+]
+# Rows, features and kind, on which the default fit changes its search at or near k = 80.
+THRESHOLDS = [
+    (180, 5000, "uniform"),
+    (300, 8, "uniform"),
+    (2000, 30, "uniform"),
+    (2100, 30, "uniform"),
+    (3000, 2, "uniform"),
+    (3000, 300, "uniform"),
+    (20_000, 16, "uniform"),
+    (50_000, 2, "uniform"),
 ]
 
 
@@ -68,9 +82,38 @@ def compare(shape):
     )
 
 
-if __name__ == "__main__":
-    threadpool_limits({"blas": 1})
+def shapes():
     print("| Rows | k | `effort=0.1`, ms | `KMeans()`, ms | Speed ratio | Inertia ratio |")
     print("|---" * 6 + "|")
     for shape in SHAPES:
         compare(shape)
+
+
+def measure(fit, rows, k, n_seeds):
+    """Median milliseconds and mean inertia."""
+    runs = [peers.timed(fit, rows, k, seed) for seed in range(n_seeds)]
+    inertias = [peers.inertia(rows, centers) for _, centers in runs]
+    return 1e3 * np.median([seconds for seconds, _ in runs]), np.mean(inertias)
+
+
+def thresholds():
+    """The step is the change in inertia from k = 80 to 81, less that from 79 to 80."""
+    print("| Rows | k = 80, ms | k = 81, ms | Step % | `KMeans(n_init=10)`, ms | Inertia ratio |")
+    print("|---" * 6 + "|")
+    for n, width, kind in THRESHOLDS:
+        rows = generate(n, width, 80, kind, "f4")
+        below, at, above = (measure(peers.ours, rows, k, 3) for k in (79, 80, 81))
+        peer = measure(partial(peers.scikit_learn, n_init=10), rows, 80, 1)
+        step = 100 * (above[1] / at[1] - at[1] / below[1])
+        print(
+            f"| {n:,} x {width}, {kind} | {at[0]:.0f} | {above[0]:.0f} | {step:+.2f} "
+            f"| {peer[0]:.0f} | {at[1] / peer[1]:.4f} |"
+        )
+
+
+PARTS = {"shapes": shapes, "thresholds": thresholds}
+
+if __name__ == "__main__":
+    threadpool_limits({"blas": 1})
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

@@ -66,7 +66,7 @@ def test_only_wide_rows_are_projected_and_only_many_are_summarised():
     assert plan_search(50_000, 768, 25, 1).levels.rank >= 25
     assert plan_search(50_000, 30, 25, 1).levels.rank == 0
     assert plan_search(50_000, 30, 25, 1).levels.summaries
-    assert not plan_search(700, 30, 25, 1).levels.summaries
+    assert not plan_search(1400, 30, 25, 1).levels.summaries
 
 
 def test_a_long_read_pays_for_more_shakes_within_a_bound():

@@ -18,6 +18,7 @@ from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, PackedRows, 
 from bimodal.kernels.random import make_stream
 from bimodal.kernels.rows.framing import frame_rows
 from bimodal.kernels.sampling.micro_clusters import group_rows, split_groups, weigh_groups
+from bimodal.kernels.search.pairs import PairTable
 from bimodal.rows.centering import middle
 from bimodal.rows.cost import distance_cost, row_ranges
 from bimodal.rows.operations import dense
@@ -34,6 +35,8 @@ class Level(NamedTuple):
     packed: PackedRows
     residual: float  # the inertia that summarising or projecting left out
     basis: Floats | None = None  # (d, rank): the orthonormal axes of its features, if projected
+    lumps: PackedRows | None = None  # its tight groups as rows, if it has such groups
+    table: PairTable | None = None  # for a search without centres
 
 
 def summarize(level: Level, size: int, stream: Stream) -> Level:
@@ -77,11 +80,27 @@ def rough_centers(
     origin, narrow = middle(probe), np.empty(probe.shape, dtype)
     scale, _ = frame_rows(probe, origin, False, narrow)
     given = np.ones(len(picks), dtype) if weights is None else weights[picks].astype(dtype)
-    means, masses = np.zeros((k, rows.shape[1]), dtype), np.zeros(k)
-    order, starts = np.arange(len(picks), dtype=np.int32), np.array([0, len(picks)])
-    _split(narrow, given, order, starts, np.array([0, k]), stream, means, masses)
-    centers: Doubles = origin + means[masses > 0] / np.float64(scale)
+    centers: Doubles = origin + divide_rows(narrow, given, k, stream)[0] / np.float64(scale)
     return centers
+
+
+def divide_rows(
+    rows: Floats, weights: Floats, k: int, stream: Stream
+) -> tuple[Floats, Doubles, float]:
+    """Up to k clusters by k-means++: their means in the order of seeding, weights and inertia."""
+    means, masses = np.zeros((k, rows.shape[1]), rows.dtype), np.zeros(k)
+    order, starts = np.arange(len(rows), dtype=np.int32), np.array([0, len(rows)])
+    inertia = _split(rows, weights, order, starts, np.array([0, k]), stream, means, masses)
+    return means[masses > 0], masses[masses > 0], inertia
+
+
+def cluster_means(rows: Floats, weights: Floats, labels: Labels) -> tuple[Floats, Doubles]:
+    """The mean and weight of each label that is in use."""
+    order = labels.argsort(kind="stable")
+    starts = np.flatnonzero(np.diff(labels[order], prepend=-1))
+    masses = np.add.reduceat(weights[order], starts)
+    sums = np.add.reduceat(rows[order] * weights[order, None], starts)
+    return (sums / masses[:, None]).astype(rows.dtype, copy=False), masses
 
 
 @functools.lru_cache(maxsize=16)

@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+from bimodal.assignment.micro_clusters import Level
 from bimodal.coreset.coreset import Coreset
-from bimodal.kernels.arrays import Descent, Doubles, Floats, PackedRows, Stream
+from bimodal.kernels.arrays import Descent, Doubles, Floats, Stream
 from bimodal.kernels.random import make_stream
 from bimodal.rows.space import Space
 from bimodal.search.leg import Found, Incumbent, Leg
@@ -77,7 +78,7 @@ class Search(ABC):
     @abstractmethod
     def improve(
         self,
-        packed: PackedRows,
+        level: Level,
         leg: Leg,
         start: Floats | None,
         partner: Floats | None,
@@ -85,7 +86,7 @@ class Search(ABC):
         stream: Stream,
         inner: bool,
     ) -> Found:
-        """`run_leg` in the packed rows' own units."""
+        """`run_leg` in the level's own units."""
 
     def run_leg(
         self,
@@ -106,7 +107,7 @@ class Search(ABC):
         descent = Descent(_MOST_ITERATIONS, leg.tolerance, _MOMENTUM, spherical, leeway)
         centers = None if start is None else prepared.enter(start, level)
         other = None if partner is None or not leg.n_crosses else prepared.enter(partner, level)
-        found = self.improve(level.packed, leg, centers, other, descent, stream, inner)
+        found = self.improve(level, leg, centers, other, descent, stream, inner)
         return Incumbent(
             prepared.leave(found.centers, level),
             prepared.report(found.inertia, level),

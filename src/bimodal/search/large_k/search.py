@@ -67,7 +67,7 @@ class LargeKSearch(Search):
 
     def improve(
         self,
-        packed: PackedRows,
+        level: Level,
         leg: Leg,
         start: Floats | None,
         partner: Floats | None,
@@ -75,7 +75,7 @@ class LargeKSearch(Search):
         stream: Stream,
         inner: bool,
     ) -> Found:
-        return search_large_k(packed, start, self.k, leg, descent.spherical, stream, partner)
+        return search_large_k(level.packed, start, self.k, leg, descent.spherical, stream, partner)
 
 
 def _unpacked(rows: Floats, weights: Floats) -> list[Level]:

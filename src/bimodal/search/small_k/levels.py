@@ -57,7 +57,7 @@ def prepare_levels(
 
 def _looks_blurred(levels: list[Level], k: int, stream: Stream) -> bool:
     """Whether k centres leave next to no inertia. Mostly, a few values suffice to rule it out."""
-    (coarsest, residual, _), whole = levels[0], levels[-1].packed
+    coarsest, residual, whole = levels[0].packed, levels[0].residual, levels[-1].packed
     floor = FLOAT32_RESOLVES * float(np.einsum("i,i", whole.norms, whole.weights)) - residual
     if floor <= 0:
         return False

@@ -33,6 +33,10 @@ _MOST_SMALL_BOOST = 6  # on the shakes of a coreset that is smaller than a summa
 # At effort 0.1, all shakes together cost less than one run of Lloyd on every row. That many
 # assignments, or a fixed cost on small data, cap them. Above 0.1 the cap soon stops binding.
 _CAP_ASSIGNMENTS, _CAP_FIXED, _CAP_POWER = 2.5, 2e5, 1.4
+# A shake's cost grows with k twice over. As k nears the search for many centres, that search's cost
+# caps them all: a fixed part, and parts for each row, each value and each assignment of the source.
+_BULK_FIXED, _BULK_ROW, _BULK_VALUE, _BULK_READ = 3e8, 15_000, 200, 10
+_SHAKES_PER_LANE = 12
 
 # Lloyd stops early while a later round will go on from its centres.
 _FIRST_TOLERANCE, _MEETING_TOLERANCE, _FINER_TOLERANCE, _LAST_TOLERANCE = 3e-4, 2e-4, 1e-4, 4e-5
@@ -65,8 +69,10 @@ def plan_rounds(
 ) -> tuple[Leg, ...]:
     """Most shakes go to the coarsest level, and each finer one gets those that it can afford."""
     costs = [distance_cost(*shape) for shape in shapes]
-    n_lanes = _count_lanes(costs[-1] * k, k, effort)
-    share = max(int(_total_shakes(shapes, k, effort, n_read) / n_lanes), int(k > 1))
+    affordable = _affordable_shakes(shapes, k, effort, n_read)
+    n_lanes = min(_count_lanes(costs[-1] * k, k, effort), _affordable_lanes(affordable))
+    n_shakes = min(_total_shakes(shapes, k, effort, n_read), affordable)
+    share = max(int(n_shakes / n_lanes), int(k > 1))
     top, tolerance = len(shapes) - 1, _LAST_TOLERANCE / effort**_TOLERANCE_POWER
     if n_lanes == 1:
         rounds = [Leg(0, share, 0, _FIRST_TOLERANCE)]
@@ -99,6 +105,19 @@ def _count_lanes(iteration_cost: int, k: int, effort: float) -> int:
     if effort >= _HIGH_EFFORT:
         return _MANY_LANES
     return 2 if iteration_cost < _TINY_COST else _USUAL_LANES
+
+
+def _affordable_shakes(shapes: list[tuple[int, int]], k: int, effort: float, n_read: int) -> float:
+    """So many cost about what the search for many centres would, however large k is."""
+    (size, width), (n_rows, n_features) = shapes[0], shapes[-1]
+    read = _BULK_READ * distance_cost(n_read, n_features)
+    allowed = _BULK_FIXED + n_rows * (_BULK_ROW + _BULK_VALUE * n_features) + read
+    return float(effort**_SHAKES_POWER * allowed / (k * distance_cost(size + 3 * k, width)))
+
+
+def _affordable_lanes(n_shakes: float) -> int:
+    """A power of two. Each lane's descents and meetings cost as much as a dozen shakes."""
+    return 1 << max(int(n_shakes / _SHAKES_PER_LANE).bit_length() - 1, 0)
 
 
 def _count_shakes(k: int, n_features: int, effort: float) -> float:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Self
 
+from bimodal.assignment.micro_clusters import Level
 from bimodal.coreset.coreset import Coreset
-from bimodal.kernels.arrays import Descent, Floats, PackedRows, Stream
+from bimodal.kernels.arrays import Descent, Floats, Stream
 from bimodal.kernels.search.shakes import Shaking
 from bimodal.rows.space import Space
 from bimodal.search.leg import Found, Leg, cut_leg, shake_cost
+from bimodal.search.lumps import add_lumps
 from bimodal.search.preparation import PreparedCoreset
 from bimodal.search.protocol import LEAST_LEG_SHAKES, MOST_LEG_COST, Search
 from bimodal.search.small_k.levels import Levels, prepare_levels
@@ -19,6 +21,8 @@ from bimodal.search.small_k.shakes import search_packed
 _PASS_TOLERANCE = 5  # times the last descent's: an iteration in float64 costs about that much more
 _TIME_MARGIN, _LEAST_EFFORT = 8, 0.01  # a timed fit leaves most of its time for repeated legs
 _FEWEST_SHAKES = 10  # in a leg of costly shakes, which cannot be interrupted as they are compiled
+_LUMP_SHAKES, _MOST_LUMP_BOOST = 120, 20  # shakes on lumps: wanted, and most for each on the rows
+_LUMP_LEEWAY = 0.03  # Hartigan's moves gain much where a cluster has few lumps
 
 
 @dataclass(frozen=True)
@@ -62,11 +66,11 @@ class SmallKSearch(Search):
         return not (in_memory and self.rounds[0].n_lanes == 1 and self.k > 1)
 
     def prepare(self, coreset: Coreset, space: Space, seed: int) -> PreparedCoreset:
-        return prepare_levels(coreset, space, self.k, seed, self.levels)
+        return add_lumps(prepare_levels(coreset, space, self.k, seed, self.levels), self.k, seed)
 
     def improve(
         self,
-        packed: PackedRows,
+        level: Level,
         leg: Leg,
         start: Floats | None,
         partner: Floats | None,
@@ -75,4 +79,14 @@ class SmallKSearch(Search):
         inner: bool,
     ) -> Found:
         shaking = Shaking(leg.n_shakes, 0 if partner is None else leg.n_crosses)
-        return search_packed(packed, start, self.k, shaking, descent, stream, partner, inner)
+        if start is None and level.lumps is not None:
+            # As much work again goes into the lumps, which leaves the rows less to find.
+            as_costly = leg.n_shakes * len(level.packed.rows) // len(level.lumps.rows)
+            n_shakes = min(max(as_costly, _LUMP_SHAKES), _MOST_LUMP_BOOST * leg.n_shakes)
+            on_lumps = (
+                Shaking(n_shakes),
+                descent._replace(leeway=0.0 if descent.spherical else _LUMP_LEEWAY),
+            )
+            start = search_packed(level.lumps, None, self.k, *on_lumps, stream).centers
+            shaking = Shaking(leg.n_shakes // 2)
+        return search_packed(level.packed, start, self.k, shaking, descent, stream, partner, inner)
