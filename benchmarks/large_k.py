@@ -1,6 +1,7 @@
-"""Thousands of clusters on wide rows, beside faiss and SuperKMeans.
+"""Thousands of clusters on wide rows, beside SuperKMeans, rabitqlib, Lance and faiss.
 
-python benchmarks/large_k.py fit fashion sentences blobs
+python benchmarks/large_k.py fit fashion glove sentences tokens
+python benchmarks/large_k.py index
 python benchmarks/large_k.py predict
 python benchmarks/large_k.py scale
 """
@@ -8,6 +9,7 @@ python benchmarks/large_k.py scale
 import argparse
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import faiss
@@ -17,18 +19,21 @@ import wide_datasets
 
 import bimodal
 
-SETS = {  # rows, k, whether the metric is cosine
-    "fashion": (wide_datasets.fashion, 1024, False),
-    "sentences": (wide_datasets.sentences, 1024, True),
-    "blobs": (wide_datasets.blobs, 4096, False),
+SETS = {  # rows and k
+    "fashion": (wide_datasets.fashion, 1200),
+    "glove": (wide_datasets.glove, 3000),
+    "sentences": (wide_datasets.sentences, 1024),
+    "tokens": (wide_datasets.tokens, 1024),
 }
-_QUICK = 3  # seconds: anything faster runs five times, and its median counts
+_QUICK = 2  # seconds: anything faster runs three times, and its median counts
+_N_QUERIES = 2000
+_SCANNED = (0.005, 0.01, 0.02, 0.05)  # shares of the rows
 
 
-def flat_search(rows, centers):
+def flat_search(rows, centers, m=1):
     index = faiss.IndexFlatL2(rows.shape[1])
     index.add(np.asarray(centers, np.float32))
-    return index.search(rows, 1)[1][:, 0]
+    return index.search(rows, m)[1]
 
 
 def inertia(rows, centers, labels):
@@ -37,54 +42,107 @@ def inertia(rows, centers, labels):
     return sum(((rows[i : i + 4096] - centers[labels[i : i + 4096]]) ** 2).sum() for i in blocks)
 
 
-def median_time(function, *args, **options):
-    seconds, result = peers.timed(function, *args, **options)
+def score(run, rows, k):
+    """The seconds until every row has its label, and the inertia of those labels."""
+    seconds, found = peers.timed(run, rows, k)
     if seconds < _QUICK:
-        seconds = np.median(
-            [seconds, *(peers.timed(function, *args, **options)[0] for _ in range(4))]
-        )
-    return seconds, result
+        seconds = np.median([seconds, *(peers.timed(run, rows, k)[0] for _ in range(2))])
+    return seconds, inertia(rows, *found)
 
 
-def run_faiss(rows, k, cosine):
-    kmeans = faiss.Kmeans(rows.shape[1], k, spherical=cosine)
+def run_ours(effort, rows, k):
+    fitted = bimodal.KMeans(k, effort=effort, random_state=0).fit(rows)
+    return fitted.cluster_centers_, fitted.labels_
+
+
+def run_faiss(rows, k):
+    kmeans = faiss.Kmeans(rows.shape[1], k, min_points_per_centroid=1)
     kmeans.train(rows)
     return kmeans.centroids, kmeans.index.search(rows, 1)[1][:, 0]
 
 
-def run_superkmeans(rows, k, cosine, hierarchical):
+def run_superkmeans(quantizer, rows, k):
     from superkmeans import SuperKMeans
 
-    kmeans = SuperKMeans(k, rows.shape[1], hierarchical=hierarchical, angular=cosine)
+    kmeans = SuperKMeans(k, rows.shape[1], hierarchical=True, quantizer=quantizer)
     centers = kmeans.train(rows)
-    return centers, kmeans.assign(rows, centers)
+    return centers, kmeans.assign_training_points(rows, centers)
 
 
-def run_ours(rows, k, cosine, effort):
-    metric = "cosine" if cosine else "euclidean"
-    model = bimodal.fit(rows, k, effort=effort, metric=metric, random_state=0, progress=False)
-    return model.centers, None
+def run_rabitq(name, rows, k):
+    import rabitqlib
+
+    if rows.shape[1] < 64:
+        raise NotImplementedError("needs 64 features")
+    kmeans = getattr(rabitqlib, name)(rows.shape[1], k, niter=10, min_points_per_centroid=1)
+    kmeans.train(rows)
+    return kmeans.centroids, kmeans.assignments
 
 
-def fit(names, efforts):
-    print("| Set | Library | Seconds | Inertia |\n|---|---|---|---|")
-    for name in names or SETS:
-        load, k, cosine = SETS[name]
-        rows = load()
-        run_ours(rows[:20_000], 256, cosine, 1)  # loads the kernels
-        entries = {
-            **{f"bimodal, effort={effort:g}": (run_ours, effort) for effort in efforts},
-            "SuperKMeans, flat": (run_superkmeans, False),
-            "SuperKMeans, hierarchical": (run_superkmeans, True),
-            "faiss": (run_faiss,),
-        }
-        for label, (run, *args) in entries.items():
-            seconds, (centers, labels) = median_time(run, rows, k, cosine, *args)
-            labels = flat_search(rows, centers) if labels is None else labels
+def run_lance(rows, k):
+    from lance.util import KMeans
+
+    kmeans = KMeans(k, max_iters=10)
+    kmeans.fit(rows)
+    return kmeans.centroids.to_numpy_ndarray(), kmeans.predict(rows).to_numpy()
+
+
+PEERS = {
+    "SuperKMeans-f32": partial(run_superkmeans, "f32"),
+    "SuperKMeans-sq8": partial(run_superkmeans, "sq8"),
+    "RaBitQKMeans": partial(run_rabitq, "RaBitQKMeans"),
+    "QGKMeans": partial(run_rabitq, "QGKMeans"),
+    "Lance": run_lance,
+    "faiss": run_faiss,
+}
+
+
+def fit(names, efforts, rivals):
+    """A peer's lead is its time over that of our quickest effort with no more inertia."""
+    print("| Set | Library | Seconds | Inertia | Our lead |\n|---|---|---|---|---|")
+    leads = []
+    for name in names:
+        load, k = SETS[name]
+        rows, ours = load(), []
+        run_ours(0.1, rows, k)  # loads the kernels
+        for effort in efforts:
+            seconds, found = score(partial(run_ours, effort), rows, k)
+            ours.append((seconds, found))
+            print(f"| {name} | effort={effort:g} | {seconds:.3f} | {found:.4e} | |", flush=True)
+        for rival in rivals:
+            try:
+                seconds, found = score(PEERS[rival], rows, k)
+            except (ImportError, NotImplementedError) as reason:
+                print(f"| {name} | {rival} | skipped: {reason} | | |")
+                continue
+            leads.append(seconds / min((t for t, own in ours if own <= found), default=np.nan))
             print(
-                f"| {name} | {label} | {seconds:.2f} | {inertia(rows, centers, labels):.4e} |",
-                flush=True,
+                f"| {name} | {rival} | {seconds:.3f} | {found:.4e} | {leads[-1]:.1f} |", flush=True
             )
+    print(f"Geometric mean of the leads: {np.exp(np.log(leads).mean()):.1f}")
+
+
+def recalls(centers, labels, queries, neighbors):
+    """The share of the true neighbours found once the nearest lists hold `_SCANNED` of the rows."""
+    probes = flat_search(queries, centers, len(centers))
+    scanned = np.bincount(labels, minlength=len(centers))[probes].mean(axis=0).cumsum()
+    turns = np.take_along_axis(probes.argsort(axis=1), labels[neighbors], axis=1)
+    found = np.bincount(turns.ravel(), minlength=len(centers)).cumsum() / turns.size
+    return np.interp(_SCANNED, np.r_[0, scanned / len(labels)], np.r_[0, found])
+
+
+def index(names, efforts):
+    """Recall@10 of an inverted file, for rows held out of the fit."""
+    print("| Set | Centres |", " | ".join(f"{share:.1%} scanned" for share in _SCANNED), "|")
+    print("|---" * (2 + len(_SCANNED)) + "|")
+    for name in names:
+        load, k = SETS[name]
+        queries, rows = np.split(np.random.default_rng(0).permutation(load()), [_N_QUERIES])
+        neighbors = flat_search(queries, rows, 10)
+        runs = {f"effort={effort:g}": partial(run_ours, effort) for effort in efforts}
+        for label, run in {"faiss": run_faiss, **runs}.items():
+            found = recalls(*run(rows, k), queries, neighbors)
+            print(f"| {name} | {label} |", " | ".join(f"{r:.3f}" for r in found), "|", flush=True)
 
 
 def predict():
@@ -147,10 +205,14 @@ def _peak_kilobytes():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["fit", "predict", "scale"])
-    parser.add_argument("sets", nargs="*", help=f"for fit: any of {', '.join(SETS)}")
-    parser.add_argument("--efforts", type=float, nargs="+", default=[0.01, 0.1, 1])
+    parser.add_argument("what", choices=["fit", "index", "predict", "scale"])
+    parser.add_argument("sets", nargs="*", default=SETS, help=f"any of {', '.join(SETS)}")
+    parser.add_argument("--efforts", type=float, nargs="+", default=[0.01, 0.03, 0.1, 1])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     given = parser.parse_args()
-    {"fit": lambda: fit(given.sets, given.efforts), "predict": predict, "scale": scale}[
-        given.what
-    ]()
+    {
+        "fit": partial(fit, given.sets, given.efforts, given.peers),
+        "index": partial(index, given.sets, given.efforts),
+        "predict": predict,
+        "scale": scale,
+    }[given.what]()

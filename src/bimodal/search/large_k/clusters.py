@@ -112,7 +112,7 @@ class Clusters:
         return stride * moves.reassign(self.partition, self.centers, self._give(1.0), stride)[1]
 
     def share_offered(self, candidates: Labels, stride: int) -> float:
-        """The share of a full assignment's moves that go to a candidate, by every `stride`th row."""
+        """The share of a reassignment's moves that go to a candidate, by every `stride`th row."""
         labels = moves.reassign(self.partition, self.centers, self._give(1.0), stride)[0]
         old, new = dense(self.partition.grouping.labels[::stride]), dense(labels[::stride])
         offered = (candidates[old] == new[:, None]).any(axis=1)[old != new]

@@ -24,6 +24,7 @@ _REWARDING, _LEAST_REWARD, _MOST_REWARD = 30, 0.01, 0.1
 # The first descent has its usual length at this tolerance, that of effort 0.01. It grows as the
 # tolerance falls, until a shake would gain more for the time.
 _QUICK_TOLERANCE, _LONGEST_DESCENT = 0.0126, 2.0
+_TRIAL_STRIDE, _SPLIT_PAYS = 8, 0.03  # of loose clusters, and the share of their inertia to gain
 _SHAKING_TIME = 0.85  # of what there is; the rest is for the closing steps
 _UNDERFLOWS = 1e-28  # squared distances so small, beside one enormous row, fade out in float32
 
@@ -85,9 +86,7 @@ def _shake_many(
     Ends with two assignment steps for each requested shake. Also returns how many shakes
     were made, and how many helped.
     """
-    # Where a quarter of the clusters hold most of the inertia, centres are badly shared out.
-    inertias = np.sort(clusters.partition.inertias)
-    rewarding = n_shakes > 0 and inertias[-k // 4 :].sum() > inertias.sum() / 2
+    rewarding = not n_shakes and _badly_shared(search, clusters, k)
     n_done = n_accepted = stage = 0
     watch, seconds = Stopwatch(), _SHAKING_TIME * search.deadline.seconds_left
     while clusters.inertia > 0 and (n_done < n_shakes or rewarding):
@@ -111,6 +110,21 @@ def _shake_many(
             search.offer_all(clusters, tolerance), 2 * n_shakes, tolerance / 20
         )
     return clusters, n_done, n_accepted
+
+
+def _badly_shared(search: LocalSearch, clusters: Clusters, k: int) -> bool:
+    """Whether a quarter of the clusters hold most of the inertia, and splitting such ones pays.
+
+    In a shapeless cloud of wide rows it does not, however uneven the clusters are.
+    """
+    inertias = np.where(clusters.sizes > 1, clusters.partition.inertias, 0.0)
+    loosest = inertias.argsort(kind="stable")[-k // 4 :]
+    if inertias[loosest].sum() <= inertias.sum() / 2:
+        return False
+    extra = np.zeros(len(inertias), np.int64)
+    extra[loosest[::-_TRIAL_STRIDE]] = inertias[loosest[::-_TRIAL_STRIDE]] > 0
+    gain = clusters.inertia - clusters.split(extra, 0, search.random).inertia
+    return bool(gain > _SPLIT_PAYS * inertias[extra > 0].sum())
 
 
 def _shake(search: LocalSearch, clusters: Clusters, k: int, p: int) -> Clusters:
