@@ -36,7 +36,6 @@ UNDOCUMENTED = re.compile(
     r"|dask\.dataframe\.dask_expr|xarray\.core\.(?!indexing)|xarray\.backends\.[a-z]"
 )
 OF_NAMED_TUPLES = {"_replace", "_asdict", "_fields", "_make"}
-WAITING = {"outputs", "byte_vector.py"}
 
 
 def is_private(name):
@@ -91,8 +90,7 @@ def test_borrowed_names_are_recognised(code, found):
 def test_no_other_file_uses_a_private_name():
     folders = defaultdict(list)
     for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "_compat.py"}:
-        if not WAITING & set(file.parts):
-            folders[file.parent].append(file.read_text("utf8"))
+        folders[file.parent].append(file.read_text("utf8"))
     found = {folder: borrowed_names(*modules) for folder, modules in folders.items()}
     assert {folder: names for folder, names in found.items() if names} == {}
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from dask.array.core import Array, concatenate, from_array, from_delayed
 
+from bimodal._compat import meta_of
 from bimodal.sources.graphs.expressions import as_graph_array
 from bimodal.sources.kinds import is_instance
 
@@ -14,7 +15,7 @@ from bimodal.sources.kinds import is_instance
 def as_array(labels: Any) -> Any:
     if is_instance(labels, "dask.dataframe", "Series", "DataFrame"):
         # Not `to_dask_array`, which fails under `array.query-planning`.
-        meta = labels._meta.to_numpy()
+        meta = meta_of(labels).to_numpy()
         shape = (np.nan, *meta.shape[1:])
         parts = [from_delayed(part.to_numpy(), shape, meta.dtype) for part in labels.to_delayed()]
         return concatenate(parts)

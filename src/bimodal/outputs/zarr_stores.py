@@ -38,10 +38,9 @@ class _Blocking(AsyncFileSystemWrapper):  # type: ignore[misc]
 
     def __init__(self, fs: Any, **options: Any) -> None:
         super().__init__(fs, semaphore=asyncio.Semaphore(), **options)
-        write = async_wrapper(fs.pipe_file, semaphore=self.semaphore)
 
-        async def write_in_folder(path: str, content: bytes) -> None:
-            await self._makedirs(path.rpartition("/")[0], exist_ok=True)
-            await write(path, content)
+        def write_in_folder(path: str, content: bytes) -> None:
+            fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+            fs.pipe_file(path, content)
 
-        self._pipe_file = write_in_folder
+        self._pipe_file = async_wrapper(write_in_folder, semaphore=self.semaphore)
