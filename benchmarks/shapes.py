@@ -44,7 +44,7 @@ THRESHOLDS = [
     (300, 8, "uniform"),
     (2000, 30, "uniform"),
     (2100, 30, "uniform"),
-    (3000, 2, "uniform"),
+    (2100, 2, "uniform"),
     (3000, 300, "uniform"),
     (20_000, 16, "uniform"),
     (50_000, 2, "uniform"),

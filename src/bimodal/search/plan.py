@@ -16,7 +16,7 @@ _MOST_CENTERS_SEEN = 256  # with more, a row is compared only with its centre's 
 _MOST_TIMED_EFFORT = 30.0  # beyond this, time is better spent on shakes than on a larger coreset
 # Just above the searches for fewer centres, that for many works harder, so that it matches their
 # inertia. This fades with k, and with rows, on which it is no longer the quicker one.
-_MOST_BOOST, _BOOSTED_K, _BOOSTED_ROWS = 3, 240, 30_000
+_MOST_BOOST, _BOOSTED_K, _BOOSTED_ROWS = 2, 240, 30_000
 
 
 def _choose_search(n_rows: int, n_features: int, k: int, effort: float = 1.0) -> type[Search]:

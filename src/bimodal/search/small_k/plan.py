@@ -25,6 +25,7 @@ _LEAST_NARROWING = 3  # a projection that keeps more than a third of the feature
 _DESCENT_ITERATIONS, _SHAKE_ITERATIONS, _SUMMARY_COST = 10, 5, 100
 _PROJECTING, _PROBING = 2, 6  # for each axis: on all rows, and on the probed ones
 _LEVEL_OVERHEAD = 1.2e7  # in `distance_cost`: the half millisecond of Python around a new level
+_READ_FOR_LUMPS = 5e6  # in `distance_cost`: a source whose two reads dwarf looking for lumps
 
 _SHAKES_PER_CENTER = 9  # at effort 1, on rows of at most `_NARROW` features
 _NARROW = 6
@@ -62,6 +63,11 @@ def plan_levels(n_rows: int, n_features: int, k: int, effort: float) -> Levels:
     sizes = (coarse, _FINER_SUMMARY * coarse) if effort >= _EFFORT_FOR_LANES else (coarse,)
     pays = search > _SUMMARY_COST + overhead
     return Levels(tuple(size for size in sizes if pays and 2 * size <= n_rows), rank, n_probed)
+
+
+def lumps_pay(n_read: int, n_features: int, effort: float) -> bool:
+    """Looking for them would be a tenth of a short fit at a low effort."""
+    return effort >= _EFFORT_FOR_LANES or distance_cost(n_read, n_features) >= _READ_FOR_LUMPS
 
 
 def plan_rounds(

@@ -15,7 +15,7 @@ from bimodal.search.lumps import add_lumps
 from bimodal.search.preparation import PreparedCoreset
 from bimodal.search.protocol import LEAST_LEG_SHAKES, MOST_LEG_COST, Search
 from bimodal.search.small_k.levels import Levels, prepare_levels
-from bimodal.search.small_k.plan import plan_levels, plan_rounds
+from bimodal.search.small_k.plan import lumps_pay, plan_levels, plan_rounds
 from bimodal.search.small_k.shakes import search_packed
 
 _PASS_TOLERANCE = 5  # times the last descent's: an iteration in float64 costs about that much more
@@ -31,12 +31,17 @@ class SmallKSearch(Search):
     restarts_pay = True
 
     levels: Levels
+    seeks_lumps: bool
 
     @classmethod
     def plan(cls, n_rows: int, n_features: int, k: int, effort: float, n_read: int) -> Self:
         levels = plan_levels(n_rows, n_features, k, effort)
         rounds = plan_rounds(levels.shapes(n_rows, n_features), k, effort, n_read)
-        return cls(k, n_rows, n_features, rounds, _PASS_TOLERANCE * rounds[-1].tolerance, levels)
+        tolerance, lumps = (
+            _PASS_TOLERANCE * rounds[-1].tolerance,
+            lumps_pay(n_read, n_features, effort),
+        )
+        return cls(k, n_rows, n_features, rounds, tolerance, levels, lumps)
 
     @staticmethod
     def effort_within(seconds: float, usual_seconds: float) -> float:
@@ -66,7 +71,8 @@ class SmallKSearch(Search):
         return not (in_memory and self.rounds[0].n_lanes == 1 and self.k > 1)
 
     def prepare(self, coreset: Coreset, space: Space, seed: int) -> PreparedCoreset:
-        return add_lumps(prepare_levels(coreset, space, self.k, seed, self.levels), self.k, seed)
+        prepared = prepare_levels(coreset, space, self.k, seed, self.levels)
+        return add_lumps(prepared, self.k, seed) if self.seeks_lumps else prepared
 
     def improve(
         self,
