@@ -36,8 +36,9 @@ _MOST_SMALL_BOOST = 6  # on the shakes of a coreset that is smaller than a summa
 _CAP_ASSIGNMENTS, _CAP_FIXED, _CAP_POWER = 2.5, 2e5, 1.4
 # A shake's cost grows with k twice over. As k nears the search for many centres, that search's cost
 # caps them all: a fixed part, and parts for each row, each value and each assignment of the source.
-_BULK_FIXED, _BULK_ROW, _BULK_VALUE, _BULK_READ = 3e8, 15_000, 200, 10
-_SHAKES_PER_LANE = 12
+_BULK_FIXED, _BULK_ROW, _BULK_VALUE, _BULK_READ = 4e8, 15_000, 300, 10
+_BULK_WIDTH = 300  # further features earn no shakes, since they already slow the last descents
+_SHAKES_PER_LANE = 8
 
 # Lloyd stops early while a later round will go on from its centres.
 _FIRST_TOLERANCE, _MEETING_TOLERANCE, _FINER_TOLERANCE, _LAST_TOLERANCE = 3e-4, 2e-4, 1e-4, 4e-5
@@ -117,12 +118,12 @@ def _affordable_shakes(shapes: list[tuple[int, int]], k: int, effort: float, n_r
     """So many cost about what the search for many centres would, however large k is."""
     (size, width), (n_rows, n_features) = shapes[0], shapes[-1]
     read = _BULK_READ * distance_cost(n_read, n_features)
-    allowed = _BULK_FIXED + n_rows * (_BULK_ROW + _BULK_VALUE * n_features) + read
+    allowed = _BULK_FIXED + n_rows * (_BULK_ROW + _BULK_VALUE * min(n_features, _BULK_WIDTH)) + read
     return float(effort**_SHAKES_POWER * allowed / (k * distance_cost(size + 3 * k, width)))
 
 
 def _affordable_lanes(n_shakes: float) -> int:
-    """A power of two. Each lane's descents and meetings cost as much as a dozen shakes."""
+    """A power of two. Each lane's descents and meetings cost as much as several shakes."""
     return 1 << max(int(n_shakes / _SHAKES_PER_LANE).bit_length() - 1, 0)
 
 
