@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import queue
 import threading
 import time
@@ -36,6 +37,7 @@ _POLL_SECONDS = 0.02  # between looks at the deadline while no task finishes
 _RECOUNT_SECONDS = 0.4  # how long a list of the workers is trusted
 # Batches are grouped into tasks only while this many tasks remain, to keep the load even.
 _LEAST_TASKS, _TASKS_PER_THREAD = 256, 6
+_TASK_SHARE = 0.4  # of a worker's memory, for tasks that run beside results which can spill
 _FAILED = ("error", "cancelled")  # states of a future
 
 
@@ -177,6 +179,18 @@ class ClusterExecutor:
 
     def submit(self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False) -> Any:
         return self._submit_all(name, fn, [args], not small)[0]
+
+    def submit_all(
+        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]]
+    ) -> list[Any]:
+        return self._submit_all(name, fn, calls, False)
+
+    def n_at_once(self, n_bytes: int) -> int:
+        def of(worker: dict[str, Any]) -> int:
+            n_held = _TASK_SHARE * (worker["memory_limit"] or math.inf) / n_bytes
+            return max(int(min(worker["nthreads"], n_held)), 1)
+
+        return max(sum(map(of, self._allowed_workers().values())), 1)
 
     def map(
         self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False

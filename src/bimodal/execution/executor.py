@@ -32,6 +32,14 @@ class Executor(Protocol):
     def submit(self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False) -> Handle:
         """Start a task. A `small` one is not worth waking a thread for."""
 
+    def submit_all(
+        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]]
+    ) -> list[Handle]:
+        """Start a task for each tuple of arguments, where those are."""
+
+    def n_at_once(self, n_bytes: int) -> int:
+        """How many tasks to run at once that each hold so much, and can use several threads."""
+
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
         """Wait for the results and bring them here."""
 

@@ -101,8 +101,10 @@ def _task_nodes(reduction: Reduction, node: int, loading: set[int], most: int) -
     """The nodes that become tasks: leaves, or branches of up to `most` `loading` ones."""
     if node in reduction.done:
         return
-    leaves = reduction.tree.leaves(node)
-    if node < reduction.tree.n_leaves or (len(leaves) <= most and loading.issuperset(leaves)):
+    tree = reduction.tree
+    leaves, hides_kept = tree.leaves(node), 0 < tree.kept.stop <= node
+    fits = len(leaves) <= most and loading.issuperset(leaves) and not hides_kept
+    if node < tree.n_leaves or fits:
         yield node
     else:
         for child in reduction.tree.children[node]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from bimodal.clock import Deadline
 from bimodal.execution.executor import Executor, Handle
+from bimodal.execution.holding import Store
 from bimodal.execution.reduction import (
     BadRowInBatch,
     Incomplete,
@@ -29,12 +30,31 @@ class Folded(NamedTuple):
     complete: bool  # whether every row of the batches asked for was read
 
 
+class _Keeping(Progress):
+    def __init__(self, tree: Tree, deadline: Deadline | None, store: Store) -> None:
+        super().__init__(tree, deadline)
+        self.kept: dict[int, Handle] = {}
+        self._store = store
+
+    def record(self, node: int, handle: Any) -> None:
+        if node in self._tree.kept:
+            self.kept[node] = self._store.keep(handle)
+        super().record(node, handle)
+
+    @property
+    def over(self) -> bool:
+        """Not before a cluster has reported the kept results below the merges that it reported."""
+        kept = self._tree.kept
+        return super().over and sum(self._finished[kept.start : kept.stop]) <= len(self.kept)
+
+
 class Reading:
     """Reads each of the batches in `order` (by default, all) once.
 
     ``visit(blocks, batch_index, *args)`` runs on each batch. Then ``merge(results, node, *args)``
     reduces up to `fan_in` results at a time, in a tree that depends only on the number of batches.
     `args` may hold handles. `done` is a `snapshot` of the same read, from which it resumes.
+    With `keep`, the results at that height of the tree go to that store, and `kept` gives them.
     """
 
     def __init__(
@@ -51,16 +71,18 @@ class Reading:
         fan_in: int = MOST_FAN_IN,
         deadline: float | None = None,
         done: Mapping[int, Any] | None = None,
+        keep: tuple[int, Store] | None = None,
     ) -> None:
         order = range(len(source.batches)) if order is None else [int(index) for index in order]
         if not order:
             raise ValueError("There are no rows to read.")
         end = None if deadline is None else Deadline(deadline)
-        tree, reducer_args = Tree(len(order), fan_in), (visit, merge, end, *args)
+        tree = Tree(len(order), fan_in, None if keep is None else keep[0])
+        reducer_args = (visit, merge, end, *args)
         self.fold = Reduction(
             name, executor.prepare(source), order, tree, reducer_args, small, done or {}
         )
-        self.frontier = Progress(tree, end)
+        self.frontier = Progress(tree, end) if keep is None else _Keeping(tree, end, keep[1])
         self._executor, self._fan_in = executor, fan_in
         self._result: Folded | None = None
 
@@ -89,6 +111,13 @@ class Reading:
         nodes = sorted(handles, reverse=True)[:_MOST_SAVED]
         found = zip(nodes, self._executor.gather([handles[node] for node in nodes]), strict=True)
         return {node: value for node, value in found if not isinstance(value, Incomplete)}
+
+    def kept(self) -> list[Handle]:
+        """The results that `keep` asked for, and after an early end, those on their way there."""
+        assert isinstance(self.frontier, _Keeping)
+        lowest, handles = self.fold.tree.kept.start, self.frontier.handles
+        found = self.frontier.kept | {node: handles[node] for node in handles if node < lowest}
+        return [found[node] for node in sorted(found)]
 
     def result(self) -> Folded:
         """All that has been read, as one value. At least one batch must have been read."""

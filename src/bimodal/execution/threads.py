@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from bimodal.execution.graph import Graph
     from bimodal.sources.source import Source
 
+_TASK_BYTES = 2**32  # that large tasks may hold together, however many threads there are
+
 
 class Value:
     """The handle of a result that is already here."""
@@ -81,6 +83,14 @@ class ThreadExecutor:
         future = self._pool.submit(call_checked, check, _call, fn, args)
         self._cancelled[future] = cancelled
         return future
+
+    def submit_all(
+        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]]
+    ) -> list[Any]:
+        return [self.submit(name, fn, *args) for args in calls]
+
+    def n_at_once(self, n_bytes: int) -> int:
+        return min(self.n_threads, max(_TASK_BYTES // n_bytes, 1))
 
     def cancel(self, handles: Sequence[Any]) -> None:
         for handle in handles:

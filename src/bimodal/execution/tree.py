@@ -7,21 +7,28 @@ _MERGE_BYTES = 2**26  # that one merge may hold, however small the worker
 
 
 class Tree:
-    """Nodes 0 to n_leaves - 1 are the leaves. Merges follow, level by level, up to the root."""
+    """Nodes 0 to n_leaves - 1 are the leaves. Merges follow, level by level, up to the root.
 
-    def __init__(self, n_leaves: int, fan_in: int) -> None:
+    The results at `kept_height` outlive the read. Each has a merge to itself, which is to make it
+    small before it travels.
+    """
+
+    def __init__(self, n_leaves: int, fan_in: int, kept_height: int | None = None) -> None:
         self.n_leaves = n_leaves
         self.children: dict[int, range] = {}
         self.parent: list[int] = []
-        start, size = 0, n_leaves
-        while size > 1:
+        self.kept = range(0)
+        start, size, height = 0, n_leaves, 0
+        while size > 1 or (kept_height is not None and not self.kept):
             n_groups = -(-size // fan_in)
+            if height == kept_height:
+                self.kept, n_groups = range(start, start + size), size
             for group in range(n_groups):
                 node = start + size + group
                 first, last = size * group // n_groups, size * (group + 1) // n_groups
                 self.children[node] = range(start + first, start + last)
                 self.parent += [node] * (last - first)
-            start, size = start + size, n_groups
+            start, size, height = start + size, n_groups, height + 1
         self.root = start
 
     def leaves(self, node: int) -> range:

@@ -11,7 +11,9 @@ from bimodal.fitting.phases.first_read import CoresetHandle, estimated
 from bimodal.fitting.phases.refinement import Refinement, refine
 from bimodal.fitting.phases.search import polish_centers, search_coreset, strategy_for
 from bimodal.fitting.phases.trial import fit_from_first_read
+from bimodal.fitting.regions.reading import choose_regions, read_parts
 from bimodal.fitting.run import Outcome, Run
+from bimodal.fitting.strategies import by_regions
 from bimodal.rows.cost import distance_cost
 from bimodal.search.lloyd import lowest
 from bimodal.search.plan import plan_search
@@ -26,18 +28,22 @@ def fit_default(run: Run) -> None:
 
     Against the clock, it searches and measures again if the pass leaves much time.
     """
-    fit_from_first_read(run, partial(_fit_coreset, run))
+    if (regions := choose_regions(run)) is None:
+        fit_from_first_read(run, partial(_fit_coreset, run))
+    else:
+        _fit_coreset(run, read_parts(run, regions), 0)
 
 
 def _fit_coreset(run: Run, held: CoresetHandle, first_attempt: int) -> None:
     settings = run.settings
     census, width = held.census, run.source.n_features
     search = plan_search(census.n_kept, width, settings.k, run.budget.effort, held.n_rows)
-    run.emit(Planned(run.seconds, "auto", *strategy_for(run, search)[:3]))
+    strategy = strategy_for(run, search) if held.parts is None else by_regions(settings.strategy)
+    run.emit(Planned(run.seconds, "auto", *strategy[:3]))
     start = settings.start_in(held.space)
     held = held._replace(awaits_pass=_prefers_pass(run, held, search))
     estimate = search_coreset(run, held, search, start, first_attempt)
-    if start is not None:
+    if start is not None and held.parts is None:
         # Lanes search summaries, and can lose a little on a start that was very good.
         polished = polish_centers(run, held, start, search.tolerance, run.budget.end)
         estimate = lowest(estimate, polished)

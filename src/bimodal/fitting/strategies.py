@@ -42,6 +42,13 @@ def choose_strategy(name: str, n_lanes: int | None, planned: int) -> Strategy:
     return Strategy("sequential", 1, reason)
 
 
+def by_regions(name: str) -> Strategy:
+    """For a coreset that lies in parts."""
+    if name == "sequential":
+        return Strategy(name, 1, "as asked: one region of centres after another")
+    return Strategy("inner", 1, "so many centres are searched by regions, which workers share")
+
+
 def adapt_rounds(rounds: Sequence[Leg], strategy: Strategy) -> list[Leg]:
     """The same number of shakes, shared among the strategy's lanes."""
     planned = rounds[0].n_lanes

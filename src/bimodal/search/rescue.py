@@ -81,13 +81,18 @@ def employ_idle(measured: Measured, update: Update) -> Doubles | None:
 def add_worst(coreset: Coreset, worst: Worst) -> Coreset:
     """The coreset with these rows at their true weights, in place of any copies that it drew."""
     whole = join(coreset.blocks)
-    drawn, rows = dense(whole.rows), worst.rows.astype(whole.rows.dtype)
-    others = np.flatnonzero(~np.isin(_row_hashes(drawn), _row_hashes(rows.astype(drawn.dtype))))
+    rows = worst.rows.astype(whole.rows.dtype)
     weights = None if whole.weights is None else worst.weights
-    joined = join([whole.take(others), WeightedRows(rows, weights)])
+    joined = join([without_copies(whole, rows), WeightedRows(rows, weights)])
     return coreset._replace(
         blocks=[joined], census=coreset.census._replace(n_kept=len(joined.rows))
     )
+
+
+def without_copies(block: WeightedRows, rows: Floats) -> WeightedRows:
+    drawn = dense(block.rows)
+    copies = np.isin(_row_hashes(drawn), _row_hashes(rows.astype(drawn.dtype)))
+    return block.take(np.flatnonzero(~copies))
 
 
 def _row_hashes(rows: Floats) -> NDArray[np.uint64]:

@@ -27,6 +27,7 @@ from bimodal.execution.tree import MOST_FAN_IN, choose_fan_in
 from bimodal.fitting.phases.footprint import check_coreset_fits
 from bimodal.fitting.phases.skipping import check_gaps
 from bimodal.fitting.reading.reads import Job, Read
+from bimodal.fitting.regions.parts import Parts
 from bimodal.fitting.run import Outcome, Run
 from bimodal.rows.gaps import Gaps
 from bimodal.rows.space import Space, SpaceOptions
@@ -50,6 +51,9 @@ class CoresetHandle(NamedTuple):
     # For a trial, the source's rows for each that was read. The first pass replaces its coreset.
     trial_scale: float = 0.0
     awaits_pass: bool = False  # a pass is to measure the result, though the coreset holds every row
+    parts: Parts | None = (
+        None  # if the rows are too many for one worker; `handle` is then a summary
+    )
 
     @property
     def is_trial(self) -> bool:
@@ -68,7 +72,7 @@ def read_coreset(run: Run, size: int | None = None) -> CoresetHandle:
 
 
 def usual_size(run: Run) -> int:
-    source, n_rows = run.source, _count_rows(run.source, run.budget.choose_batches())
+    source, n_rows = run.source, count_rows(run.source, run.budget.choose_batches())
     shape = source.n_features, source.itemsize
     return choose_coreset_size(run.settings.k, *shape, run.budget.effort, n_rows)
 
@@ -83,7 +87,7 @@ def checked_size(run: Run) -> int:
 def plan_read(run: Run, size: int) -> Job:
     """The job that draws the coreset. Its one argument is its `Sampling`."""
     settings, source, order = run.settings, run.source, run.budget.choose_batches()
-    n_rows = _count_rows(source, order)
+    n_rows = count_rows(source, order)
     sampling = Sampling(size, n_rows, len(order), settings.metric, settings.seed, settings.k)
     # If the batches keep few coresets' worth in all, one merge can take many of them.
     few = n_rows is not None and n_rows * LEAST_RATE <= size
@@ -97,7 +101,7 @@ def refill_if_starved(run: Run, held: CoresetHandle, job: Job) -> CoresetHandle:
     A batch's first share of the rows followed from its length.
     """
     (sampling,), deadline = job.args, run.budget.end_of_reading
-    if not (held.whole and _is_starved(run, held.noise, sampling.size)):
+    if not (held.whole and is_starved(run, held.noise, sampling.size)):
         return held
     job = job._replace(
         args=(sampling._replace(weight=held.census.weight),),
@@ -114,7 +118,7 @@ def refill_if_starved(run: Run, held: CoresetHandle, job: Job) -> CoresetHandle:
     return describe(run, coreset, True)
 
 
-def _is_starved(run: Run, noise: float, size: int) -> bool:
+def is_starved(run: Run, noise: float, size: int) -> bool:
     """Whether a fuller coreset is worth a read, and the limits leave room for one and a pass."""
     budget, excess = run.budget, 2 * run.settings.k * noise  # n rows leave the inertia 2 k / n high
     starved = noise * size > _STARVED and excess > worth_a_read(budget.effort)
@@ -139,11 +143,16 @@ def _read(run: Run, job: Job, deadline: Deadline) -> CoresetHandle:
         run.hold_coreset(lambda: (coreset, share))
     held = describe(run, coreset, complete and share == 1)
     if first:
-        census, limit = held.census, "max_passes" if complete else "time_limit"
-        check_gaps(census, held.gaps, run.settings.metric, source)
-        check_census(census, k, None if held.whole else limit)
-        run.note_first_read(census, held.space, run.scale_of(census.n_usable + census.n_skipped))
+        accept_first_read(run, held, complete)
     return held
+
+
+def accept_first_read(run: Run, held: CoresetHandle, complete: bool) -> None:
+    """Refuse rows that cannot be fitted. A read is `complete` if the time did not end it."""
+    census, limit = held.census, "max_passes" if complete else "time_limit"
+    check_gaps(census, held.gaps, run.settings.metric, run.source)
+    check_census(census, run.settings.k, None if held.whole else limit)
+    run.note_first_read(census, held.space, run.scale_of(census.n_usable + census.n_skipped))
 
 
 def describe(run: Run, coreset: Handle, whole: bool) -> CoresetHandle:
@@ -160,7 +169,7 @@ def read_reservoirs(
     drawing = Drawing(sizes, by_weight, number, longest if known else None)
     # A merge holds all of its inputs, and without lengths each may be a whole reservoir.
     fan_in, order = 4 if known else 2, run.budget.choose_batches()
-    settings, n_rows = run.settings, _count_rows(run.source, order)
+    settings, n_rows = run.settings, count_rows(run.source, order)
     sampling = Sampling(min(sizes), n_rows, len(order), settings.metric, settings.seed)
     visit, merge = partial(draw_batch, drawing), partial(merge_drawn, drawing)
     deadline = run.budget.end if number else run.budget.end_of_reading
@@ -171,7 +180,7 @@ def _coresets_per_merge(source: Source, size: int) -> int:
     return choose_fan_in(size * (source.n_features + 2) * source.itemsize)
 
 
-def _count_rows(source: Source, order: Sequence[int]) -> int | None:
+def count_rows(source: Source, order: Sequence[int]) -> int | None:
     lengths: list[Any] = [source.batches[index].n_rows for index in order]
     return None if None in lengths else int(sum(lengths))
 

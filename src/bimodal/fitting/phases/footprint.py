@@ -9,6 +9,7 @@ from bimodal.coreset.coreset import LEAST_RATE
 from bimodal.execution.executor import Executor
 from bimodal.execution.reading import Reading
 from bimodal.rows.block import Block
+from bimodal.search.regions.plan import REGION_SIZE
 from bimodal.sources.source import Source
 
 _KILLED_AT = 0.95  # of a worker's memory limit
@@ -55,6 +56,23 @@ def check_coreset_fits(
             f"{format_bytes(limit)}. Use workers of at least "
             f"{format_bytes(int(1.25 * total))} (fewer and larger ones will do), lower k, use "
             "fewer features, or pass client=False to fit in this process."
+        )
+
+
+def check_regions_fit(executor: Executor, source: Source, n_rows: float, k: int) -> None:
+    """Refuse a fit by regions of `n_rows` if one of them and the centres exceed a worker."""
+    limit, width = getattr(executor, "memory_limit", 0), source.n_features
+    centers = _CENTER_COPIES * k * width * 8
+    region = int(n_rows * (width * (source.itemsize + 4) + _ROW_BYTES))
+    if limit and (total := _PROCESS_BYTES + centers + region) > _KILLED_AT * limit:
+        from dask.utils import format_bytes
+
+        raise MemoryError(
+            f"k={k:,} on {width:,} features needs about {format_bytes(total)} on each worker, "
+            f"{format_bytes(centers)} of it for the centres and {format_bytes(region)} for a "
+            f"region's rows, but a worker has {format_bytes(limit)}. Use workers of at least "
+            f"{format_bytes(int(1.25 * total))} (fewer and larger ones will do), lower k or "
+            f"Dask's {REGION_SIZE}, use fewer features, or pass client=False to fit here."
         )
 
 

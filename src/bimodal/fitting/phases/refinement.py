@@ -79,7 +79,8 @@ class Refinement(Iterations):
         checks_trial = self._after_trial and self.n_measured == 1
         if (start := rescue_centers(measured, self._worth_a_read)) is not None:
             coreset = run.executor.submit("rescue", add_worst, held.handle, measured.tally.worst)
-            self._held = held._replace(handle=coreset)
+            parts = held.parts and held.parts.with_worst(measured.tally.worst)
+            self._held = held._replace(handle=coreset, parts=parts)
         elif not checks_trial or (start := find_better(run, held, measured.centers)) is None:
             return employ_idle(measured, update)
         afresh = checks_trial and self._search.restarts_pay

@@ -14,6 +14,7 @@ from bimodal.fitting.lanes import Lanes
 from bimodal.fitting.phases.delegation import delegate
 from bimodal.fitting.phases.exact_pass import needs_pass, time_labelling
 from bimodal.fitting.phases.first_read import CoresetHandle, estimated
+from bimodal.fitting.regions.rounds import search_regions
 from bimodal.fitting.run import Run
 from bimodal.fitting.strategies import Strategy, adapt_rounds, choose_strategy
 from bimodal.kernels.arrays import Doubles
@@ -48,6 +49,8 @@ def search_coreset(
     lone_start: bool = False,
 ) -> Measured:
     """The lanes' best centres, measured on the coreset. A `lone_start` is only one lane's."""
+    if held.parts is not None:
+        return search_regions(run, held, search.rounds[0], start, attempt)
     strategy, counted = strategy_for(run, search), run.budget.time_limit is None
     rounds = adapt_rounds(search.rounds, strategy)
     if counted and run.executor.client is not None and _is_short(search, rounds):

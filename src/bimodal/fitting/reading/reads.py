@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from bimodal.clock import NEVER, Deadline, Stopwatch
 from bimodal.events import BlocksRead, Phase, PhaseStarted
 from bimodal.execution.executor import Handle
+from bimodal.execution.holding import Store
 from bimodal.execution.reading import Reading
 from bimodal.execution.tree import MOST_FAN_IN
 from bimodal.fitting.checkpoints.records import Checksummed
@@ -29,6 +30,7 @@ class Job(NamedTuple):
     order: Sequence[int] | None = None
     fan_in: int = MOST_FAN_IN
     identity: Sequence[Any] | None = None  # what names it in a checkpoint, if not `args`
+    keep: tuple[int, Store] | None = None
 
 
 def make_pass(run: Run, job: Job) -> Any:
@@ -60,7 +62,8 @@ class Read:
 
     A `resumable` read is saved as it goes, and goes on where a broken run left it. A pass is saved
     only when whole: confirming a part of it would take longer than repeating it. A read that
-    `keeps_all` rows is the fit's last, so it needs no profile to compare the next with.
+    `keeps_all` rows is the fit's last, so it needs no profile to compare the next with. One
+    that leaves results with `Job.keep` is too large to save: it is repeated, and must be the same.
     """
 
     def __init__(
@@ -84,7 +87,9 @@ class Read:
             self._entry = run.checkpoint.name_next_read(*plan, kind)
             saved = run.recall(self._entry) or {}
         profile = self._whole and not keeps_all and run.budget.max_passes >= 2
-        self._checks = run.audit.choose_checks(run.source, bool(self._entry), profile)
+        self._repeats = job.keep is not None and run.checkpoint is not None
+        checksum = bool(self._entry) or self._repeats
+        self._checks = run.audit.choose_checks(run.source, checksum, profile)
         visit, merge = job.visit, job.merge
         if self._checks:
             visit, merge = partial(self._checks.visit, visit), partial(self._checks.merge, merge)
@@ -102,6 +107,7 @@ class Read:
             fan_in=job.fan_in,
             deadline=deadline.moment if deadline.is_set else None,
             done={node: Checked(*value) for node, value in saved.items()},
+            keep=job.keep,
         )
         self._resumed, self._watch, self._timed = bool(saved), Stopwatch(), deadline.is_set
         self._value: Handle = None
@@ -123,6 +129,9 @@ class Read:
             run.budget.fall_short(in_pass=self._phase == "pass")
         elif self._checks and self._whole:
             checksum, profile = run.call("unpack", operator.getitem, folded.handle, slice(1, None))
+            if self._repeats:
+                run.audit.compare_checksum(run.recall("checksum") or checksum, resumed=True)
+                run.remember("checksum", run.recall("checksum") or checksum)
             if self._checks.checksum:
                 run.audit.compare_checksum(checksum, self._resumed)
             if profile is not None:
@@ -139,6 +148,9 @@ class Read:
             if self._checks:
                 self._value = executor.submit("unpack", _value_of, folded.handle, small=True)
         return self._value, len(folded.batches) / len(self._run.source.batches)
+
+    def kept(self) -> list[Handle]:
+        return self._reading.kept()
 
     def _on_batch(self, n_read: int) -> bool:
         """Returns whether to end the read."""

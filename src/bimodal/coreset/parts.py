@@ -1,0 +1,63 @@
+"""A coreset too large for one worker: parts that stay where they were read, and their summary."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bimodal.coreset.coreset import (
+    Coreset,
+    Sampling,
+    _if_complete,
+    _thin,
+    add_up,
+    merge_coresets,
+    reconcile,
+)
+from bimodal.coreset.weighted_rows import WeightedRows, join
+from bimodal.kernels.random import make_stream
+from bimodal.rows.gaps import Gaps
+
+
+class Summarizing(NamedTuple):
+    """How a read's merges go on above its parts. Their coresets keep the parts' census."""
+
+    first_nodes: range  # each of these has one part below it
+    size: int  # rows in the summary of all parts
+
+    def merge(self, coresets: Sequence[Coreset], node: int, sampling: Sampling) -> Coreset:
+        if node < self.first_nodes.start:
+            return merge_coresets(coresets, node, sampling)
+        coresets = reconcile(coresets)
+        listed = [coreset.weighted_batches for coreset in coresets]
+        merged = add_up(coresets)._replace(
+            blocks=[block for coreset in coresets for block in coreset.blocks],
+            weighted_batches=None if None in listed else tuple(itertools.chain(*listed)),  # type: ignore[arg-type]
+        )
+        size = self.size // len(self.first_nodes) + 1 if node in self.first_nodes else self.size
+        return _shrink(merged, size, sampling, node)
+
+    def finish(self, coreset: Coreset, sampling: Sampling) -> Coreset:
+        """The last merge's result as an ordinary coreset, which does not hold every row."""
+        coreset = _shrink(coreset, self.size, sampling, -1)
+        blocks = [join(coreset.blocks)] if coreset.blocks else []
+        census = coreset.census._replace(n_kept=_count_rows(coreset), n_draws=1)
+        return coreset._replace(blocks=blocks, census=census)
+
+
+def blocks_of(part: Coreset, gaps: Gaps | None) -> list[WeightedRows]:
+    """The part's rows, unless they lack a feature that other parts have. `gaps` are of all."""
+    return (part if gaps is None else _if_complete(part, gaps)).blocks
+
+
+def _count_rows(coreset: Coreset) -> int:
+    return sum(len(block.rows) for block in coreset.blocks)
+
+
+def _shrink(coreset: Coreset, size: int, sampling: Sampling, node: int) -> Coreset:
+    if _count_rows(coreset) <= sampling.slack * size:
+        return coreset
+    whole = coreset._replace(blocks=[join(coreset.blocks)])
+    stream = make_stream(sampling.seed, "summary", node)
+    return coreset._replace(blocks=_thin(whole, size, sampling, stream).blocks)

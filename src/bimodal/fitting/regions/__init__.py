@@ -1,0 +1,1 @@
+"""Many centres on many workers: a coreset in parts, searched by regions."""

@@ -1,0 +1,203 @@
+"""The search by regions, as rounds of tasks: route the rows, draw regions, search each."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from functools import partial
+from typing import Any
+
+from bimodal.clock import NEVER, Deadline, Stopwatch
+from bimodal.events import LegFinished, NewIncumbent, PhaseStarted
+from bimodal.execution.executor import Handle
+from bimodal.fitting.phases.exact_pass import needs_pass, time_labelling
+from bimodal.fitting.phases.first_read import CoresetHandle, estimated
+from bimodal.fitting.regions.parts import Parts
+from bimodal.fitting.run import Run
+from bimodal.kernels.arrays import Doubles
+from bimodal.search.leg import Incumbent, Leg
+from bimodal.search.lloyd import Measured
+from bimodal.search.polish import presume
+from bimodal.search.regions.groups import find_rough_centers, members
+from bimodal.search.regions.layout import Layout, lay_out
+from bimodal.search.regions.plan import plan_rounds
+from bimodal.search.regions.routing import make_router
+from bimodal.search.regions.search import Searched, join_searched, search_region
+
+_CENTERS_PER_ROUGH, _ROUGH_PER_REGION = 32, 8  # the centres that the first round starts from
+_LEGS = 8  # events in a round, whose number of regions is not known beforehand
+_COPIES = 3  # of a region's rows in memory: its parcels, their centred copy, and the search's own
+_REWARDING, _MOST_EXTRA = 0.02, 8  # a last round that gains this share of the inertia earns another
+_TIMED_SHAKES, _SEARCHING_TIME = 8, 0.9  # at least, and the share of a timed round's time left
+_POLL_SECONDS = 0.1
+
+
+class _Late(Exception):
+    """The time for the search ran out within a round."""
+
+
+def search_regions(
+    run: Run, held: CoresetHandle, whole: Leg, start: Doubles | None, attempt: int
+) -> Measured:
+    """k centres from `start`, which may have more. `whole` is the leg for a single coreset."""
+    assert held.parts is not None
+    rounds = _Rounds(run, held, held.parts, start, attempt)
+    try:
+        if run.budget.time_limit is None:
+            rounds.run_counted(plan_rounds(whole, run.budget.effort))
+        else:
+            rounds.run_timed(whole)
+    finally:
+        held.parts.store.cancel()
+    return rounds.estimate()
+
+
+class _Rounds:
+    """A round follows from the centres before it, so a checkpoint needs nothing else."""
+
+    def __init__(
+        self, run: Run, held: CoresetHandle, parts: Parts, start: Doubles | None, attempt: int
+    ) -> None:
+        self._run, self._held, self._parts, self._start = run, held, parts, start
+        self._attempt, self._n_legs = attempt, 0
+        self._entry = f"regions {attempt} {parts.most_rows} {held.census.n_kept}"
+        saved: tuple[list[float], Any] = run.recall(self._entry) or ([], None)
+        self._inertias = saved[0]  # the lowest after each round
+        self._best: Searched | None = saved[1] and Searched(*saved[1])
+
+    def estimate(self) -> Measured:
+        return presume(self._incumbent(), self._held.census, self._held.space)
+
+    def _incumbent(self) -> Incumbent:
+        best = self._best
+        assert best is not None
+        return Incumbent(
+            best.centers, best.inertia, shares=(*(best.masses / best.masses.sum()).tolist(),)
+        )
+
+    def run_counted(self, legs: list[Leg]) -> None:
+        run, inertias = self._run, self._inertias
+        run.emit(PhaseStarted(run.seconds, "search", _LEGS * len(legs[len(inertias) :])))
+        while len(inertias) < len(legs) + _MOST_EXTRA and all(inertias):
+            if len(inertias) >= len(legs):
+                if inertias[-1] > (1 - _REWARDING) * inertias[-2]:
+                    return
+                run.emit(PhaseStarted(run.seconds, "search", _LEGS))
+            self._run_round(legs[min(len(inertias), len(legs) - 1)], NEVER)
+
+    def run_timed(self, whole: Leg) -> None:
+        """A hasty round, which is waited for, and then rounds for as long as one more can end."""
+        run, budget, began, watch = self._run, self._run.budget, self._run.seconds, Stopwatch()
+        run.emit(PhaseStarted(began, "search", None, budget.time_limit))
+        if self._best is None:
+            self._run_round(whole._replace(n_shakes=0), NEVER)
+        shortest, reserve = budget.worked(watch), 0.0
+        if needs_pass(run, self._held):
+            labelling = partial(time_labelling, run, self._held, self.estimate())
+            reserve = budget.reserve_for_passes(labelling)
+        end, leg = budget.end_of_search(began, reserve), whole._replace(n_shakes=_TIMED_SHAKES)
+        while end.seconds_left > shortest and all(self._inertias):
+            try:
+                self._run_round(leg, end)
+            except _Late:
+                return
+
+    def _run_round(self, leg: Leg, end: Deadline) -> None:
+        run, held, parts, best = self._run, self._held, self._parts, self._best
+        executor, k = run.executor, run.settings.k
+        seed = (run.settings.seed, self._attempt, len(self._inertias))
+        centers = self._first_centers(seed) if best is None else best.centers
+        router = executor.submit("router", make_router, centers, seed, small=True)
+        routed = parts.route(router, held.space)
+        totals, gains = parts.add_up(routed, len(centers)), best and best.gains
+        planned = executor.submit(
+            "regions", lay_out, router, totals, gains, k, parts.most_rows, seed
+        )
+        self._wait([planned], end)
+        (layout,) = executor.gather([planned])
+        parcels = parts.deliver(routed, planned, len(layout.ks), seed)
+        del router, routed, totals, planned
+        found = self._search_all(parcels, centers, layout, leg, end, seed)
+        if best is None or found.inertia < best.inertia:
+            self._best = best = found
+        self._inertias.append(best.inertia)
+        run.remember(self._entry, ([*self._inertias], tuple(best)))
+        if best is found:
+            # A stopped fit takes this estimate, as measuring an incumbent would take a round.
+            run.keep_estimate(estimated(run, held, self.estimate()))
+            run.emit(
+                NewIncumbent(run.seconds, best.inertia * run.scale, 0, self._incumbent().shares)
+            )
+
+    def _first_centers(self, seed: tuple[int, ...]) -> Doubles:
+        if self._start is not None:
+            return self._start
+        held, k = self._held, self._run.settings.k
+        n_regions = math.ceil(held.census.n_kept / self._parts.most_rows)
+        count = min(max(k // _CENTERS_PER_ROUGH, _ROUGH_PER_REGION * n_regions), k // 4)
+        centers: Doubles = self._run.call(
+            "rough", find_rough_centers, held.handle, held.space, count, seed
+        )
+        return centers
+
+    def _search_all(
+        self,
+        parcels: list[list[Handle]],
+        centers: Doubles,
+        layout: Layout,
+        leg: Leg,
+        end: Deadline,
+        seed: tuple[int, ...],
+    ) -> Searched:
+        """Start only as many regions as the workers can hold, so the others' rows can spill."""
+        executor, space, count = self._run.executor, self._held.space, len(parcels)
+        groups = members(layout.regions + 1, count + 1)[1:]
+        inertias = [space.report(float(layout.totals.inertias[own].sum())) for own in groups]
+        numbers, n_reported = iter(range(count)), 0
+        running: dict[Handle, int] = {}
+        found: dict[int, Searched] = {}
+        try:
+            while len(found) < count:
+                n_at_once = self._n_at_once()
+                for number in itertools.islice(numbers, max(n_at_once - len(running), 0)):
+                    n_waves = math.ceil((count - number) / n_at_once)
+                    deadline = Deadline.after(_SEARCHING_TIME * end.seconds_left / n_waves)
+                    own = centers[groups[number]], int(layout.ks[number])
+                    call = (*own, leg._replace(deadline=deadline), (*seed, number))
+                    task = executor.submit("region", search_region, parcels[number], space, *call)
+                    running[task], parcels[number] = number, []
+                done = self._wait(list(running), end)
+                found.update(zip(map(running.pop, done), executor.gather(done), strict=True))
+                # Events follow the regions' order, so that they do not depend on the workers.
+                while n_reported < _LEGS and all(n in found for n in _share(n_reported, count)):
+                    self._report(found, _share(n_reported, count), inertias)
+                    n_reported += 1
+        finally:
+            executor.cancel(list(running))
+        return join_searched([found[number] for number in range(count)])
+
+    def _n_at_once(self) -> int:
+        run = self._run
+        if run.settings.strategy == "sequential":
+            return 1
+        row_bytes = run.source.n_features * run.source.itemsize
+        return run.executor.n_at_once(_COPIES * self._parts.most_rows * row_bytes)
+
+    def _wait(self, tasks: list[Handle], end: Deadline) -> list[Handle]:
+        while not (done := self._run.executor.wait_any(tasks, _POLL_SECONDS)):
+            if end.passed:
+                raise _Late
+        return done
+
+    def _report(self, found: dict[int, Searched], numbers: range, inertias: list[float]) -> None:
+        run = self._run
+        for number in numbers:
+            inertias[number] = found[number].inertia
+        n_shakes, n_accepted = (sum(found[n][place] for n in numbers) for place in (-2, -1))
+        inertia, self._n_legs = sum(inertias) * run.scale, self._n_legs + 1
+        run.emit(LegFinished(run.seconds, 0, self._n_legs - 1, inertia, n_shakes, (n_accepted,), 0))
+
+
+def _share(leg: int, n_regions: int) -> range:
+    """The regions that one of a round's events stands for."""
+    return range(leg * n_regions // _LEGS, (leg + 1) * n_regions // _LEGS)

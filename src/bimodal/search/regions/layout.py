@@ -1,0 +1,105 @@
+"""A round's regions: which centres each starts from, and how many it is to end with."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bimodal.kernels.arrays import Counts, Doubles, Labels
+from bimodal.rows.centering import centered, middle
+from bimodal.search.large_k import moves
+from bimodal.search.large_k.clusters import ranges
+from bimodal.search.regions.groups import divide, join_small
+from bimodal.search.regions.routing import Router, Totals
+from bimodal.threads import thread_map
+
+_SMALL = 4  # regions under this many times less than the bound are joined, to save tasks
+# A merge's cost and a split's gain both leave out what the neighbours would then gain.
+_BOLDNESS = 1.5
+_MOST_SHARES = 8  # times the mean number of new centres, that one cluster may get
+
+
+class Layout(NamedTuple):
+    regions: Labels  # of each centre, numbered from the largest; -1 if it has no rows
+    ks: Counts  # for each region
+    totals: Totals
+    most_rows: int  # in a region
+
+
+def lay_out(
+    router: Router,
+    totals: Totals,
+    gains: Doubles | None,
+    k: int,
+    most_rows: int,
+    seed: tuple[int, ...],
+) -> Layout:
+    """Draw regions of at most `most_rows` rows, and share k centres among them.
+
+    `gains` are what splitting each centre's cluster would save, if an earlier round has told.
+    """
+    live = np.flatnonzero(totals.counts)
+    centers, (counts, masses, inertias) = router.centers, (column[live] for column in totals)
+    centers = centers if len(live) == len(centers) else centers[live]
+    sizes = counts.clip(None, most_rows)
+    groups = join_small(divide(centers, sizes, most_rows, seed), sizes, most_rows // _SMALL)
+    regions = np.empty(len(live), np.int32)
+    for number, own in enumerate(groups):
+        regions[own] = number
+    if gains is None and len(live) <= k:
+        changes = _share_out(inertias, sizes - 1, k - len(live))
+    else:
+        costs = np.empty(len(live))
+        found = thread_map(lambda own: _merging_costs(centers[own], masses[own]), groups)
+        costs[np.concatenate(groups)] = np.concatenate(found)
+        offers = np.zeros(len(live)) if gains is None else gains[live] * (sizes > 1)
+        changes = _trade(offers, costs, k - len(live))
+        changes += _share_out(inertias, sizes - 1 - changes, k - len(live) - int(changes.sum()))
+    ks = np.bincount(regions, 1 + changes).astype(np.int64)
+    ks[0] += k - ks.sum()  # with fewer rows than centres, the spare ones
+    of_all = np.full(len(totals.counts), -1, np.int32)
+    of_all[live] = regions
+    return Layout(of_all, ks, totals, most_rows)
+
+
+def _merging_costs(centers: Doubles, masses: Doubles) -> Doubles:
+    """What it costs to merge each with its nearest. One centre cannot go, and has infinity."""
+    if len(centers) == 1:
+        return np.full(1, np.inf)
+    own = np.arange(len(centers))
+    found = moves.neighbors(centered([centers], middle(centers), np.float32, None)[0], 2)[0]
+    nearest = np.where(found[:, 1] == own, found[:, 0], found[:, 1])
+    gaps = centers - centers[nearest]
+    costs: Doubles = np.einsum("ij,ij->i", gaps, gaps) / (1 / masses + 1 / masses[nearest])
+    # Two that are nearest to each other offer the same merge, so one is left for the last resort.
+    costs[(nearest[nearest] == own) & (nearest < own)] = np.finfo(np.float64).max
+    costs[costs.argmax()] = np.inf
+    return costs
+
+
+def _trade(gains: Doubles, costs: Doubles, n_spare: int) -> Counts:
+    """1 for each cluster to split and -1 for each to merge, as long as splits pay for merges.
+
+    They add up to `n_spare`, or less if too few splits gain anything.
+    """
+    splits = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)]
+    merges = np.argsort(costs, kind="stable")
+    n_free, n_owed = max(n_spare, 0), max(-n_spare, 0)
+    offered, asked = gains[splits[n_free:]], costs[merges[n_owed:]]
+    n_pairs = min(len(offered), len(asked))
+    n_traded = np.count_nonzero(_BOLDNESS * offered[:n_pairs] > asked[:n_pairs])
+    changes = np.zeros(len(gains), np.int64)
+    changes[splits[: n_free + n_traded]] += 1
+    changes[merges[: n_owed + n_traded]] -= 1
+    return changes
+
+
+def _share_out(inertias: Doubles, limits: Counts, n_more: int) -> Counts:
+    """More centres for each cluster, so that the largest inertia for each is the least."""
+    limits = limits.clip(0)
+    usual = np.minimum(limits, _MOST_SHARES * (n_more // len(limits) + 1)) * (inertias > 0)
+    limits = usual if usual.sum() >= n_more else limits.clip(None, n_more)
+    owners = np.repeat(np.arange(len(limits)), limits)
+    claims = inertias[owners] / ranges(np.ones_like(limits), limits)
+    return np.bincount(owners[np.argsort(-claims, kind="stable")[:n_more]], minlength=len(limits))
