@@ -61,7 +61,12 @@ def check(client, X, k):
 
 def test_a_coreset_that_would_kill_a_worker_is_refused(small):
     with pytest.raises(MemoryError, match=r"k=20,000 on 768 features keeps 480,000 rows.*lower k"):
-        bimodal.fit(unmade(1_000_000, 768), 20_000, client=small)
+        bimodal.fit(unmade(1_000_000, 768), 20_000, n_lanes=2, client=small)
+
+
+def test_so_are_centres_that_leave_no_room_for_a_region(small):
+    with pytest.raises(MemoryError, match=r"k=200,000 on 768 .* for the centres .*region-size"):
+        bimodal.fit(unmade(1_000_000, 768), 200_000, client=small)
 
 
 @pytest.mark.parametrize(
