@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bimodal.outputs import Labels, write_labels
     from bimodal.selection.sweep import Sweep
     from bimodal.sources import CSV
+    from bimodal.streaming.coreset import Coreset
 
 # Each name's module loads on first use, so that `bimodal --help` need not wait for numba.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "Lloyd": "algorithms",
     "SOSK": "algorithms",
     "CSV": "sources",
+    "Coreset": "streaming.coreset",
     "Evaluation": "model",
     "KMeans": "estimator",
     "Labels": "outputs",
@@ -41,6 +43,7 @@ __all__ = [
     "SOSK",
     "BiModalClust",
     "BigMeans",
+    "Coreset",
     "Evaluation",
     "Labels",
     "Lloyd",

@@ -19,7 +19,7 @@ from bimodal.model import Model
 from bimodal.outputs.labels import Labels, as_labels
 from bimodal.outputs.sinks.memory import MemorySink
 from bimodal.selection.sweep import Sweep
-from bimodal.sources import open_source
+from bimodal.streaming.inputs import check_input, open_input, settle_options
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -70,7 +70,8 @@ def fit(
     Parameters
     ----------
     X
-        A NumPy, CuPy, Dask, Zarr or xarray array, a table, or the path of a file or store.
+        A NumPy, CuPy, Dask, Zarr or xarray array, a table, or the path of a file or store. Also
+        a `Coreset`, an iterator of arrays or tables, or a function that returns a fresh one.
     k
         The number of clusters.
     effort
@@ -154,10 +155,12 @@ def fit(
         feature_weight = earlier.feature_weight if feature_weight is None else feature_weight
     settings = check_settings(k, effort, max_passes, metric, standardize, random_state, missing)
     settings = check_search(settings, algorithm, strategy, n_lanes, time_limit)
+    X = check_input(X, settings, labels, checkpoint)
     sink = _label_sink(labels, keep, X, settings.k)
-    source = open_source(
+    source = open_input(
         X,
         keep=sink and sink.keep,
+        ordered=sink is not None and not sink.keep,
         sample_weight=sample_weight,
         feature_dim=feature_dim,
         columns=columns,
@@ -173,6 +176,7 @@ def fit(
     settings = check_against_source(
         settings, source, init if earlier is None else Numbered(earlier.centers), feature_weight
     )
+    settings = settle_options(settings, X, source, metric, standardize, missing, feature_weight)
     with nullcontext() if sink is None else sink.open(source, saved is not None) as opened:
         if saved is not None:
             saved.claim(identify(settings, source, sample_weight is not None))
@@ -199,8 +203,8 @@ def sweep(
     max_passes: float | None = None,
     random_state: Any = None,
     sample_weight: Any = None,
-    metric: str = "euclidean",
-    standardize: bool = False,
+    metric: str | None = None,
+    standardize: bool | None = None,
     missing: str | None = None,
     feature_weight: Any = None,
     progress: bool | None = None,
@@ -245,14 +249,15 @@ def sweep(
     settings = check_settings(
         ks[-1], effort, max_passes, metric, standardize, random_state, missing
     )
-    source = open_source(
-        X,
+    source = open_input(
+        X := check_input(X, settings),
         sample_weight=sample_weight,
         n_centers=ks[-1],
         in_part=settings.may_read_in_part,
         **source_options,
     )
     settings, sweeping = check_against_source(settings, source, None, feature_weight), Sweeping(ks)
+    settings = settle_options(settings, X, source, metric, standardize, missing, feature_weight)
     with open_run(source, settings, client, progress, callback, sweeping.rescue) as run:
         result = sweeping.complete(run)
     warn_of_surprises(run, result[max(result)])

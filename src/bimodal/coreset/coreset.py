@@ -46,6 +46,8 @@ class Census(NamedTuple):
 
 
 class Coreset(NamedTuple):
+    """What a fit searches. The public `bimodal.Coreset`, in `streaming`, keeps one of these."""
+
     blocks: list[WeightedRows]  # none is empty
     census: Census
     moments: Moments | None  # of all rows read, if they are to be standardised
@@ -157,7 +159,7 @@ class Sampler:
                 scores = scores.of_labelled_rows()
             if scores is not None and len(scores.labels) != coreset.census.n_usable:
                 scores = None  # they were found with other features left out
-            coreset = _thin(coreset, quota, sampling, self._stream, scores)
+            coreset = thin_coreset(coreset, quota, sampling, self._stream, scores)
         self._coresets.append(coreset)
         self._n_held += coreset.census.n_kept
         if self._n_held > _MOST_HELD * sampling.slack * sampling.size:
@@ -227,18 +229,24 @@ def _merge(coresets: Sequence[Coreset], sampling: Sampling, stream: Stream) -> C
     if len(blocks) > 1 and (small or too_many or not merged.census.complete):
         blocks = [join(blocks)]
     merged = merged._replace(blocks=blocks)
-    return _thin(merged, sampling.size, sampling, stream) if too_many else merged
+    return thin_coreset(merged, sampling.size, sampling, stream) if too_many else merged
 
 
-def _thin(
-    coreset: Coreset, size: int, sampling: Sampling, stream: Stream, scores: Scores | None = None
+def thin_coreset(
+    coreset: Coreset,
+    size: int,
+    sampling: Sampling,
+    stream: Stream,
+    scores: Scores | None = None,
+    distinct: bool = False,
 ) -> Coreset:
+    """Draw about `size` rows from the coreset's one block."""
     (block,), census, metric = coreset.blocks, coreset.census, sampling.metric
     if scores is None:
         # Standardised rows are not normalised yet: their directions depend on the final mean.
         local = metric._replace(cosine=metric.needs_direction)
         space = choose_space(local, coreset.moments, [block.rows])
         scores = score_roughly(block, space, stream, sampling.k)
-    kept = thin(block, size, scores, stream)
+    kept = thin(block, size, scores, stream, distinct)
     census = census._replace(n_kept=len(kept.rows), n_draws=census.n_draws + 1)
     return Coreset([kept] if len(kept.rows) else [], census, coreset.moments, gaps=coreset.gaps)

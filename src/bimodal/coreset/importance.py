@@ -12,6 +12,7 @@ from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.device import portable
 from bimodal.kernels.arrays import Doubles, Floats, Labels, Stream
 from bimodal.kernels.sampling.importance import COPIES, draw_rows, score_rows
+from bimodal.kernels.sampling.pivotal import mark_rows
 from bimodal.rows.buffers import weights_or_ones
 from bimodal.rows.gaps import filled_with_means
 from bimodal.rows.operations import dense, take
@@ -47,11 +48,15 @@ def score_roughly(block: WeightedRows, space: Space, stream: Stream, k: int) -> 
     return Scores(labels, distances, len(rough))
 
 
-def thin(block: WeightedRows, size: int, scores: Scores, stream: Stream) -> WeightedRows:
+def thin(
+    block: WeightedRows, size: int, scores: Scores, stream: Stream, distinct: bool = False
+) -> WeightedRows:
     """Draw about `size` rows, weighted to keep every sum unbiased. Overwrites the distances."""
     (labels, distances, n_centers), masses = scores, block.masses
     _cap_distances(distances, masses, size)
-    picks, chances = draw(labels, distances, masses, n_centers, size, stream)
+    picks, chances = (draw_distinct if distinct else draw)(
+        labels, distances, masses, n_centers, size, stream
+    )
     kept = block.take(picks)
     return kept._replace(repeats=(1.0 if kept.repeats is None else kept.repeats) / chances)
 
@@ -106,3 +111,19 @@ def draw(
     marks = np.empty((2, k), np.int64)
     count = draw_rows(labels, distances, factor, stream, marks, picks, chances)
     return picks[:count], chances[:count]
+
+
+def draw_distinct(
+    labels: Labels, distances: Doubles, weights: Doubles | None, k: int, size: int, stream: Stream
+) -> tuple[Labels, Doubles]:
+    """Like `draw`, for rows that are drawn from again and again. It is slower, and for the CPU.
+
+    `draw` may swap a row whose chance is nearly 1 for a second copy of its neighbour, and that
+    noise would add up.
+    """
+    given, clusters = weights_or_ones(weights), np.zeros((k, COPIES))
+    factor, _ = score_rows(labels, distances, given, float(size), clusters)
+    chances, picked = np.minimum(distances * factor, 1.0), np.zeros(len(labels), np.bool_)
+    mark_rows(labels, chances, stream, np.zeros(k, np.int64), np.zeros(k), picked)
+    picks = np.flatnonzero(picked).astype(np.int32)
+    return picks, chances[picks]

@@ -19,6 +19,13 @@ def find_client(client: Client | Literal[False] | None, source: Source | None) -
     """The client to use. A fit that is itself a task stays in its worker unless told otherwise."""
     if not (client is None or client is False or isinstance(client, Client)):
         raise TypeError(f"client must be a distributed.Client, None or False, not {client!r}.")
+    if source is not None and source.iterator:
+        if client:
+            raise ValueError(
+                "client= does not work with an iterator, which only this process can read. Leave "
+                "it out, or pass paths or a Dask collection."
+            )
+        return None
     nodes = () if source is None else source.graph.values()
     if (held := next((node for node in nodes if isinstance(node, Future)), None)) is not None:
         owner = held.client or client or get_client()

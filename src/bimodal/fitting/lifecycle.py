@@ -22,6 +22,7 @@ from bimodal.fitting.interrupts import Rescue, attach, attempt
 from bimodal.fitting.labelling import LabelSink
 from bimodal.fitting.lloyd import fit_lloyd
 from bimodal.fitting.phases.exact_pass import record_labels
+from bimodal.fitting.phases.update import fit_update
 from bimodal.fitting.reading.reads import verify_checkpoint
 from bimodal.fitting.run import Outcome, Run, Stop
 from bimodal.fitting.sosk import fit_sosk
@@ -84,6 +85,8 @@ def rescue_model(run: Run, patience: float | None) -> dict[str, Any]:
 def _run_algorithm(run: Run) -> None:
     """Each algorithm leaves its result as the run's outcome."""
     match algorithm := run.settings.algorithm:
+        case None if run.source.coreset is not None and run.settings.keeps_numbers:
+            fit_update(run)
         case None:
             fit_default(run)
         case Lloyd():

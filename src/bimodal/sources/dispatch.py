@@ -8,9 +8,11 @@ from typing import Any
 from bimodal.sources.containers import open_container
 from bimodal.sources.gpu import place
 from bimodal.sources.graphs.guards import guarded
+from bimodal.sources.iterators import IteratorReader
 from bimodal.sources.kinds import is_instance, require
 from bimodal.sources.nodata import checked_nodata, masked, noting_nodata
 from bimodal.sources.reader import Options, Output, Reader, RowFunction, check_kept_names
+from bimodal.sources.refusals import yields_batches
 from bimodal.sources.source import Source
 
 
@@ -31,6 +33,10 @@ def open_source(
     (3, 2)
     """
     opening = _checked(Options(_real_weights(sample_weight), **options))
+    return _source(X, opening, device, in_part)
+
+
+def _source(X: Any, opening: Options, device: str | None = None, in_part: bool = False) -> Source:
     source = _open(X, opening, device, in_part).source(opening.weights)
     return source if (nodata := opening.get("nodata")) is None else noting_nodata(source, nodata)
 
@@ -68,6 +74,8 @@ def _checked(options: Options) -> Options:
 
 
 def _open(X: Any, options: Options, device: str | None, in_part: bool = False) -> Reader:
+    if yields_batches(X):
+        return IteratorReader(X, options, _source, device)
     opened = open_container(X, options)
     if options.fitted is not None:
         options.fitted.check(opened.features)

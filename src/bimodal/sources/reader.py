@@ -58,6 +58,7 @@ class Options(NamedTuple):
     fitted: Features | None = None
     refits: bool = False  # whether a new model is made, which keeps more of the features
     n_centers: int = 1  # that each row is measured against, which tells when threads pay
+    ordered: bool = False  # whether results are matched to rows by position
 
     def get(self, name: str) -> Any:
         given = getattr(self, name, None)

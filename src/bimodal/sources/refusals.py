@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from bimodal.sources.arrays.sliceable import is_stored
@@ -40,18 +40,32 @@ _ADVICE = {
 }
 _ANY = "Pass a NumPy, Dask, Zarr or xarray array, a pandas, polars, Dask or Arrow table, or a path"
 _PROTOCOLS = ("__array__", "__cuda_array_interface__", "__array_struct__", "__arrow_c_stream__")
+_OF_DATA = ("shape", "keys", "columns")  # what has one of these yields its own rows or names
 
 
 def refuse_by_name(value: Any, what: str = "X") -> None:
     """Reads no values: NumPy would walk through an unknown container item by item."""
     refuse_sparse(value, what)
-    names = [f"{_library(kind)}.{kind.__name__}" for kind in type(value).__mro__]
+    names = _names(value)
     advice = next((_ADVICE[name] for name in names if name in _ADVICE), None)
     if advice is None and (_is_taken(value) or (what != "X" and isinstance(value, list | tuple))):
         return
     advice = advice or _general_advice(value) if what == "X" else "Pass one weight for each row"
     name = names[0].removeprefix("builtins.")
     raise TypeError(f"{what} is {'an' if name[0] in 'aeio' else 'a'} {name}. {advice}.")
+
+
+def yields_batches(value: Any) -> bool:
+    """Whether this is an iterator, a data loader or the like, or a function that returns one."""
+    kind = type(value)
+    if isinstance(value, Sequence | Set | type) or any(hasattr(kind, name) for name in _OF_DATA):
+        return False
+    is_refused = any(name in _ADVICE for name in _names(value))
+    return (isinstance(value, Iterable) or callable(value)) and not (is_refused or _is_taken(value))
+
+
+def _names(value: Any) -> list[str]:
+    return [f"{_library(kind)}.{kind.__name__}" for kind in type(value).__mro__]
 
 
 def _library(kind: type) -> str:
@@ -75,12 +89,6 @@ def _general_advice(value: Any) -> str:
             return "Its items are records. Pass pandas.DataFrame(X)"
         return (
             "Its items are matrices or tables. Join them into one, as with numpy.concatenate, "
-            "dask.array.concatenate, pandas.concat or pyarrow.Table.from_batches"
-        )
-    if isinstance(value, Iterator):
-        return (
-            "It can be read only once, and a fit reads its rows again. Pass list(X) if it yields "
-            "rows or paths, and numpy.concatenate(list(X)) if it yields blocks; or write the "
-            f"blocks to Zarr or Parquet {_THEN_PATH}"
+            "dask.array.concatenate, pandas.concat or pyarrow.Table.from_batches, or pass iter(X)"
         )
     return "Its items have no order. Pass sorted(X)" if isinstance(value, Set) else _ANY

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import DTypeLike
 
@@ -65,6 +65,11 @@ class Source:
     # what `map_rows` would return.
     wrap: Callable[[Sequence[Any], Sequence[Output]], Any] | None = None
     origins: Any = None  # the files that the rows come from, if there are several
+    # Whether the rows come from an iterator in this process, and if so whether it can start again.
+    iterator: Literal["once", "again"] | None = None
+    coreset: Any = (
+        None  # what stands for rows that were read before the fit; it then has no batches
+    )
 
     @property
     def n_rows(self) -> int | None:

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-import io
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import IO, Any
 
-import fsspec
 import numpy as np
 
 from bimodal import events
 from bimodal.rows.space import Space
 from bimodal.sources import Features
-from bimodal.storage import atomic
 from bimodal.storage.archive import explaining_damage, is_archive, read_archive, write_archive
+from bimodal.storage.places import open_file, replace_file
 
 _KIND, _VERSION = "model", 2
-# These show an upload only once it is whole, and may allow nothing but the upload.
-_OBJECT_STORES = {"s3", "gs", "abfs", "http", "https"}
 _SCALARS = {"inertia": float, "n_skipped": int, "exact": bool, "random_state": int}
 # Each array's type, and its shape in terms of k clusters and d features.
 _ARRAYS = {
@@ -40,27 +37,13 @@ def write_model(
     fields: Mapping[str, Any], path: str | os.PathLike[str], options: Mapping[str, Any] | None
 ) -> None:
     """Write a model's fields, so that `path` holds either its old contents or all of the new."""
-    fs, location = fsspec.url_to_fs(os.fspath(path), **options or {})
-    if atomic.is_local(fs):
-        with atomic.new_file(location) as file:
-            _encode(fields, file)
-        return
-    _encode(fields, content := io.BytesIO())
-    if _OBJECT_STORES.intersection([fs.protocol] if isinstance(fs.protocol, str) else fs.protocol):
-        fs.pipe_file(location, content.getvalue())
-        return
-    with atomic.work_folder(fs, location) as work:
-        fs.pipe_file(f"{work}/new", content.getvalue())
-        atomic.move_file(fs, f"{work}/new", location)
+    replace_file(path, options, partial(_encode, fields))
 
 
 def read_model(path: str | os.PathLike[str], options: Mapping[str, Any] | None) -> dict[str, Any]:
     """The fields of the model at `path`."""
-    fs, location = fsspec.url_to_fs(os.fspath(path), **options or {})
     fix = "Give a file that Model.save or `bimodal fit` wrote."
-    # One request for all of it, since a web server need not serve ranges.
-    file = fs.open(location, "rb") if atomic.is_local(fs) else io.BytesIO(fs.cat_file(location))
-    with file, explaining_damage(path, "a bimodal model", fix):
+    with open_file(path, options) as file, explaining_damage(path, "a bimodal model", fix):
         return _decode(file)
 
 

@@ -25,6 +25,7 @@ from bimodal.fitting.phases.first_read import (
     refill_if_starved,
     usual_size,
 )
+from bimodal.fitting.phases.given import take_coreset
 from bimodal.fitting.phases.skipping import check_gaps
 from bimodal.fitting.reading.reads import Job, Read
 from bimodal.fitting.reading.scan import Scan, merge_scans, scan_batch
@@ -56,6 +57,8 @@ class _OtherFeatures(Exception):
 
 def fit_from_first_read(run: Run, fit: Callable[[CoresetHandle, int], None]) -> None:
     """Call ``fit(coreset, attempt)`` with a trial's coreset if promising, else a whole read's."""
+    if run.source.coreset is not None:
+        return fit(take_coreset(run), 0)
     size = checked_size(run)
     try:
         fit(_read_trial(run, size) or read_coreset(run, size), 0)

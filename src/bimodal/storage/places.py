@@ -1,0 +1,45 @@
+"""Reading and replacing one whole file, at a local path or a URL."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Mapping
+from typing import IO, Any
+
+import fsspec
+
+from bimodal.storage import atomic
+
+# These show an upload only once it is whole, and may allow nothing but the upload.
+_OBJECT_STORES = {"s3", "gs", "abfs", "http", "https"}
+
+
+def replace_file(
+    path: str | os.PathLike[str],
+    options: Mapping[str, Any] | None,
+    write: Callable[[IO[bytes]], None],
+    private: bool = False,
+) -> None:
+    """Afterwards `path` holds either its old contents or all that `write` wrote.
+
+    A new local file that is `private` is for its owner alone.
+    """
+    fs, location = fsspec.url_to_fs(os.fspath(path), **options or {})
+    if atomic.is_local(fs):
+        with atomic.new_file(location, private) as file:
+            write(file)
+        return
+    write(content := io.BytesIO())
+    if _OBJECT_STORES.intersection([fs.protocol] if isinstance(fs.protocol, str) else fs.protocol):
+        fs.pipe_file(location, content.getvalue())
+        return
+    with atomic.work_folder(fs, location) as work:
+        fs.pipe_file(f"{work}/new", content.getvalue())
+        atomic.move_file(fs, f"{work}/new", location)
+
+
+def open_file(path: str | os.PathLike[str], options: Mapping[str, Any] | None) -> IO[bytes]:
+    """A URL is fetched in one request, since a web server need not serve ranges."""
+    fs, location = fsspec.url_to_fs(os.fspath(path), **options or {})
+    return fs.open(location, "rb") if atomic.is_local(fs) else io.BytesIO(fs.cat_file(location))
