@@ -10,10 +10,10 @@ from bimodal.coreset.coreset import (
     Coreset,
     Sampling,
     _if_complete,
-    _thin,
     add_up,
     merge_coresets,
     reconcile,
+    thin_coreset,
 )
 from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.random import make_stream
@@ -60,4 +60,4 @@ def _shrink(coreset: Coreset, size: int, sampling: Sampling, node: int) -> Cores
         return coreset
     whole = coreset._replace(blocks=[join(coreset.blocks)])
     stream = make_stream(sampling.seed, "summary", node)
-    return coreset._replace(blocks=_thin(whole, size, sampling, stream).blocks)
+    return coreset._replace(blocks=thin_coreset(whole, size, sampling, stream).blocks)
