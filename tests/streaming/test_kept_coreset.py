@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 import bimodal
 from bimodal import Coreset
+from bimodal.coreset.coreset import sampling_noise
 
 RNG = np.random.default_rng(0)
 MEANS = np.array([[0, 0, 0], [9, 1, 0], [0, 8, 3], [-7, -7, 5.0]])
@@ -76,9 +77,10 @@ def test_noise_does_not_grow_with_the_additions_and_rare_rows_stay():
     coreset, rng = Coreset(5, **SMALL).add(far), np.random.default_rng(3)
     for _ in range(400):
         coreset.add(SORTED[rng.integers(0, len(SORTED), 5000)] + 1e-6 * rng.random((5000, 3)))
-    ((rows, _, repeats),) = coreset._contents.kept.blocks[:1]
+    rows = coreset._contents.kept.blocks[0].rows
     assert len(np.unique(rows, axis=0)) == len(rows) - 9  # the far rows are alike
-    assert repeats.sum() ** 2 / (repeats**2).sum() > 0.6 * len(rows) > 2500
+    drawn_once = Coreset(5, **SMALL).add(np.r_[far, SORTED])._contents.kept
+    assert sampling_noise(coreset._contents.kept) < 1.2 * sampling_noise(drawn_once)
     model = bimodal.fit(coreset, 5, random_state=0)
     assert (model.counts[-1], model.centers[-1].tolist()) == (10, [3000] * 3)
     assert model.weights.sum() == pytest.approx(2_000_010, rel=0.01)
