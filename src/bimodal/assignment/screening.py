@@ -82,7 +82,8 @@ class Scanner:
 
     def _rank_in_floats(self, rows: Floats, frame: Frame, found: Ranks) -> None:
         m = found[0].shape[1]
-        scratch = _panels_for(rows), aligned((max(m + 1, FEW), 2, SLOTS), np.float32), np.empty(m)
+        lists = aligned((max(m + 1, FEW), 2, SLOTS), np.float32)
+        scratch = _panels_for(rows), lists, np.empty(SLOTS, np.int32), np.empty(m)
         rank_rows(rows, self.centers, *frame, self._spare_rows, *scratch, *found)
 
     def _screen_in_bytes(self, rows: Floats, frame: Frame, found: Columns | Ranks) -> None:

@@ -29,8 +29,6 @@ from bimodal.kernels.simd.vector import (
     where_less,
 )
 
-_FOR_TWO, _FOR_FEW, _FOR_ANY = range(3)  # ways to scan a bundle, by the length of the lists
-
 
 class Bundles(NamedTuple):
     """Centres in bundles of near ones. Both tables of positions have three spare rows."""
@@ -67,8 +65,11 @@ def _scan_for_two(panel: Floats, centers: Floats, start: int, end: int, lists: F
 
 
 @subroutine
-def _search(bundles: Bundles, budget: int, scratch: Scratch, scanner: int) -> bool:
-    """Fill the panel's lists, nearest bundles first. False if `budget` centres were not enough."""
+def _search(bundles: Bundles, budget: int, scratch: Scratch, two: Any, few: Any) -> bool:
+    """Fill the panel's lists, nearest bundles first. False if `budget` centres were not enough.
+
+    `two` or `few` is not None for lists of that length, so only the scan in use is compiled.
+    """
     _, panel, reach, waiting, lists = scratch
     count, last = bundles.radii.shape[0], 2 * (lists.shape[0] - 1) * SLOTS
     infinity, none = splat(lists, np.inf), splat(lists, -1)
@@ -102,9 +103,9 @@ def _search(bundles: Bundles, budget: int, scratch: Scratch, scanner: int) -> bo
             bundle = np.int64(slot_of(nearest, slot))
             if bundle >= 0 and reach[bundle, slot] < np.inf:
                 start, end = bundles.starts[bundle], bundles.starts[bundle + 1]
-                if scanner == _FOR_TWO:
+                if two is not None:
                     _scan_for_two(panel, bundles.centers, start, end, lists)
-                elif scanner == _FOR_FEW:
+                elif few is not None:
                     scan_for_few(panel, signed(0), bundles.centers, start, end, lists)
                 else:
                     scan(panel, signed(0), bundles.centers, start, end, lists)
@@ -131,7 +132,7 @@ def list_nearest(
     for start in range(0, order.shape[0], SLOTS):
         picks = order[start : start + SLOTS]
         pack_picks(rows, picks, origin, rows.dtype.type(1), scratch.picks, scratch.panel)
-        _search(bundles, budget, scratch, signed(_FOR_ANY))
+        _search(bundles, budget, scratch, None, None)
         for slot in range(picks.shape[0]):
             for rank in range(nearest.shape[1]):
                 place = np.int64(scratch.lists[rank, 1, slot])
@@ -159,7 +160,7 @@ def prune_rows(
         picks = order[start : start + SLOTS]
         pack_picks(rows, picks, origin, scale, scratch.picks, scratch.panel)
         complete, norms = (
-            _search(bundles, budget, scratch, signed(_FOR_TWO)),
+            _search(bundles, budget, scratch, True, None),
             root(squared_norms(scratch.panel, 0)),
         )
         for slot in range(picks.shape[0]):
@@ -188,7 +189,11 @@ def prune_ranks(
     for start in range(0, order.shape[0], SLOTS):
         picks = order[start : start + SLOTS]
         pack_picks(rows, picks, origin, scale, scratch.picks, scratch.panel)
-        if _search(bundles, budget, scratch, signed(_FOR_FEW if m < FEW else _FOR_ANY)):
+        if m < FEW:
+            complete = _search(bundles, budget, scratch, None, True)
+        else:
+            complete = _search(bundles, budget, scratch, None, None)
+        if complete:
             unsure = doubtful_slots(scratch.panel, signed(0), lists, m, bundles.numbers.shape[0])
             for slot in range(picks.shape[0]):
                 for rank in range(0 if unsure >> slot & 1 else m):

@@ -228,10 +228,9 @@ def _list_hits(count: int, panel: int, scratch: Scratch) -> int:
 
 
 @inlined
-def _least_square(scratch: Scratch, panel: int, slot: Any, score: float) -> float:
+def _least_square(norm: Any, score: float, share: float) -> float:
     """The squared distance that a centre with this score is known to have, in the scaled units."""
-    share = (scratch.panel.shape[1] + ROUNDINGS) * 2.0**-23
-    return float(scratch.slots[panel, _NORM, slot] * (1 - share) + 2.0 * score - 1e-14)
+    return float(np.float64(norm) * (1 - share) + 2.0 * score - 1e-14)
 
 
 @subroutine
@@ -246,6 +245,7 @@ def _measure(
 ) -> None:
     """Measure the first `count` hits, as far as their scores are still within the limits."""
     slots, scores, m = scratch.slots[panel], scratch.scores[panel], scratch.lists.shape[1]
+    share = (rows.shape[1] + ROUNDINGS) * 2.0**-23
     for hit in scratch.hits[:count]:
         place, bits = hit >> SLOTS, hit & ALL_SLOTS
         while bits:
@@ -258,7 +258,9 @@ def _measure(
             scores[np.uint64(place), slot] = np.inf
             distance, held = squared_distance(rows, row, centers, center), scratch.distances[row]
             offer(centers, center, distance, scratch.labels[row], held)
-            limit = (held[m - 1] * scale * scale - _least_square(scratch, panel, slot, 0.0)) / 2
+            limit = (
+                held[m - 1] * scale * scale - _least_square(slots[_NORM, slot], 0.0, share)
+            ) / 2
             slots[_TRIES, slot] -= 1
             in_time = slots[_TRIES, slot] >= 0
             slots[_LIMIT, slot] = min(limit + abs(limit) * 2.0**-22, 3e38) if in_time else -np.inf
@@ -312,7 +314,8 @@ def screen_rows(
             for rank in range(m):
                 labels[start + at, rank] = scratch.labels[at, rank] if sure else UNSURE
             if margins.size:
-                floor = _least_square(scratch, panel, slot, scratch.slots[panel, _FLOOR, slot])
+                score = np.float64(scratch.slots[panel, _FLOOR, slot])
+                floor = _least_square(scratch.slots[panel, _NORM, slot], score, share)
                 second = min(math.sqrt(max(floor, 0.0)) / factor, math.sqrt(held[1]))
                 distances[start + at] = held[0]
                 margins[start + at] = max(second - math.sqrt(held[0]), 0.0)

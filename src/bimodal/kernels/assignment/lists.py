@@ -19,6 +19,7 @@ from bimodal.kernels.simd.vector import (
     add,
     add_product,
     first_slot,
+    in_order,
     larger,
     load,
     multiply,
@@ -71,13 +72,10 @@ def scan(panels: Floats, panel: int, centers: Floats, start: int, end: int, list
 
 @inlined
 def _keep_least(least: Any, score: Any, tag: int) -> Any:
-    (a, b, c, d), key = least, tagged(score, tag, _RUN)
-    return (
-        smaller(key, a),
-        smaller(larger(a, key), b),
-        smaller(larger(b, key), c),
-        smaller(larger(c, key), d),
-    )
+    a, rest = in_order(least[0], tagged(score, tag, _RUN))
+    b, rest = in_order(least[1], rest)
+    c, rest = in_order(least[2], rest)
+    return a, b, c, in_order(least[3], rest)[0]
 
 
 @subroutine
@@ -155,13 +153,15 @@ def rank_rows(
     narrow: Floats,
     panels: Floats,
     lists: Floats,
+    places: Labels,
     held: Doubles,
     labels: Labels,
 ) -> None:
     """Each row's m nearest centres, in float32, and in float64 where rounding could matter.
 
     `narrow` is (centers - origin) * scale in float32, with three spare rows. `panels`, `lists`
-    (of length m + 1, or `FEW` if that is more) and `held` (m,) are scratch. `labels` is (n, m).
+    (of length m + 1, or `FEW` if that is more), `places` (SLOTS,) and `held` (m,) are scratch.
+    `labels` is (n, m).
     """
     k, m, zero = centers.shape[0], labels.shape[1], signed(0)
     for start in range(0, rows.shape[0], panels.shape[0] * SLOTS):
@@ -175,8 +175,13 @@ def rank_rows(
                 scan(panels, panel, narrow, zero, k, lists)
             first, count = start + panel * SLOTS, min(SLOTS, tile.shape[0] - panel * SLOTS)
             for rank in range(m):
-                for slot in range(count):
-                    labels[np.uint64(first + slot), rank] = np.int32(lists[rank, 1, slot])
+                store(places, 0, load(lists, (2 * rank + 1) * SLOTS))
+                if count == SLOTS:  # a fixed count unrolls
+                    for slot in range(SLOTS):
+                        labels[np.uint64(first + slot), rank] = places[slot]
+                else:
+                    for slot in range(count):
+                        labels[first + slot, rank] = places[slot]
             unsure = doubtful_slots(panels, panel, lists, m, k) & ((1 << count) - 1)
             while unsure:
                 row = first + first_slot(unsure)

@@ -261,6 +261,19 @@ def tagged(code: Code, vector: Any, tag: Any, count: Any) -> Any:
     return builder.bitcast(builder.or_(builder.and_(bits, kept), tag), vector.type)
 
 
+@instruction(lambda left, right: types.UniTuple(left, 2))
+def in_order(code: Code, left: Any, right: Any) -> Any:
+    """The smaller and the larger of values that are not negative. NaN is larger than infinity.
+
+    Their bits are compared as integers, for which more of the processor's units serve.
+    """
+    builder = code.builder
+    (one,), (other,) = _as_bits(code, left), _as_bits(code, right)
+    less = builder.icmp_unsigned("<", one, other)
+    both = builder.select(less, one, other), builder.select(less, other, one)
+    return cgutils.pack_array(builder, [builder.bitcast(bits, left.type) for bits in both])
+
+
 @instruction(_like_first)
 def tags_of(code: Code, vector: Any, count: Any) -> Any:
     """The tags that `tagged` put in, as floats."""

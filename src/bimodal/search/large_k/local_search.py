@@ -131,9 +131,9 @@ class LocalSearch(NamedTuple):
         """Make up for clusters that emptied, or that would be empty once rows see every centre."""
         for _ in range(_MOST_REFILLS):
             clusters = self.resize(clusters, k)
-            if (released := clusters.release_strays()) is clusters:
+            count, clusters = clusters.count, clusters.release_strays()
+            if clusters.count == count:
                 break
-            clusters = released
         return self.resize(clusters, k)
 
     def offer_all(self, clusters: Clusters, tolerance: float) -> Clusters:

@@ -167,5 +167,5 @@ class _Round:
         return best
 
     def _disjoint(self, wanted: np.ndarray) -> Counts:
-        pairs = self._merges.pairs[wanted]
+        pairs: Counts = self._merges.pairs[wanted]
         return pairs[match(pairs, len(self._clusters.live))]
