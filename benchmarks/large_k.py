@@ -146,30 +146,26 @@ def index(names, efforts):
 
 
 def predict():
-    print("| Rows | k | bimodal, ms | faiss, ms | Ratio |\n|---|---|---|---|---|")
+    print("| Rows | k | ms | faiss over that | n_nearest=3 over that |\n|---|---|---|---|---|")
     cases = [
-        ("fashion", wide_datasets.fashion(), (16, 128, 1024, 4096)),
-        ("sentences", wide_datasets.sentences(), (16, 128, 1024, 4096)),
+        *((name, load, (16, 128, k)) for name, (load, k) in SETS.items()),
         *(
-            (f"blobs of {d}", wide_datasets.blobs(100_000, d), (16, 256, 4096))
-            for d in (2, 16, 32, 128)
+            (f"blobs of {d}", partial(wide_datasets.blobs, 500_000, d), (16, 128, 4096))
+            for d in (2, 16)
         ),
-        ("blobs of 1536", wide_datasets.blobs(20_000, 1536), (16, 256, 1024)),
     ]
-    for name, rows, ks in cases:
+    for name, load, ks in cases:
+        rows = load()
         for k in ks:
-            model = bimodal.fit(
-                rows[: max(16 * k, 4000)], k, effort=0.01, random_state=0, progress=False
+            some = rows[:: max(len(rows) // max(16 * k, 4000), 1)]
+            model = bimodal.fit(some, k, effort=0.01, random_state=0, progress=False)
+            calls = model.predict, partial(flat_search, centers=model.centers)
+            ours, theirs, three = (
+                min(peers.timed(call, rows)[0] for _ in range(2))
+                for call in (*calls, partial(model.predict, n_nearest=3))
             )
-            model.predict(rows[:10_000])
-            ours, theirs = (
-                min(peers.timed(*call)[0] for _ in range(2))
-                for call in ((model.predict, rows), (flat_search, rows, model.centers))
-            )
-            print(
-                f"| {name} | {k} | {1e3 * ours:.0f} | {1e3 * theirs:.0f} | {theirs / ours:.1f} |",
-                flush=True,
-            )
+            ratios = f"{theirs / ours:.1f} | {three / ours:.1f}"
+            print(f"| {name} | {k} | {1e3 * ours:.0f} | {ratios} |", flush=True)
 
 
 def scale():
@@ -207,7 +203,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["fit", "index", "predict", "scale"])
     parser.add_argument("sets", nargs="*", default=SETS, help=f"any of {', '.join(SETS)}")
-    parser.add_argument("--efforts", type=float, nargs="+", default=[0.01, 0.03, 0.1, 1])
+    parser.add_argument("--efforts", type=float, nargs="+", default=[0.01, 0.03, 0.05, 0.1, 1])
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     given = parser.parse_args()
     {

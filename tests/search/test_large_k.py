@@ -205,3 +205,10 @@ def test_a_quick_fit_in_memory_measures_each_row_once_for_its_labels(monkeypatch
     fitted = bimodal.KMeans(400, effort=0.01, random_state=0).fit(rows)
     assert sum(counts) == len(rows)
     np.testing.assert_array_equal(fitted.labels_, assert_exact(fitted.model_, rows))
+
+
+def test_each_rise_in_a_low_effort_lowers_the_inertia():
+    rows = normal(12_000, 64) / np.arange(1, 65) ** 0.5
+    efforts = 0.003, 0.01, 0.03, 0.1
+    inertias = [bimodal.fit(rows, 600, effort=effort, random_state=0).inertia for effort in efforts]
+    assert (np.diff(inertias) < 0).all()

@@ -50,10 +50,10 @@ def bounding_table(centers: Floats) -> tuple[ByteCenters, float]:
 
 
 def costing_table(centers: Floats, factors: Doubles) -> ByteCenters:
-    """A table whose scores are about `factors` times ‖x - c‖² / 2. A factor of 0 bars a centre."""
+    """A table whose scores are about `factors` times ‖x - c‖² / 2."""
     table, (norms, _) = _round(centers)
     bias, slope, step = table.coefficients[:, : len(centers)]
-    bias[:], slope[:] = np.where(factors > 0, factors * norms / 2, np.inf), factors / 2
+    bias[:], slope[:] = factors * norms / 2, factors / 2
     step *= factors
     return table
 

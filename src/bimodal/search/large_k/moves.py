@@ -33,6 +33,7 @@ from bimodal.kernels.search.large_k import (
 )
 from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.buffers import aligned, read_only
+from bimodal.rows.cost import row_ranges
 from bimodal.threads import thread_count, thread_map
 
 T = TypeVar("T")
@@ -74,7 +75,12 @@ def label(rows: Floats, centers: Floats) -> Labels:
 @portable("large_k")
 def distances_to_means(partition: Partition) -> Doubles:
     """Each row's distance to its cluster's mean."""
-    return DenseAssigner(partition.means).own_distances(partition.rows, partition.grouping.labels)
+    rows, labels = partition.rows, partition.grouping.labels
+    measure, spans = (
+        DenseAssigner(partition.means).own_distances,
+        row_ranges(len(rows), rows.shape[1] / 4),
+    )
+    return np.concatenate(thread_map(lambda span: measure(rows[span], labels[span]), spans))
 
 
 @portable("large_k")
@@ -123,11 +129,13 @@ def choose(
 def reassign(old: Partition, centers: Floats, give: Doubles, stride: int) -> tuple[Labels, float]:
     """The labels once every `stride`th row has chosen among all clusters, and what that gains."""
     live, labels = old.masses > 0, old.grouping.labels.copy()
+    numbers, places = np.flatnonzero(live).astype(np.int32), live.cumsum(dtype=np.int32) - 1
     table = finder = None
-    if suits_bytes(*centers.shape):
-        table = costing_table(centers, live / (1 + (give * old.weights.mean()).clip(0, MOST_GIVE)))
+    if suits_bytes(len(numbers), centers.shape[1]):
+        shares = (give[live] * old.weights.mean()).clip(0, MOST_GIVE)
+        table = costing_table(centers[live], 1 / (1 + shares))
     else:
-        finder, numbers = Finder(centers[live].astype(np.float64)), np.flatnonzero(live)
+        finder = Finder(centers[live].astype(np.float64))
 
     def reassign(block: slice) -> float:
         rows, weights, own = (
@@ -137,9 +145,10 @@ def reassign(old: Partition, centers: Floats, give: Doubles, stride: int) -> tup
         others = np.empty(len(rows), np.int32)
         if table is not None:
             origin = np.zeros(rows.shape[1], rows.dtype)
-            screen_others(rows, own, origin, table, screen_scratch(table, 2), others)
+            screen_others(rows, places[own], origin, table, screen_scratch(table, 2), others)
         elif finder is not None:
-            others[:] = numbers[finder.label(rows).labels]
+            others = finder.label(rows).labels
+        others = numbers[others]
         gain = weigh_moves(rows, weights, own, centers, give, others)
         labels[::stride][block] = others
         return gain

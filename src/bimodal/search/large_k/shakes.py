@@ -21,9 +21,8 @@ _NOISE = 0.5  # in the logarithm of a cluster's claim to be split
 _CYCLE = 24  # shakes after which their size starts anew
 # A shake that gains so many times the tolerance, within these bounds, earns one more.
 _REWARDING, _LEAST_REWARD, _MOST_REWARD = 30, 0.01, 0.1
-# The first descent has its usual length at this tolerance, that of effort 0.01. It grows as the
-# tolerance falls, until a shake would gain more for the time.
-_QUICK_TOLERANCE, _LONGEST_DESCENT = 0.0126, 2.0
+_QUICK_TOLERANCE = 0.0126  # that of effort 0.01, at which the first descent has its usual length
+_SHORTEST_DESCENT, _DESCENT_BEFORE_SHAKES, _LONGEST_DESCENT = 0.5, 2.0, 4.0  # times that length
 _TRIAL_STRIDE, _SPLIT_PAYS = 8, 0.03  # of loose clusters, and the share of their inertia to gain
 _SHAKING_TIME = 0.85  # of what there is; the rest is for the closing steps
 _UNDERFLOWS = 1e-28  # squared distances so small, beside one enormous row, fade out in float32
@@ -47,8 +46,8 @@ def search_large_k(
     clusters = (
         search.grow(k, room) if start is None else search.assign(start, max(room, len(start)))
     )
-    length = min(_QUICK_TOLERANCE / leg.tolerance, _LONGEST_DESCENT) if start is None else 1.0
-    clusters = search.descend(search.resize(clusters, k), max(length, 0.5), leg.tolerance / 4)
+    length = _descent_length(leg) if start is None else 1.0
+    clusters = search.descend(search.resize(clusters, k), length, leg.tolerance / 4)
     if start is not None and partner is not None:
         union = np.concatenate([start, partner])
         child = search.settle(search.assign(union, len(union)))
@@ -63,6 +62,12 @@ def search_large_k(
     centers = dense(clusters.centers[np.pad(live, (0, k - len(live)), constant_values=live[0])])
     masses = np.pad(clusters.partition.masses[live], (0, k - len(live)))
     return Found(centers, clusters.inertia, np.array([0, n_accepted]), masses, n_done)
+
+
+def _descent_length(leg: Leg) -> float:
+    """It grows with the effort, until there is enough for a shake, which gains more."""
+    longest = _DESCENT_BEFORE_SHAKES if leg.n_shakes else _LONGEST_DESCENT
+    return min(max(_QUICK_TOLERANCE / leg.tolerance, _SHORTEST_DESCENT), longest)
 
 
 def needs_float64(rows: Floats, k: int, floor: float) -> bool:
