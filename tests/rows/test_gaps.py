@@ -24,7 +24,10 @@ def inertia_of_labels(rows, labels):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
     ("width", "k", "offset", "far"),
-    [(1, 3, 0, 1), (3, 900, 0, 1), (7, 1, 0, 1), (18, 9, 1e4, 1), (18, 9, 0, 1e7), (41, 300, 5, 1)],
+    [
+        *((1, 3, 0, 1), (3, 4100, 0, 1), (7, 1, 0, 1), (18, 9, 1e4, 1), (18, 10, 0, 1e7)),
+        *((41, 300, 1e4, 1), (70, 120, 0, 1e7)),
+    ],
 )
 def test_labels_and_margins_agree_with_brute_force(dtype, width, k, offset, far):
     rng = np.random.default_rng(width)
@@ -37,7 +40,9 @@ def test_labels_and_margins_agree_with_brute_force(dtype, width, k, offset, far)
     labels, distances, margins = Finder(centers).label(as_gappy(rows))
     assert (labels[~usable] == -1).all()
     np.testing.assert_array_equal(labels[usable], squares.argmin(axis=1))
-    np.testing.assert_allclose(distances[usable], squares.min(axis=1), 1e-12)
+    np.testing.assert_allclose(distances[usable], squares.min(axis=1), 0.15)
+    exact = Finder(centers).assigner(as_gappy(rows)).own_distances(rows, labels)
+    np.testing.assert_allclose(exact[usable] ** 2, squares.min(axis=1), 1e-12)
     if k > 1:
         best, second = np.sqrt(np.sort(squares)[:, :2]).T
         assert (margins[usable] <= (second - best) * (1 + 1e-9)).all()
@@ -125,10 +130,10 @@ def test_a_sweep_scores_rows_with_gaps():
     assert_exact(found[4], rows)
     assert found[1].inertia == pytest.approx(np.nansum((rows - found[1].centers) ** 2))
     between = found[1].inertia - found[4].inertia
-    assert found.scores[3].calinski_harabasz == pytest.approx(
+    assert found.table[3].calinski_harabasz == pytest.approx(
         between / found[4].inertia * 2996 / 3, 1e-3
     )
-    assert np.nanargmax([score.silhouette for score in found.scores]) == 3
+    assert np.nanargmax([score.silhouette for score in found.table]) == 3
 
 
 def test_a_model_passes_its_options_on_and_keeps_them_in_its_file(tmp_path):

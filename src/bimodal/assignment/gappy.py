@@ -1,8 +1,9 @@
 """The `Assigner` for rows with gaps.
 
+Few centres are scanned directly. Many are worth the screens for dense rows, which serve as follows.
 With 0 in a row's gaps, and g marking them, its distance to a centre c is ‖x - c‖² - g·c². But for a
 constant, that is the distance from the lifted row (x, g, 0) to the lifted centre (c, c² / 2, p),
-where p brings the last two parts of all centres to one length. So the screens for dense rows serve.
+where p brings the last two parts of all centres to one length.
 """
 
 from __future__ import annotations
@@ -13,77 +14,113 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bimodal.assignment.byte_screen import suits_bytes
 from bimodal.assignment.dense import DenseAssigner
-from bimodal.assignment.screening import Columns
+from bimodal.assignment.screening import Columns, Frame, Scanner, Screen
 from bimodal.kernels.arrays import Doubles, Floats, Labels
-from bimodal.kernels.assignment import gaps
-from bimodal.rows.buffers import read_only, weights_or_ones
+from bimodal.kernels.gaps import exact, lifting, scanning
+from bimodal.kernels.simd.vector import SLOTS
+from bimodal.rows.buffers import aligned, padded, read_only, weights_or_ones
 from bimodal.rows.centering import middle
 from bimodal.rows.gaps import plain
 
+_BUNDLED = 4096  # centres, from which lifted rows of any width can skip most of them
 # Rows are lifted a stretch at a time, so that they stay in the cache. Bundles need 2048.
 _STRETCH_VALUES, _LEAST_STRETCH = 2**19, 2048
+# A byte holds a lifted centre's values best where they are of one size. So a gap's mark is this
+# many times the size that balances the first two parts, and p is spread over several columns.
+_MARK, _FEATURES_PER_COLUMN = 2.2, 8
+_FAR = 100  # times the median squared length; lifting such a centre would blur all the others
 
 
 class _Lifted(NamedTuple):
-    origin: Doubles
+    near: Labels  # the centres that are lifted
+    far: Labels
+    origin: Doubles  # padded to whole vectors
     scale: float
-    mark: float  # what stands for a gap; it balances the sizes of a lifted centre's parts
+    mark: float  # what stands for a gap
     reach: float  # the longest lifted centre
     assigner: DenseAssigner
+
+
+class _GappyScanner(Scanner):
+    def _choose_screens(self, n_rows: int) -> list[Screen]:
+        return []
+
+    def _label_in_floats(self, rows: Floats, frame: Frame, found: Columns) -> None:
+        panels, narrow = aligned((2, rows.shape[1], SLOTS), np.float32), self._rounded.narrow
+        scanning.label_rows(rows, self.centers, *frame, narrow, panels, *_two_centers(), *found)
+
+
+def _two_centers() -> tuple[Labels, Doubles]:
+    return np.empty(2, np.int32), np.empty(2)
 
 
 class GappyAssigner:
     def __init__(self, centers: Doubles) -> None:
         self.centers = read_only(centers)
+        self._scanner = _GappyScanner(self.centers)
 
     def label(self, rows: Floats) -> Columns:
-        rows, (origin, scale, mark, reach, assigner) = plain(rows), self._lifted
+        k, width = self.centers.shape
+        lifts = k >= _BUNDLED or suits_bytes(k, 2 * width)
+        return self._label_lifted(plain(rows)) if lifts else self._scanner.label(plain(rows))
+
+    def _label_lifted(self, rows: Floats) -> Columns:
+        (near, far, origin, scale, mark, reach, assigner) = self._lifted
         n_rows, width = len(rows), assigner.centers.shape[1]
         n_stretches = max(n_rows // max(_STRETCH_VALUES // width, _LEAST_STRETCH), 1)
         step = -(-n_rows // n_stretches) or 1
         found: Columns = np.empty(n_rows, np.int32), np.empty(n_rows), np.empty(n_rows)
-        room = np.empty((step, width), np.float32)
+        room = np.empty((step + SLOTS, width), np.float32)
         for start in range(0, n_rows, step):
             lifted = room[: len(stretch := rows[start : start + step])]
-            gaps.lift_rows(stretch, origin, scale, mark, lifted)
+            lifting.lift_rows(stretch, origin, scale, mark, room)
             for column, values in zip(found, assigner.label(lifted), strict=True):
                 column[start : start + step] = values
-        scratch = np.empty(2, np.int32), np.empty(2)
-        gaps.confirm_labels(rows, self.centers, scale, reach, *scratch, *found)
+        lifting.confirm_labels(rows, self.centers, near, far, scale, reach, *_two_centers(), *found)
         return found
 
     def rank(self, rows: Floats, m: int) -> Labels:
         labels = np.empty((len(rows), m), np.int32)
-        gaps.rank_rows(plain(rows), self.centers, np.empty(m), labels)
+        exact.rank_rows(plain(rows), self.centers, np.empty(m), labels)
         return labels
 
     def add_by_label(
         self, rows: Floats, weights: Doubles | None, found: Columns, sums: Doubles
     ) -> None:
-        gaps.tally_rows(plain(rows), weights_or_ones(weights), *found, self.centers, sums)
+        exact.tally_rows(plain(rows), weights_or_ones(weights), *found, self.centers, sums)
 
     def own_distances(self, rows: Floats, labels: Labels) -> Doubles:
         out, shape = np.empty(labels.shape), (len(rows), math.prod(labels.shape[1:]))
-        gaps.measure_rows(plain(rows), labels.reshape(shape), self.centers, out.reshape(shape))
+        exact.measure_rows(plain(rows), labels.reshape(shape), self.centers, out.reshape(shape))
         return out
 
     def all_distances(self, rows: Floats, dtype: np.dtype[Any]) -> Floats:
         every = np.arange(len(self.centers), dtype=np.int32)[None]
         out = np.empty((len(rows), len(self.centers)))
-        gaps.measure_rows(plain(rows), every, self.centers, out)
+        exact.measure_rows(plain(rows), every, self.centers, out)
         return out
 
     @cached_property
     def _lifted(self) -> _Lifted:
-        origin = middle(self.centers)
-        scale = 2.0 ** min(-math.frexp(np.abs(self.centers - origin).max())[1], 1000)
-        moved = (self.centers - origin) * scale
-        squares = moved * moved
+        apart = self.centers - middle(self.centers)
+        apart /= np.abs(apart).max() or 1.0
+        lengths = np.einsum("ij,ij->i", apart, apart)
+        is_far = lengths > _FAR * np.partition(lengths, len(lengths) // 2)[len(lengths) // 2]
+        near, far = (np.flatnonzero(kind).astype(np.int32) for kind in (~is_far, is_far))
+        moved = self.centers[near]
+        moved -= (origin := moved.mean(axis=0))
+        moved *= (scale := 2.0 ** min(-math.frexp(np.abs(moved).max())[1], 1000))
+        squares, width = moved * moved, len(origin)
         squares -= squares.mean(axis=0)  # the same for every centre, so it changes no label
-        mark = float(np.float32(np.mean(squares * squares) ** 0.25)) or 1.0
-        squares /= 2 * mark
         lengths = np.einsum("ij,ij->i", squares, squares)
-        lifted = np.column_stack([moved, squares, np.sqrt(lengths.max() - lengths)])
+        mark = float(np.float32(_MARK * (lengths.mean() / width) ** 0.25)) or 1.0
+        n_columns = -(-width // _FEATURES_PER_COLUMN)
+        lifted = np.empty((len(near), 2 * width + n_columns))
+        lifted[:, :width], lifted[:, width : 2 * width] = moved, squares
+        lifted[:, 2 * width :] = np.sqrt((lengths.max() - lengths) / n_columns)[:, None]
+        lifted[:, width:] /= 2 * mark
         reach = math.sqrt(np.einsum("ij,ij->i", lifted, lifted).max())
-        return _Lifted(origin, scale, mark, reach, DenseAssigner(lifted))
+        origin = np.concatenate([origin, np.zeros(padded(width) - width)])
+        return _Lifted(near, far, origin, scale, mark, reach, DenseAssigner(lifted))

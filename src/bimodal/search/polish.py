@@ -65,7 +65,7 @@ class _Polishing(Iterations):
 
     def goes_on(self, measured: Measured, update: Update) -> bool:
         in_time = self._watch.seconds / self.n_measured <= self._deadline.seconds_left
-        pays = update.gains.sum() > self._least_gain * measured.tally.inertia
+        pays = update.resets or update.gains.sum() > self._least_gain * measured.tally.inertia
         return bool(pays and in_time and self.n_measured < _MAX_ITERATIONS)
 
 

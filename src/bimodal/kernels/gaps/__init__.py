@@ -1,0 +1,1 @@
+"""Assignment for rows with gaps: each is measured over the values that it has."""
