@@ -4,6 +4,7 @@ nav:
       - getting-started.md
       - sources
       - models.md
+      - gaps.md
       - choosing-k.md
       - large-k.md
       - seeing-a-fit.md
