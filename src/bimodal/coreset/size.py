@@ -25,13 +25,17 @@ def coreset_capacity(n_features: int, itemsize: int) -> int:
     return _CORESET_BYTES // (n_features * itemsize + 16)
 
 
+def choose_large_size(k: int, effort: float, most: float) -> int:
+    """For a large k: up to `most` rows, unless that leaves too few for each centre."""
+    wanted = max(_LARGE_K_ROWS_PER_CENTER * k, _LARGE_K_LEAST_ROWS) * effort**0.25
+    return int(max(min(wanted, most), _LEAST_ROWS_PER_CENTER * k))
+
+
 def choose_coreset_size(
     k: int, n_features: int, itemsize: int, effort: float, n_rows: int | None = None
 ) -> int:
     if is_large_k(k):
-        most = _LARGE_K_BYTES / (n_features * itemsize)
-        wanted = min(max(_LARGE_K_ROWS_PER_CENTER * k, _LARGE_K_LEAST_ROWS) * effort**0.25, most)
-        return int(max(wanted, _LEAST_ROWS_PER_CENTER * k))
+        return choose_large_size(k, effort, _LARGE_K_BYTES / (n_features * itemsize))
     wanted = (_BASE_ROWS + _ROWS_PER_CENTER * k) * effort**0.5
     if n_rows and distance_cost(n_rows, n_features) <= _FEW_VALUES:
         wanted = max(wanted, n_rows)

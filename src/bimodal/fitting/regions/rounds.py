@@ -20,14 +20,13 @@ from bimodal.search.lloyd import Measured
 from bimodal.search.polish import presume
 from bimodal.search.regions.groups import find_rough_centers, members
 from bimodal.search.regions.layout import Layout, lay_out
-from bimodal.search.regions.plan import plan_rounds
+from bimodal.search.regions.plan import Schedule, plan_rounds
 from bimodal.search.regions.routing import make_router
 from bimodal.search.regions.search import Searched, join_searched, search_region
 
 _CENTERS_PER_ROUGH, _ROUGH_PER_REGION = 32, 8  # the centres that the first round starts from
 _LEGS = 8  # events in a round, whose number of regions is not known beforehand
 _COPIES = 3  # of a region's rows in memory: its parcels, their centred copy, and the search's own
-_REWARDING, _MOST_EXTRA = 0.02, 8  # a last round that gains this share of the inertia earns another
 _TIMED_SHAKES, _SEARCHING_TIME = 8, 0.9  # at least, and the share of a timed round's time left
 _POLL_SECONDS = 0.1
 
@@ -75,15 +74,14 @@ class _Rounds:
             best.centers, best.inertia, shares=(*(best.masses / best.masses.sum()).tolist(),)
         )
 
-    def run_counted(self, legs: list[Leg]) -> None:
-        run, inertias = self._run, self._inertias
-        run.emit(PhaseStarted(run.seconds, "search", _LEGS * len(legs[len(inertias) :])))
-        while len(inertias) < len(legs) + _MOST_EXTRA and all(inertias):
-            if len(inertias) >= len(legs):
-                if inertias[-1] > (1 - _REWARDING) * inertias[-2]:
-                    return
-                run.emit(PhaseStarted(run.seconds, "search", _LEGS))
-            self._run_round(legs[min(len(inertias), len(legs) - 1)], NEVER)
+    def run_counted(self, schedule: Schedule) -> None:
+        run, n_announced = self._run, 0
+        while schedule.goes_on(self._inertias):
+            if not n_announced:
+                n_announced = max(schedule.n_planned - len(self._inertias), 1)
+                run.emit(PhaseStarted(run.seconds, "search", _LEGS * n_announced))
+            self._run_round(schedule.leg, NEVER)
+            n_announced -= 1
 
     def run_timed(self, whole: Leg) -> None:
         """A hasty round, which is waited for, and then rounds for as long as one more can end."""

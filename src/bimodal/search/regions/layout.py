@@ -16,7 +16,8 @@ from bimodal.threads import thread_map
 
 _SMALL = 4  # regions under this many times less than the bound are joined, to save tasks
 # A merge's cost and a split's gain both leave out what the neighbours would then gain.
-_BOLDNESS = 1.5
+# So up to a share of the centres is traded where a merge seems to cost a few times the gain.
+_BOLDNESS, _MOST_TRADED = 2.5, 0.1
 _MOST_SHARES = 8  # times the mean number of new centres, that one cluster may get
 
 
@@ -87,8 +88,9 @@ def _trade(gains: Doubles, costs: Doubles, n_spare: int) -> Counts:
     merges = np.argsort(costs, kind="stable")
     n_free, n_owed = max(n_spare, 0), max(-n_spare, 0)
     offered, asked = gains[splits[n_free:]], costs[merges[n_owed:]]
-    n_pairs = min(len(offered), len(asked))
-    n_traded = np.count_nonzero(_BOLDNESS * offered[:n_pairs] > asked[:n_pairs])
+    offered, asked = offered[: len(asked)], asked[: len(offered)]
+    n_likely = min(np.count_nonzero(_BOLDNESS * offered > asked), int(_MOST_TRADED * len(gains)))
+    n_traded = max(np.count_nonzero(offered > asked), n_likely)
     changes = np.zeros(len(gains), np.int64)
     changes[splits[: n_free + n_traded]] += 1
     changes[merges[: n_owed + n_traded]] -= 1

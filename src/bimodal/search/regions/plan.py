@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from bimodal.coreset.size import choose_coreset_size, is_large_k
+from bimodal.coreset.size import choose_large_size, is_large_k
 from bimodal.search.leg import Leg
 
-LARGE_K_BYTES, LEAST_ROWS_PER_CENTER = 2**28, 24
+LARGE_K_BYTES = 2**28  # of rows that one task may hold, as a part or as a single coreset
 REGION_SIZE = "bimodal.region-size"  # the key in Dask's configuration
 _USUAL_BYTES = LARGE_K_BYTES // 2  # a region's search holds its rows twice, beside waiting ones
-_LEAST_CENTERS = 32  # in a region; with fewer, most clusters would lie on a border
+# In a region, or most clusters would lie on a border. Half as many cost less than dropping rows.
+_LEAST_CENTERS = 32
 _WORTH = 1.5  # times more rows than one coreset would hold: fewer do not pay for the rounds
 # Rows that one worker could hold are still divided where that shares out a long search.
 _SHARED_FROM_K, _LEAST_REGIONS = 2**15, 8
 _MOST_CENTERS = 4096  # in a region, whose rows are compared with all of them in every round
 _ROUNDS = 3  # at effort 1, and one more for each factor of e
+# More rounds follow while they gain so many times the leg's tolerance. Borders cost most where
+# rows have many true dimensions, and what is left to gain is about what the last round gained.
+_REWARDING, _ALWAYS_REWARDING, _MOST_EXTRA = 5, 0.02, 8
 
 
 class Regions(NamedTuple):
@@ -51,17 +56,29 @@ def plan_regions(
     """None if one coreset serves as well. `asked` is a wish for regions even where it fits."""
     if not is_large_k(k):
         return None
-    n_bytes, fewest = region_bytes(), LEAST_ROWS_PER_CENTER * _LEAST_CENTERS
+    n_bytes, fewest = region_bytes(), choose_large_size(_LEAST_CENTERS, effort, 0)
     most_rows = max(n_bytes // row_bytes, fewest)
-    wanted = min(choose_coreset_size(k, 1, 1, effort), k * most_rows // _LEAST_CENTERS)
     single = max(min(2 * n_bytes, LARGE_K_BYTES) // row_bytes, fewest) * _WORTH
     if k >= _SHARED_FROM_K or (asked and k >= _LEAST_CENTERS * _LEAST_REGIONS):
         single = 0
-    size = max(wanted, LEAST_ROWS_PER_CENTER * k)
+    size = choose_large_size(k, effort, 2 * k * most_rows / _LEAST_CENTERS)
     return Regions(size, most_rows, single) if min(size, n_rows or size) > single else None
 
 
-def plan_rounds(whole: Leg, effort: float) -> list[Leg]:
-    """Each region's leg in each round, which share the shakes of one search of all rows."""
+class Schedule(NamedTuple):
+    leg: Leg  # each region's, in every round
+    n_planned: int
+    least_gain: float  # a share of the inertia: a round that gains more earns another
+
+    def goes_on(self, inertias: Sequence[float]) -> bool:
+        """After rounds that ended at these inertias."""
+        if len(inertias) >= self.n_planned + _MOST_EXTRA or not all(inertias):
+            return False
+        return len(inertias) < self.n_planned or inertias[-1] < (1 - self.least_gain) * inertias[-2]
+
+
+def plan_rounds(whole: Leg, effort: float) -> Schedule:
+    """The planned rounds share the shakes of `whole`, the leg for a single coreset."""
     count = max(round(_ROUNDS + math.log(effort)), 2)
-    return [whole._replace(n_shakes=(whole.n_shakes + place) // count) for place in range(count)]
+    leg = whole._replace(n_shakes=round(whole.n_shakes / count + 0.3))
+    return Schedule(leg, count, min(_REWARDING * whole.tolerance, _ALWAYS_REWARDING))
