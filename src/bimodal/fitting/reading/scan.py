@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder, Nearest
-from bimodal.assignment.tally import Tally, Tallying, merge_tallies
+from bimodal.assignment.partial_tally import PartialTally, compact, expand, merge_partial
+from bimodal.assignment.tally import Tally, Tallying
 from bimodal.coreset.coreset import Coreset, Sampler, Sampling, merge_coresets
 from bimodal.coreset.importance import Scores
 from bimodal.execution.tree import choose_fan_in
@@ -28,7 +29,7 @@ _NEAR = 4  # times nearer, in squared distance, than what counts as far
 class Scan(NamedTuple):
     """What a pass found in some batches."""
 
-    tallies: list[Tally]
+    tallies: Sequence[Tally | PartialTally]
     receipts: list[list[Any]]  # for each recording, those of the batches in order
     coreset: Coreset | None = None
 
@@ -67,7 +68,7 @@ class PassPlan(NamedTuple):
         recorded = itertools.starmap(Recorded, zip(self.recordings, scan.receipts, strict=False))
         return [
             Measured(finder.centers, tally._replace(recorded=next(recorded, None)), self.space)
-            for finder, tally in zip(self.finders, scan.tallies, strict=True)
+            for finder, tally in zip(self.finders, map(expand, scan.tallies), strict=True)
         ]
 
 
@@ -84,7 +85,9 @@ def scan_batch(blocks: Iterable[Block], index: int, plan: PassPlan) -> Scan:
             sampler.add(block, plan.scores(block, found))
     tallies = [tallying.finish() for tallying in tallyings]
     receipts = [[recorder.finish()] for recorder in recorders]
-    return Scan(tallies, receipts, sampler.finish() if sampler else None)
+    if sampler:  # a checkpoint may save this scan, and stores whole tallies only
+        return Scan(tallies, receipts, sampler.finish())
+    return Scan([*map(compact, tallies)], receipts)
 
 
 def merge_scans(scans: Sequence[Scan], node: int, plan: PassPlan) -> Scan:
@@ -92,7 +95,7 @@ def merge_scans(scans: Sequence[Scan], node: int, plan: PassPlan) -> Scan:
     receipts = zip(*(scan.receipts for scan in scans), strict=True)
     coresets = [scan.coreset for scan in scans if scan.coreset is not None]
     return Scan(
-        [*map(merge_tallies, tallies)],
+        [*map(merge_partial, tallies)],
         [[*itertools.chain(*each)] for each in receipts],
         plan.sampling and merge_coresets(coresets, node, plan.sampling),
     )
