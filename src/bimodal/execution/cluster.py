@@ -147,8 +147,12 @@ class ClusterExecutor:
         self._spent.clear()
         return futures
 
-    def _submit_all(
-        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], spread: bool
+    def submit_all(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        calls: Sequence[Sequence[Any]],
+        spread: bool = False,
     ) -> list[Future[Any]]:
         keys = [(f"bimodal-{name}-{self._token}", next(self._serial)) for _ in calls]
         graph: Graph = {
@@ -178,12 +182,7 @@ class ClusterExecutor:
             load[idlest] += 1
 
     def submit(self, name: str, fn: Callable[..., Any], *args: Any, small: bool = False) -> Any:
-        return self._submit_all(name, fn, [args], not small)[0]
-
-    def submit_all(
-        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]]
-    ) -> list[Any]:
-        return self._submit_all(name, fn, calls, False)
+        return self.submit_all(name, fn, [args], not small)[0]
 
     def n_at_once(self, n_bytes: int) -> int:
         def of(worker: dict[str, Any]) -> int:
@@ -196,7 +195,7 @@ class ClusterExecutor:
         self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]], small: bool = False
     ) -> list[Any]:
         # One small task runs where its arguments are.
-        futures = self._submit_all(name, fn, calls, len(calls) > 1 or not small) if calls else []
+        futures = self.submit_all(name, fn, calls, len(calls) > 1 or not small) if calls else []
         try:
             self._wait_all(futures)
             values = self.gather(futures)

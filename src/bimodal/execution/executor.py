@@ -33,9 +33,13 @@ class Executor(Protocol):
         """Start a task. A `small` one is not worth waking a thread for."""
 
     def submit_all(
-        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]]
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        calls: Sequence[Sequence[Any]],
+        spread: bool = False,
     ) -> list[Handle]:
-        """Start a task for each tuple of arguments, where those are."""
+        """Start a task for each tuple of arguments: where those are, or `spread` out."""
 
     def n_at_once(self, n_bytes: int) -> int:
         """How many tasks to run at once that each hold so much, and can use several threads."""

@@ -85,7 +85,11 @@ class ThreadExecutor:
         return future
 
     def submit_all(
-        self, name: str, fn: Callable[..., Any], calls: Sequence[Sequence[Any]]
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        calls: Sequence[Sequence[Any]],
+        spread: bool = False,
     ) -> list[Any]:
         return [self.submit(name, fn, *args) for args in calls]
 

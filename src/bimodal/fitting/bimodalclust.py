@@ -27,6 +27,7 @@ from bimodal.fitting.phases.first_read import (
 )
 from bimodal.fitting.phases.search import polish_centers, search_in_time
 from bimodal.fitting.run import Run
+from bimodal.fitting.spreading import spread_legs
 from bimodal.fitting.strategies import Strategy, choose_strategy
 from bimodal.kernels.arrays import Doubles
 from bimodal.search.leg import Leg, cut_leg, shake_cost
@@ -58,7 +59,13 @@ def fit_bimodalclust(run: Run, algorithm: BiModalClust | BigMeans) -> None:
     run.emit(Planned(run.seconds, algorithm.name, *strategy[:3]))
     start = settings.start_in(held.space)
     first = None if start is None else Record(start)
-    lanes = Lanes(run, strategy, take_steps, _leg_args(run, held, steps), first)
+    lanes = Lanes(
+        run,
+        strategy,
+        spread_legs(run, take_steps) if steps.inner else take_steps,
+        _leg_args(run, held, steps),
+        first,
+    )
 
     def refresh(number: int) -> None:
         nonlocal held

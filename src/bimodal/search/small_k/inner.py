@@ -1,24 +1,36 @@
-"""The `inner` strategy's search: one chain, with each Lloyd iteration divided among threads."""
+"""The `inner` strategy's search: one chain, with each Lloyd iteration divided into blocks."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from bimodal.kernels.arrays import Floats, LloydState, PackedRows
+from bimodal.kernels.arrays import Doubles, Floats, Labels, LloydState, PackedRows
 from bimodal.kernels.jit import as_kernel, interpreted
 from bimodal.kernels.search.lloyd import descend, reassign
 from bimodal.kernels.search.shakes import improve
 from bimodal.kernels.simd.vector import SLOTS
 from bimodal.rows.cost import distance_cost
-from bimodal.rows.packing import slice_packed
+from bimodal.rows.packing import empty_lloyd_state, slice_packed
 from bimodal.threads import thread_map
 
 # Rows x centres x features. A smaller block is done before another thread could be woken for it.
 _LEAST_WORK, _MOST_BLOCKS = 4e6, 16
+# Tasks on other workers pay from this work in an iteration, which outlasts a round of messages,
+# these centres, which repay sending the rows, and these rows, which repay sending the sums.
+_TASK_WORK, _TASK_CENTERS, _TASK_ROWS = 4e9, 256, 30_000
+
+# ``mapper(fn, own, *args)`` gives ``fn(block, own[i], *args)`` for each of its blocks.
+Mapper = Callable[..., list[Any]]
+# If set, it sends blocks to other workers and returns their mapper.
+spreading: ContextVar[Callable[[list[PackedRows]], Mapper] | None] = ContextVar(
+    "spreading", default=None
+)
 
 
 def improve_on_threads(packed: PackedRows, k: int) -> Callable[..., float]:
@@ -29,22 +41,37 @@ def improve_on_threads(packed: PackedRows, k: int) -> Callable[..., float]:
         return improve
     count = 1 << most.bit_length() - 1  # divides evenly among most numbers of threads
     edges = [SLOTS * (n_panels * block // count) for block in range(count + 1)]
-    divided = partial(_reassign, [slice(*ends) for ends in itertools.pairwise(edges)])
+    blocks = [slice_packed(packed, slice(*ends)) for ends in itertools.pairwise(edges)]
+    spread = spreading.get()
+    repays = k >= _TASK_CENTERS and n_rows >= _TASK_ROWS and k * n_rows * width >= _TASK_WORK
+    mapper = spread(blocks) if spread and repays else partial(map_on_threads, blocks)
+    divided = partial(_reassign, edges, mapper)
     return interpreted(improve, reassign=divided, descend=interpreted(descend, reassign=divided))
 
 
+def map_on_threads(
+    blocks: Sequence[Any], fn: Callable[..., Any], own: Sequence[Any], *args: Any
+) -> list[Any]:
+    return thread_map(lambda pair: fn(*pair, *args), zip(blocks, own, strict=True))
+
+
 def _reassign(
-    spans: list[slice], packed: PackedRows, centers: Floats, partition: LloydState
+    edges: list[int], mapper: Mapper, packed: PackedRows, centers: Floats, partition: LloydState
 ) -> float:
-    """Sums are added in the blocks' order, so the number of threads changes nothing."""
-    labels, distances, sums, means, halves = partition
-    changes = np.zeros((len(spans), *sums.shape))
+    """Sums are added in the blocks' order, so the number of threads or workers changes nothing."""
+    labels, distances, sums = partition[:3]
+    found = mapper(_assign, np.split(labels, edges[1:-1]), centers, len(sums))
+    own_labels, own_distances, changes, inertias = zip(*found, strict=True)
+    np.concatenate(own_labels, out=labels)
+    np.concatenate(own_distances, out=distances)
+    sums += sum(changes)
+    return float(sum(inertias))
 
-    def assign(block: int) -> float:
-        span = spans[block]
-        own = LloydState(labels[span], distances[span], changes[block], means, halves.copy())
-        return as_kernel(reassign)(slice_packed(packed, span), centers, own)
 
-    inertia = sum(thread_map(assign, range(len(spans))))
-    sums += changes.sum(axis=0)
-    return inertia
+def _assign(
+    block: PackedRows, labels: Labels, centers: Floats, n_sums: int
+) -> tuple[Labels, Floats, Doubles, float]:
+    """The block's new labels and distances, what the moves change in the sums, and its inertia."""
+    state = empty_lloyd_state(len(block.rows), n_sums, centers.shape[1], centers.dtype)
+    state.labels[:], state.sums[:] = labels, 0
+    return *state[:3], as_kernel(reassign)(block, centers, state)
