@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bimodal.algorithms import Algorithm, resolve_algorithm
+from bimodal.algorithms import Algorithm, Lloyd, resolve_algorithm
 from bimodal.device import to_host
 from bimodal.kernels.arrays import Doubles
+from bimodal.rows.gaps import NO_SPARSE_GAPS
 from bimodal.rows.space import Space, SpaceOptions
 from bimodal.sources import Source
 from bimodal.sources.feature_weights import match_feature_weights
@@ -113,6 +114,8 @@ def check_against_source(
     """Check what depends on the source's shape, and add `init` and `feature_weight`."""
     k, metric = settings.k, settings.metric
     _check_size(k, source.n_features)
+    if source.sparse:
+        _check_takes_sparse(settings, init)
     if feature_weight is not None:
         weights = match_feature_weights(feature_weight, source.features)
         settings = settings._replace(metric=metric._replace(feature_weight=weights))
@@ -172,6 +175,17 @@ def choose_seed(random_state: Any) -> int:
         "random_state must be a whole number, None, or a NumPy Generator or RandomState, "
         f"not {random_state!r}."
     )
+
+
+def _check_takes_sparse(settings: Settings, init: Any) -> None:
+    if settings.metric.missing == "ignore":
+        raise ValueError(NO_SPARSE_GAPS)
+    algorithm, is_seeded = settings.algorithm, not (init is None or isinstance(init, str))
+    if algorithm is not None and not (isinstance(algorithm, Lloyd) and is_seeded):
+        raise ValueError(
+            f"algorithm={algorithm.name!r} does not take sparse rows, as it was published for "
+            "dense ones. Leave out algorithm, or pass algorithm='lloyd' with centres as init."
+        )
 
 
 def _check_size(k: int, n_features: int) -> None:

@@ -175,8 +175,8 @@ def test_sparks_vectors(hold_vectors):
     assert_planted(hold_vectors(dense), holes=True)
     # A sparse vector may list as many values as a dense one.
     sparse = {"type": 0, "size": 5, "indices": [1, 4], "values": [1.0, 2.0]}
-    for vectors, where in (([sparse, *dense], "'features'"), ([*dense[:7], sparse], "Row 7 ")):
-        with pytest.raises(ValueError, match=f"{where}.* sparse Spark vector .*vector_to_array"):
+    for vectors, row in (([sparse, *dense], r"\d+"), ([*dense[:7], sparse], 7)):
+        with pytest.raises(ValueError, match=f"row {row} .*'features' has length"):
             fit(hold_vectors(vectors))
 
 

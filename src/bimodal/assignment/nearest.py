@@ -10,11 +10,13 @@ import numpy as np
 from bimodal.assignment.dense import DenseAssigner
 from bimodal.assignment.gappy import GappyAssigner
 from bimodal.assignment.screening import Columns
+from bimodal.assignment.sparse import SparseAssigner
 from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.assignment.nearest import INFINITE
 from bimodal.rows.checks import refuse_infinity
 from bimodal.rows.gaps import Gappy
+from bimodal.rows.sparse import SparseRows
 
 
 class Nearest(NamedTuple):
@@ -46,7 +48,7 @@ class Finder:
 
     def __init__(self, centers: Floats) -> None:
         self.centers = np.array(centers, np.float64, order="C")
-        self._dense = DenseAssigner(self.centers)
+        self._dense, self._sparse = DenseAssigner(self.centers), SparseAssigner(self.centers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.centers,)  # each process derives what its own processor needs
@@ -54,6 +56,8 @@ class Finder:
     def assigner(self, rows: Floats) -> Assigner:
         if isinstance(rows, Gappy):
             return self._gappy
+        if isinstance(rows, SparseRows):
+            return self._sparse
         return self._on_gpu if on_gpu(rows) else self._dense
 
     def label(self, rows: Floats) -> Nearest:
@@ -73,7 +77,8 @@ class Finder:
             raise ValueError(
                 f"n_nearest must be from 1 to the number of centres, {len(self.centers)}, not {m}."
             )
-        labels = (self._gappy if isinstance(rows, Gappy) else self._dense).rank(rows, m)
+        assigner: Any = self.assigner(rows)
+        labels: Labels = assigner.rank(rows, m)
         if len(rows) and labels.min() == INFINITE:
             refuse_infinity(rows)
         return labels

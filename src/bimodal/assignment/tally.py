@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder, Nearest
+from bimodal.assignment.sparse import SparseAssigner
 from bimodal.kernels.arrays import Counts, Doubles, Floats
 from bimodal.rows.block import BadRow, Block
 from bimodal.rows.checks import checked_weights
 from bimodal.rows.metric import Metric
 from bimodal.rows.operations import allocate, dense
 from bimodal.rows.space import Space
+from bimodal.rows.sparse import MIXED_BLOCKS
 
 # How many of the worst rows a tally keeps. The number grows with k, since with many centres
 # hundreds of small groups can be missing from the coreset at once.
@@ -76,6 +78,7 @@ class Tallying:
     def __init__(self, finder: Finder, space: Space, far: float = np.inf) -> None:
         self._finder, self._space, self._far = finder, space, far
         self._sums: Doubles | None = None
+        self._owing: SparseAssigner | None = None  # it must finish the sums that it began
         self._worst: Worst | None = None
         self._n_seen = 0
 
@@ -89,9 +92,13 @@ class Tallying:
         except BadRow as error:
             raise error.moved(self._n_seen) from None
         self._n_seen += len(rows)
+        assigner = finder.assigner(rows)
         if self._sums is None:
-            self._sums = self._no_sums(rows)
-        finder.assigner(rows).add_by_label(rows, weights, nearest, self._sums)
+            self._owing = assigner if isinstance(assigner, SparseAssigner) else None
+            self._sums = self._owing.no_sums() if self._owing else self._no_sums(rows)
+        if isinstance(assigner, SparseAssigner) != (self._owing is not None):
+            raise TypeError(MIXED_BLOCKS)
+        assigner.add_by_label(rows, weights, nearest, self._sums)
         if self._far < np.inf:
             self._keep_worst(block.rows, weights, nearest.distances)
         return rows, nearest
@@ -111,6 +118,7 @@ class Tallying:
     def finish(self) -> Tally:
         width = (centers := self._finder.centers).shape[1]
         sums = self._no_sums(centers) if self._sums is None else dense(self._sums)
+        sums = self._owing.pay_owed(sums) if self._owing else sums
         weights, counts, inertias, margins = sums[:, -4:].T
         counts, n_skipped = counts.astype(np.int64), self._n_seen - int(counts.sum())
         tally = Tally(sums[:, :width], weights, counts, inertias, margins, n_skipped, self._worst)
@@ -197,6 +205,6 @@ def _worst_of(groups: list[Worst | None], k: int) -> Worst | None:
 
 
 def _room_for_worst(k: int, rows: Floats) -> int:
-    row_bytes = rows.shape[1] * rows.itemsize
+    row_bytes = rows.nbytes // len(rows)
     usual = min(_USUAL_WORST, _USUAL_WORST_BYTES // row_bytes)
     return max(usual, min(_WORST_PER_CENTER * k, _MOST_WORST_BYTES // row_bytes), _LEAST_WORST)

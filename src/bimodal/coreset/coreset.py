@@ -12,6 +12,7 @@ import numpy as np
 from bimodal.coreset.importance import Scores, score_roughly, thin
 from bimodal.coreset.reservoir import Reservoir
 from bimodal.coreset.size import choose_slack
+from bimodal.coreset.sparse import within_memory
 from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.arrays import Stream
 from bimodal.kernels.random import make_stream
@@ -20,6 +21,7 @@ from bimodal.rows.checks import drop_missing
 from bimodal.rows.gaps import Gaps, merge_gaps
 from bimodal.rows.moments import Moments, measure_moments, measure_moments_with_gaps, merge_moments
 from bimodal.rows.space import Space, SpaceOptions, choose_space
+from bimodal.rows.sparse import SparseRows
 
 # A block keeps at least this much, since all of the weight or all of the variety may lie in it.
 LEAST_RATE, _LEAST_ROWS = 1 / 64, 256
@@ -38,6 +40,11 @@ class Census(NamedTuple):
     weight: float = 0.0  # of the usable rows
     n_kept: int = 0
     n_draws: int = 0  # how often rows were thinned
+    sparse_bytes: int = 0  # of the usable rows, if they are sparse
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sparse_bytes > 0
 
     @property
     def complete(self) -> bool:
@@ -72,6 +79,13 @@ class Sampling(NamedTuple):
         """Up to this many times `size` rows are kept whole."""
         return choose_slack(self.k)
 
+    def for_rows(self, census: Census) -> Sampling:
+        """With a smaller size, if the rows turn out to be sparse and long."""
+        if not (census.is_sparse and census.n_usable):
+            return self
+        row_bytes = census.sparse_bytes / census.n_usable
+        return self._replace(size=within_memory(self.size, self.k, row_bytes))
+
 
 def survey(blocks: Iterable[Block], metric: SpaceOptions) -> Iterator[Coreset]:
     """Each block as a coreset of all its usable rows."""
@@ -89,6 +103,8 @@ def survey(blocks: Iterable[Block], metric: SpaceOptions) -> Iterator[Coreset]:
         measure = measure_moments_with_gaps if gaps and gaps.ignored else measure_moments
         moments = measure(rows, weights) if metric.standardize else None
         census = Census(len(rows), len(block.rows) - len(rows), n_partial, weight, len(rows))
+        if isinstance(rows, SparseRows):
+            census = census._replace(sparse_bytes=rows.nbytes)
         yield Coreset(
             [WeightedRows(rows, weights)] if len(rows) else [], census, moments, gaps=gaps
         )
@@ -153,7 +169,8 @@ class Sampler:
         except BadRow as error:
             raise error.moved(self._n_seen) from None
         self._n_seen += len(block.rows)
-        quota = self._quota(len(block.rows), coreset.census.weight)
+        sampling = sampling.for_rows(coreset.census)
+        quota = self._quota(sampling, len(block.rows), coreset.census.weight)
         if coreset.census.n_usable > sampling.slack * quota:
             if scores is not None and scores.labels.min() < 0:
                 scores = scores.of_labelled_rows()
@@ -163,11 +180,10 @@ class Sampler:
         self._coresets.append(coreset)
         self._n_held += coreset.census.n_kept
         if self._n_held > _MOST_HELD * sampling.slack * sampling.size:
-            self._coresets = [_merge(self._coresets, sampling, self._stream)]
+            self._coresets = [_merge(self._coresets, self._sampling, self._stream)]
             self._n_held = self._coresets[0].census.n_kept
 
-    def _quota(self, n_read: int, weight: float) -> int:
-        sampling = self._sampling
+    def _quota(self, sampling: Sampling, n_read: int, weight: float) -> int:
         # Without lengths, suppose that every batch is half as long as this one has been so far.
         n_rows = sampling.n_rows or self._n_seen * max(sampling.n_batches / 2, 1)
         rate = max(sampling.size / max(n_rows, 1), LEAST_RATE)
@@ -224,6 +240,7 @@ def _merge(coresets: Sequence[Coreset], sampling: Sampling, stream: Stream) -> C
         return coresets[0]
     coresets = reconcile(coresets)
     merged, blocks = add_up(coresets), [block for coreset in coresets for block in coreset.blocks]
+    sampling = sampling.for_rows(merged.census)
     small = sum(block.rows.nbytes for block in blocks) < len(blocks) * _SMALL_BLOCK_BYTES
     too_many = merged.census.n_kept > sampling.slack * sampling.size
     if len(blocks) > 1 and (small or too_many or not merged.census.complete):

@@ -11,6 +11,7 @@ import numpy as np
 
 from bimodal.coreset.coreset import Coreset, Sampling, add_up, reconcile, thin_coreset
 from bimodal.coreset.size import choose_coreset_size
+from bimodal.coreset.sparse import choose_sparse_size
 from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.random import make_stream
 from bimodal.rows.space import SpaceOptions
@@ -26,7 +27,10 @@ def grow(
         return grown
     width, itemsize = blocks[0].rows.shape[1], max(block.rows.itemsize for block in blocks)
     size = choose_coreset_size(k, width, itemsize, effort)
-    sampling = Sampling(size, None, 1, options, seed, k)
+    if grown.census.is_sparse:
+        size = choose_sparse_size(k, effort)
+    sampling = Sampling(size, None, 1, options, seed, k).for_rows(grown.census)
+    size = sampling.size
     if grown.census.n_kept > sampling.slack * size:
         stream = make_stream(seed, "grow")
         whole = grown._replace(blocks=[join(blocks)])

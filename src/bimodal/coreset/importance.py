@@ -17,6 +17,7 @@ from bimodal.rows.buffers import weights_or_ones
 from bimodal.rows.gaps import filled_with_means
 from bimodal.rows.operations import dense, take
 from bimodal.rows.space import Space
+from bimodal.rows.sparse import SparseRows
 
 _N_ROUGH = 12  # centres that score the rows: enough to tell far rows, and cheap to label with
 _MOST_FINE = 384  # more would cost as much as the exact pass
@@ -37,9 +38,14 @@ class Scores(NamedTuple):
         return Scores(self.labels[labelled], self.distances[labelled], self.n_centers)
 
 
+def rough_view(rows: Floats) -> Floats:
+    """Dense and complete rows that lie about as far apart as these."""
+    return rows.sketch() if isinstance(rows, SparseRows) else filled_with_means(rows)
+
+
 def score_roughly(block: WeightedRows, space: Space, stream: Stream, k: int) -> Scores:
     """By a few centres of the block's own, for a search for k."""
-    rows = filled_with_means(space.enter(block.rows))
+    rows = rough_view(space.enter(block.rows))
     rough = rough_centers(rows, None, _N_ROUGH, stream)
     labels, distances, _ = Finder(rough).label(rows)
     if (finer := _finer_centers(rows, block.masses, distances, k, stream)) is not None:

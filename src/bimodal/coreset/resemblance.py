@@ -18,10 +18,10 @@ from bimodal.coreset.coreset import (
     sample_batch,
     sampling_noise,
 )
+from bimodal.coreset.importance import rough_view
 from bimodal.coreset.weighted_rows import join
 from bimodal.kernels.random import make_stream
 from bimodal.rows.block import Block
-from bimodal.rows.gaps import filled_with_means
 from bimodal.rows.space import Space
 
 _N_ROUGH = 16  # clusters in which the batches are compared
@@ -66,7 +66,10 @@ def estimate_excess(coreset: Coreset, space: Space, seed: int) -> float:
 
 
 def _sum_by_batch(coreset: Coreset, space: Space, seed: int) -> Batches:
-    rows = filled_with_means(space.enter(join(coreset.blocks).rows))
+    if coreset.census.is_sparse:  # sums by batch and cluster would be as wide as the rows
+        blocks = [each._replace(rows=rough_view(space.enter(each.rows))) for each in coreset.blocks]
+        coreset, space = coreset._replace(blocks=blocks), Space()
+    rows = rough_view(space.enter(join(coreset.blocks).rows))
     finder = Finder(rough_centers(rows, None, _N_ROUGH, make_stream(seed, "resemblance")))
     tallies = [
         tally_blocks([Block(block.rows, block.masses)], 0, finder, space)

@@ -135,6 +135,8 @@ class ModelPlots:
         if max_rows < 1:
             raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
         source = open_source(X, fitted=model.features, **options)
+        if source.sparse:
+            raise TypeError("plot.clusters does not take sparse rows. Pass a dense sample of them.")
         with open_executor(client, source) as executor:
             centers = model.positions
             rows, labels, _ = sample_for_plot(executor, source, centers, model.space, max_rows)

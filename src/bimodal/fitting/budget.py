@@ -136,9 +136,9 @@ class TimedBudget(Budget):
     ) -> None:
         super().__init__(settings, source, watch)
         self.time_limit, self._executor = limit, executor
-        size = choose_coreset_size(settings.k, source.n_features, source.itemsize, 1.0)
+        size = choose_coreset_size(settings.k, source.row_width, source.itemsize, 1.0)
         size = min(size, source.n_rows or size)
-        self.effort = choose_effort(size, source.n_features, settings.k, limit)
+        self.effort = choose_effort(size, source.row_width, settings.k, limit)
         self.end = watch.deadline_at(limit)
         self.end_of_reading = watch.deadline_at(_READING * limit)
         self.end_of_pass = watch.deadline_at((1 + _GRACE) * limit)

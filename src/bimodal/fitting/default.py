@@ -15,8 +15,8 @@ from bimodal.fitting.regions.reading import choose_regions, read_parts
 from bimodal.fitting.run import Outcome, Run
 from bimodal.fitting.strategies import by_regions
 from bimodal.rows.cost import distance_cost
+from bimodal.search.choice import choose_search
 from bimodal.search.lloyd import lowest
-from bimodal.search.plan import plan_search
 from bimodal.search.protocol import Search
 
 _FIRST_REPEAT = 100  # numbers the searches that use spare time, clear of those for missed rows
@@ -37,7 +37,7 @@ def fit_default(run: Run) -> None:
 def _fit_coreset(run: Run, held: CoresetHandle, first_attempt: int) -> None:
     settings = run.settings
     census, width = held.census, run.source.n_features
-    search = plan_search(census.n_kept, width, settings.k, run.budget.effort, held.n_rows)
+    search = choose_search(census, width, settings.k, run.budget.effort, held.n_rows)
     strategy = strategy_for(run, search) if held.parts is None else by_regions(settings.strategy)
     run.emit(Planned(run.seconds, "auto", *strategy[:3]))
     start = settings.start_in(held.space)

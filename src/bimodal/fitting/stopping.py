@@ -7,13 +7,15 @@ import numpy as np
 from bimodal.config import Settings
 from bimodal.coreset.coreset import Coreset, coreset_space
 from bimodal.coreset.weighted_rows import WeightedRows
+from bimodal.device import beside
 from bimodal.fitting.phases.first_read import check_census, extrapolate
 from bimodal.fitting.run import Outcome, Run
 from bimodal.kernels.arrays import Doubles
+from bimodal.rows.sparse import NARROW
+from bimodal.search.choice import choose_search
 from bimodal.search.filling import prepare_search
 from bimodal.search.leg import Leg, shake_cost
 from bimodal.search.lloyd import Measured
-from bimodal.search.plan import plan_search
 from bimodal.search.polish import polish
 
 _SURE_GAIN = 0.01  # an estimate must be this much lower than a pass's result to take its place
@@ -59,11 +61,11 @@ def _finish_early(
     space = coreset_space(coreset, settings.metric)
     width = coreset.blocks[0].rows.shape[1]
     if hurry:
-        coreset = _fewer_rows(coreset, k, width)
+        coreset = _fewer_rows(coreset, k, min(width, NARROW) if coreset.census.is_sparse else width)
     if centers is None:
         centers = settings.start_in(space)
     if centers is None:
-        search = plan_search(coreset.census.n_kept, width, k, _LEAST_EFFORT)
+        search = choose_search(coreset.census, width, k, _LEAST_EFFORT)
         prepared = prepare_search(search, coreset, space, seed)
         centers = search.run_leg(prepared, Leg(0, 0), None, None, (seed,)).centers
     return polish(coreset, space, centers, _LOOSE_TOLERANCE)
@@ -77,7 +79,7 @@ def _fewer_rows(coreset: Coreset, k: int, width: int) -> Coreset:
     blocks = []
     for rows, weights, repeats in coreset.blocks:
         few = rows[::step].copy()
-        each = np.ones_like(few[:, 0], np.float64) if repeats is None else repeats[::step]
+        each = beside(np.ones(len(few)), few) if repeats is None else repeats[::step]
         own = None if weights is None else weights[::step].copy()
         blocks.append(WeightedRows(few, own, each * (len(rows) / len(few))))
     census = coreset.census._replace(n_kept=sum(len(block.rows) for block in blocks), n_draws=1)

@@ -23,8 +23,8 @@ from bimodal.fitting.stopping import best_so_far
 from bimodal.fitting.strategies import adapt_rounds, choose_strategy
 from bimodal.kernels.arrays import Doubles
 from bimodal.model import make_model
+from bimodal.search.choice import choose_search
 from bimodal.search.lloyd import Measured, lowest
-from bimodal.search.plan import plan_search
 from bimodal.search.polish import polish
 from bimodal.search.preparation import PreparedCoreset
 from bimodal.search.protocol import Search
@@ -76,10 +76,10 @@ class Sweeping:
 
     def _fit_all(self, run: Run, held: CoresetHandle) -> None:
         self._outcomes = {}
-        shape = held.census.n_kept, run.source.n_features
+        shape = held.census, run.source.n_features
         # A long read pays for more shakes, but there is only one for all values of k to share.
         n_read = held.n_rows // len(self._ks)
-        searches = {k: plan_search(*shape, k, run.budget.effort, n_read) for k in self._ks}
+        searches = {k: choose_search(*shape, k, run.budget.effort, n_read) for k in self._ks}
         estimates = self._search(run, held, searches)
         if needs_pass(run, held):
             refinements = [Refinement(run, held, searches[k], estimates[k]) for k in self._ks]

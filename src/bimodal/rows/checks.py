@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 
-from bimodal.device import beside
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels
 from bimodal.rows.block import BadRow, Block
-from bimodal.rows.gaps import Gaps, Mask, as_gappy, count_gaps
+from bimodal.rows.gaps import Gaps, Mask, as_gappy, count_gaps, overwritten
 from bimodal.rows.operations import all_finite, any_too_large
 from bimodal.rows.space import SpaceOptions
+from bimodal.rows.sparse import SparseRows, stored_values
 
 
 def refuse_infinity(rows: Floats) -> None:
     """Raise `BadRow` for the first value, if any, that is infinite or too large to square."""
     if not any_too_large(rows):  # far quicker than looking for the place
         return
-    for row, column in np.argwhere(np.abs(rows) > np.float64(LARGEST))[:1].tolist():
+    values = stored_values(rows)
+    for row, column in np.argwhere(np.abs(values) > np.float64(LARGEST))[:1].tolist():
+        value = float(values[row, column])
+        if isinstance(rows, SparseRows):
+            row, column = int(rows.row_of(column)), rows.features[column]
         raise BadRow(
             row,
-            f"Row {{row}}, column {column} is {float(rows[row, column]):g}, but distances can "
+            f"Row {{row}}, column {column} is {value:g}, but distances can "
             f"only be measured on finite values up to {LARGEST:g}. If it marks missing data, "
             "replace it with NaN to skip those rows.",
         )
@@ -33,7 +37,7 @@ def checked_weights(block: Block, labels: Labels | None = None) -> Doubles | Non
     weights = block.weights
     if weights is None or len(weights) == 0 or (weights.min() >= 0 and weights.max() < np.inf):
         return weights
-    missing = np.isnan(block.rows).any(axis=1) if labels is None else labels < 0
+    missing = count_gaps(block.rows)[0] > 0 if labels is None else labels < 0
     weights = np.where(np.isnan(weights) & missing, 0.0, weights)
     for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1].tolist():
         raise BadRow(
@@ -54,7 +58,7 @@ def drop_missing(block: Block, options: SpaceOptions) -> tuple[Block, int, Gaps 
     if not all_finite(rows):
         usable, n_partial, gaps = _find_usable(block, options.missing == "ignore")
     if gaps is not None and not gaps.ignored and gaps.absent.any():
-        rows = np.where(beside(gaps.absent, rows), 0, rows)
+        rows = overwritten(rows, gaps.absent, 0)
     if options.needs_direction and (directed := _find_directed(rows, options, gaps)) is not None:
         usable = directed if usable is None else usable & directed
     if usable is None or usable.all():
@@ -80,6 +84,11 @@ def _find_usable(block: Block, ignore: bool) -> tuple[Mask, int, Gaps | None]:
 
 def _find_directed(rows: Floats, options: SpaceOptions, gaps: Gaps | None) -> Mask | None:
     """The rows that have a value other than zero where it counts. None means all."""
+    if isinstance(rows, SparseRows):
+        counted = (
+            rows if options.feature_weight is None else rows.zeroed(options.feature_weight == 0)
+        )
+        return rows.count_by_row(counted.values != 0) > 0
     if options.feature_weight is not None and not options.feature_weight.all():
         rows = rows[:, np.flatnonzero(options.feature_weight)]
     if gaps is not None and gaps.ignored:

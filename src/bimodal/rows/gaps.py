@@ -8,12 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bimodal.device import on_gpu, portable
+from bimodal.device import beside, on_gpu, portable
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.rows import gaps
 from bimodal.rows.buffers import read_only, weights_or_ones
+from bimodal.rows.operations import any_too_large
+from bimodal.rows.sparse import SparseRows
 
 Mask = NDArray[np.bool_]
+
+NO_SPARSE_GAPS = (
+    "missing='ignore' does not take sparse rows, whose absent values are zeros and no gaps. "
+    "Leave out `missing`, or pass dense rows with NaN in their gaps."
+)
 
 
 class Gappy(np.ndarray[Any, Any]):
@@ -41,6 +48,8 @@ def as_gappy(rows: Floats) -> Gappy:
         raise ValueError(
             "missing='ignore' does not run on the GPU. Pass NumPy rows and leave out `device`."
         )
+    if isinstance(rows, SparseRows):
+        raise ValueError(NO_SPARSE_GAPS)
     return rows.view(Gappy)
 
 
@@ -52,9 +61,20 @@ def plain(rows: Floats) -> Floats:
 @portable("operations")
 def count_gaps(rows: Floats) -> tuple[Labels, Counts, bool]:
     """The gaps in each row and in each feature, and whether any value is above `LARGEST`."""
+    if isinstance(rows, SparseRows):
+        missing = np.isnan(rows.values)
+        counts = np.bincount(rows.features[missing], minlength=rows.width)
+        return rows.count_by_row(missing), counts, any_too_large(rows)
     by_row, by_feature = np.empty(len(rows), np.int32), np.zeros(rows.shape[1], np.int32)
     too_large = gaps.count_gaps(plain(rows), by_row, by_feature)
     return by_row, by_feature.astype(np.int64), too_large
+
+
+def overwritten(rows: Floats, features: Mask, value: float) -> Floats:
+    """The rows with `value` in these features. Sparse rows get zeros."""
+    if isinstance(rows, SparseRows):
+        return rows.zeroed(features)
+    return np.where(beside(features, rows), value, rows)
 
 
 def group_means(

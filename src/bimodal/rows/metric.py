@@ -8,6 +8,7 @@ import numpy as np
 
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.rows.operations import allocate, normalize
+from bimodal.rows.sparse import SparseRows
 
 
 class Metric(ABC):
@@ -47,6 +48,8 @@ class Cosine(Metric):
     name = "cosine"
 
     def place(self, rows: Floats, out: Floats | None = None) -> Floats:
+        if isinstance(rows, SparseRows):
+            return rows.normalized()
         out = allocate(rows, rows.shape) if out is None else out
         normalize(rows, out)
         return out

@@ -12,6 +12,7 @@ from bimodal.rows.centering import middle
 from bimodal.rows.gaps import feature_means, filled
 from bimodal.rows.operations import deviations, sum_powers
 from bimodal.rows.rounding import find_rounding_noise
+from bimodal.rows.sparse import SparseRows
 
 _UNDERFLOWS = 1e-280  # a smaller mean square may have lost terms below float64's range
 _FAR_ORIGIN = 100  # deviations from the mean, at which the squares lose four digits
@@ -30,6 +31,8 @@ def measure_moments(rows: Floats, weights: Doubles | None) -> Moments:
     weight = float(len(rows) if weights is None else weights.sum())
     if weight == 0:
         return Moments(0.0, np.zeros(rows.shape[1]), np.zeros(rows.shape[1]))
+    if isinstance(rows, SparseRows):
+        return Moments(weight, *rows.moments(np.ones(len(rows)) if weights is None else weights))
     origin = middle(rows if weights is None or weights.all() else rows[weights > 0])
     shift, square = sum_powers(rows, weights, origin) / weight
     mean, deviation = origin + shift, np.sqrt((square - shift**2).clip(0))

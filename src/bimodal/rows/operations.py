@@ -1,7 +1,8 @@
 """What can be asked of rows of any kind, answered here for NumPy's.
 
-Rows on the GPU answer through `bimodal.gpu`. Questions that involve centres, such as labelling
-rows and summing them by label, go to `bimodal.assignment.nearest.Finder`.
+Rows on the GPU answer through `bimodal.gpu`, and `SparseRows` by their methods. Questions that
+involve centres, such as labelling rows and summing them by label, go to
+`bimodal.assignment.nearest.Finder`.
 
 `take`, `dense` and `allocate` also serve arrays with one entry for each row, such as weights and
 labels, which live where their rows do.
@@ -19,6 +20,7 @@ from bimodal.kernels.arrays import LARGEST, Counts, Doubles, Floats
 from bimodal.kernels.rows import scaling
 from bimodal.rows.buffers import read_only, weights_or_ones
 from bimodal.rows.cost import row_ranges
+from bimodal.rows.sparse import stored_values
 
 Picks = NDArray[np.integer[Any]]
 
@@ -29,7 +31,7 @@ def take(rows: NDArray[Any], picks: Picks) -> NDArray[Any]:
 
 
 def dense(rows: Any, picks: Picks | None = None) -> NDArray[Any]:
-    """These rows, or all, as a NumPy array for the CPU to work on. It may be a view."""
+    """These rows, or all, for the CPU to work on. It may be a view. Sparse rows stay sparse."""
     return to_host(rows if picks is None else take(rows, picks))
 
 
@@ -47,12 +49,13 @@ def thread_ranges(rows: Floats, cost: float) -> list[slice]:
 @portable("operations")
 def all_finite(rows: Floats) -> bool:
     """Whether every value is a number, and none is above `LARGEST`."""
-    return scaling.all_finite(read_only(rows))
+    return scaling.all_finite(read_only(stored_values(rows)))
 
 
 @portable("operations")
 def any_too_large(rows: Floats) -> bool:
     """Whether any value is above `LARGEST`. NaN is not."""
+    rows = stored_values(rows)
     low, high = np.fmin.reduce(rows, None, initial=0), np.fmax.reduce(rows, None, initial=0)
     return max(-float(low), float(high)) > LARGEST
 

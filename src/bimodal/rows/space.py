@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bimodal.device import beside
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.rows.centering import centered, convert_blocks, middle
-from bimodal.rows.gaps import Gaps, Mask, as_gappy, copy_gaps, filled
+from bimodal.rows.gaps import Gaps, Mask, as_gappy, copy_gaps, filled, overwritten
 from bimodal.rows.metric import COSINE, EUCLIDEAN, Metric
 from bimodal.rows.moments import Moments, standard_scale
 from bimodal.rows.operations import allocate, rescale
+from bimodal.rows.sparse import SparseRows, stored_values
 
 _TINY = 1e-90  # rows below this are scaled up, or the squares of their differences could underflow
 # The factor of a feature that has no weight. Its squares vanish, yet sums still give its means.
@@ -99,12 +99,14 @@ class Space(NamedTuple):
         """Rows in the input's units, with nothing that counts in the features left out."""
         if self.left_out is None:
             return rows
-        return np.where(beside(self.left_out, rows), np.nan if self.ignores_gaps else 0, rows)
+        return overwritten(rows, self.left_out, np.nan if self.ignores_gaps else 0)
 
     def _rescaled(self, rows: Floats) -> Floats:
         if (factors := self.factors) is None:
             return rows
         shift = np.zeros(len(factors)) if self.shift is None else np.array(self.shift)
+        if isinstance(rows, SparseRows):
+            return rows.rescaled(shift, factors)
         rescale(rows, shift, np.array(factors), moved := allocate(rows, rows.shape))
         return moved
 
@@ -151,7 +153,7 @@ def choose_space(
     )
     if moments is not None:
         return space._replace(shift=moments.mean, scale=standard_scale(moments, blocks))
-    if options.cosine or (unit := _unit(blocks)) == 1:
+    if options.cosine or (unit := _unit([*map(stored_values, blocks)])) == 1:
         return space
     width = blocks[0].shape[1]
     return space._replace(shift=np.zeros(width), scale=np.full(width, unit), unit=unit)
@@ -160,7 +162,7 @@ def choose_space(
 def _unit(blocks: Sequence[Floats]) -> float:
     """A power of two that lifts rows whose squares would underflow."""
     first = blocks[0]
-    if first.dtype != np.float64 or abs(first[-1, -1]) > _TINY:
+    if first.dtype != np.float64 or (first.size and abs(first[-1, -1]) > _TINY):
         return 1.0
     if (np.abs(first[:: len(first) // 32 + 1]) > _TINY).any():
         return 1.0

@@ -12,11 +12,12 @@ from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import Tally, Update, apply_settled, next_update
 from bimodal.coreset.coreset import Coreset
 from bimodal.coreset.weighted_rows import WeightedRows, join
-from bimodal.kernels.arrays import Doubles
+from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.rows.block import Block
 from bimodal.rows.gaps import filled
 from bimodal.rows.operations import thread_ranges
 from bimodal.rows.space import Space
+from bimodal.rows.sparse import SparseRows, to_array
 from bimodal.threads import thread_map
 
 T = TypeVar("T")
@@ -87,8 +88,17 @@ def tally_in_threads(
         spans = thread_ranges(rows, nanoseconds_per_row)
         blocks = [Block(rows[span], None if masses is None else masses[span]) for span in spans]
     n_shares = sum(len(block.rows) for block in blocks) // (_ROWS_PER_TALLY * k)
+    if isinstance(blocks[0].rows, SparseRows):
+        n_shares = sum(block.rows.nbytes for block in blocks) // finder.centers.nbytes
     n_shares = min(len(blocks), max(2, n_shares - n_shares % 2))
     return thread_map(lambda share: tally(blocks[share::n_shares]), range(n_shares))
+
+
+def _squared_gaps(rows: Floats, centers: Doubles, nearest: Labels | slice) -> Doubles:
+    if isinstance(rows, SparseRows):
+        return Finder(centers).label(rows).distances
+    gaps: Doubles = ((rows - centers[nearest]) ** 2).sum(axis=1)
+    return gaps
 
 
 def revive(coreset: Coreset, space: Space, centers: Doubles, idle: np.ndarray) -> Doubles:
@@ -98,13 +108,13 @@ def revive(coreset: Coreset, space: Space, centers: Doubles, idle: np.ndarray) -
     labels = Finder(centers[~idle]).label(rows).labels
     if space.ignores_gaps:
         rows = filled(rows.astype(np.float64), centers[~idle], labels)
-    gaps = np.nan_to_num(((rows - centers[~idle][labels]) ** 2).sum(axis=1))
+    gaps = np.nan_to_num(_squared_gaps(rows, centers[~idle], labels))
     inertias = gaps if masses is None else gaps * masses
     for center in np.flatnonzero(idle):
         if inertias[row := inertias.argmax()] == 0:
             centers[center:][idle[center:]] = centers[idle.argmin()]
             break
-        centers[center] = rows[row]
-        gaps = np.fmin(gaps, ((rows - centers[center]) ** 2).sum(axis=1))
+        centers[center] = to_array(rows[row : row + 1])[0]
+        gaps = np.fmin(gaps, _squared_gaps(rows, centers[center][None], slice(None)))
         inertias = gaps if masses is None else gaps * masses
     return centers

@@ -13,6 +13,7 @@ from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.arrays import Counts, Doubles, Floats
 from bimodal.rows.centering import middle
 from bimodal.rows.operations import dense
+from bimodal.rows.sparse import SparseRows, to_array
 from bimodal.search.filling import filled_from
 from bimodal.search.lloyd import Measured
 
@@ -39,7 +40,7 @@ def rescue_centers(measured: Measured, least_gain: float) -> Doubles | None:
         if len(chosen) < len(losses) and gain > losses[len(chosen)]:
             net, costs = net + gain - losses[len(chosen)], np.minimum(costs, offers[place])
             chosen.append(seeds[place])
-    return np.concatenate([centers, rows[chosen]]) if net > needed else None
+    return np.concatenate([centers, to_array(rows[chosen])]) if net > needed else None
 
 
 def _choose_seeds(costs: Doubles, count: int) -> Counts:
@@ -51,6 +52,8 @@ def _choose_seeds(costs: Doubles, count: int) -> Counts:
 
 def _squared_distances(rows: Doubles, seeds: Counts) -> Doubles:
     """From each seed to each row. Rounding can only make them larger."""
+    if isinstance(rows, SparseRows):
+        return rows.centered().squared_distances(seeds)
     rows = rows - middle(rows)
     norms = np.einsum("ij,ij->i", rows, rows) * (1 + 1e-13)
     squares: Doubles = norms[seeds, None] + norms - 2 * rows[seeds] @ rows.T
@@ -96,6 +99,8 @@ def without_copies(block: WeightedRows, rows: Floats) -> WeightedRows:
 
 
 def _row_hashes(rows: Floats) -> NDArray[np.uint64]:
+    if isinstance(rows, SparseRows):
+        return rows.hashes()
     words = rows.view(np.uint32)
     factors = np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64)
     hashes: NDArray[np.uint64] = np.einsum("ij,j->i", words, factors)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from bimodal.kernels.arrays import Counts, Doubles, Labels
 from bimodal.kernels.random import make_stream
 from bimodal.rows.centering import middle
 from bimodal.rows.space import Space
+from bimodal.rows.sparse import SparseRows
 from bimodal.search.filling import fill_rows
 from bimodal.search.lloyd import Measured
 
@@ -70,17 +71,26 @@ def sampled_silhouettes(
 
 def silhouettes(rows: Doubles, weights: Doubles, labelings: Sequence[Labels]) -> list[float]:
     """The weighted mean silhouette of each labelling. The distances are computed once for all."""
-    rows = rows - middle(rows)  # dot products cancel far from the origin
-    norms = np.einsum("ij,ij->i", rows, rows)
+    measure = _measurer(rows)
     groupings = [_Grouping.of(labels, weights) for labels in labelings]
     totals = np.zeros(len(labelings))
     for start in range(0, len(rows), _STRIP):
         strip = slice(start, start + _STRIP)
-        pulls = np.sqrt((norms[:, None] + norms[strip] - 2 * rows @ rows[strip].T).clip(0))
+        pulls = np.sqrt(measure(strip))
         np.fill_diagonal(pulls[strip], 0)
         pulls *= weights[:, None]
         totals += [grouping.total(pulls, strip, weights[strip]) for grouping in groupings]
     return [float(total) for total in totals / weights.sum()]
+
+
+def _measurer(rows: Doubles) -> Callable[[slice], Doubles]:
+    """Gives the squared distances from all rows to some. Far from the origin they would cancel."""
+    if isinstance(rows, SparseRows):
+        centered = rows.centered()
+        return lambda strip: centered.squared_distances(strip).T
+    near = rows - middle(rows)
+    norms = np.einsum("ij,ij->i", near, near)
+    return lambda strip: (norms[:, None] + norms[strip] - 2 * near @ near[strip].T).clip(0)
 
 
 class _Grouping(NamedTuple):

@@ -28,6 +28,9 @@ _SMALL_MAP_BYTES = 32 * 2**20
 # A library, its types, and our module and function for them.
 _OPENERS = [
     ("dask.array", ("Array",), "graphs.dask_array", "open_dask"),
+    ("scipy.sparse", ("spmatrix", "sparray"), "sparse.in_memory", "SparseReader"),
+    ("sparse", ("SparseArray",), "sparse.in_memory", "SparseReader"),
+    ("anndata.abc", ("CSRDataset", "CSCDataset"), "sparse.anndata", "open_backed"),
     ("zarr", ("Array", "Group"), "arrays.zarr", "open_zarr"),
     ("xarray", ("DataArray", "Dataset"), "arrays.xarray", "open_xarray"),
     ("pandas", ("DataFrame", "Series"), "tables.pandas", "open_pandas"),
@@ -50,6 +53,10 @@ def open_container(X: Any, options: Options) -> Reader:
         if is_instance(X, module, *types):
             reader: Reader = getattr(import_module(f"{__package__}.{opener}"), function)(X, options)
             return reader
+    if is_instance(X, "anndata", "AnnData"):
+        from bimodal.sources.sparse.anndata import AnnDataReader
+
+        return AnnDataReader(X, options, open_container)
     if isinstance(X, np.memmap) and X.ndim == 2 and X.nbytes > _SMALL_MAP_BYTES:
         from bimodal.sources.files.npy import reopen_memmap
 

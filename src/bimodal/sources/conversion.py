@@ -19,6 +19,9 @@ from numpy.typing import NDArray
 from bimodal.device import beside, on_gpu, to_host
 from bimodal.kernels.rows.columns import join_columns
 from bimodal.rows.block import Block
+from bimodal.rows.sparse import NARROW
+from bimodal.sources.kinds import is_sparse
+from bimodal.sources.sparse.matrices import BLOCK_ROWS, cut_sparse, side_by_side, tidy_rows
 
 BLOCK_BYTES = 4 * 2**20
 _MIN_BLOCK_ROWS = 1024  # so that wide rows do not each cost a call
@@ -35,6 +38,12 @@ class Stream(ABC):
     n_features: int
     dtype: np.dtype[Any]
     ndim = 2
+    sparse = False  # whether its blocks are `SparseRows`
+
+    @property
+    def row_width(self) -> int:
+        """The values in a row, for planning."""
+        return min(self.n_features, NARROW) if self.sparse else self.n_features
 
     @abstractmethod
     def blocks(self) -> Iterator[Block]: ...
@@ -79,7 +88,9 @@ def device_dtype(groups: Sequence[Any]) -> np.dtype[Any]:
     return FLOAT16 if all(group.dtype == FLOAT16 for group in groups) else common_dtype(groups)
 
 
-def block_rows(n_features: int, dtype: np.dtype[Any]) -> int:
+def block_rows(n_features: int, dtype: np.dtype[Any], sparse: bool = False) -> int:
+    if sparse:
+        return BLOCK_ROWS // 4  # their length is not known
     return max(_MIN_BLOCK_ROWS, BLOCK_BYTES // (n_features * dtype.itemsize))
 
 
@@ -117,6 +128,9 @@ def as_rows(groups: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     plain = len(groups) == 1 and type(first) is np.ndarray
     if plain and first.dtype == dtype and first.flags.c_contiguous and first.flags.aligned:
         return np.asarray(first.reshape(-1, first.shape[-1]))
+    if any(map(is_sparse, groups)):
+        joined = side_by_side(groups)
+        return tidy_rows(joined.data, joined.indices, joined.indptr, joined.shape[1], dtype)
     n_features = sum(group.shape[-1] for group in groups)
     rows = np.empty((*first.shape[:-1], n_features), dtype)
     if n_features >= 4 and (addresses := _column_addresses(groups, dtype)) is not None:
@@ -185,6 +199,12 @@ def cut(groups: Sequence[Any], weights: Any, dtype: np.dtype[Any]) -> Iterator[B
                 block = Block(block.rows, to_host(as_weights(weights[start:stop])), block.kept)
             yield block
             start = stop
+        return
+    if any(map(is_sparse, groups)):
+        start = 0
+        for rows in cut_sparse(groups, dtype):
+            span, start = slice(start, start + len(rows)), start + len(rows)
+            yield Block(rows, None if weights is None else to_host(as_weights(weights[span])))
         return
     n_features = sum(group.shape[-1] for group in groups)
     n_rows = block_rows(n_features, dtype)

@@ -36,6 +36,8 @@ def place(reader: Reader, device: str | None, in_part: bool = False) -> Reader:
         )
     if not resident and device != "cuda":
         return reader
+    if reader.source(None).sparse:
+        raise ValueError("device='cuda' does not take sparse rows. Leave out `device`.")
     if on_gpu(first):
         require_gpu(first)
     elif not resident:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bimodal.rows.block import BadRow, Block
 from bimodal.rows.operations import dense
+from bimodal.rows.sparse import SparseRows
 from bimodal.sources.conversion import coalesce
 from bimodal.sources.features import Features
 from bimodal.sources.kinds import is_instance
@@ -66,6 +67,7 @@ class IteratorReader:
                 "again, pass a function that returns a fresh iterator."
             )
         self.features, self._itemsize = first.features, first.itemsize
+        self._sparse = first.sparse
         self._begun: Iterator[Source] | None = itertools.chain([first], items)
         self._first_rows: Any = None
 
@@ -79,6 +81,7 @@ class IteratorReader:
             layout={"chunks": [[None]]},
             features=self.features,
             iterator="once" if self._again is None else "again",
+            sparse=self._sparse,
         )
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
@@ -133,6 +136,7 @@ class IteratorReader:
             yield source
 
     def _check_order(self, rows: Any) -> None:
+        rows = rows.sketch() if isinstance(rows, SparseRows) else rows
         if self._first_rows is None:
             self._first_rows = rows.copy()
         elif rows.shape != self._first_rows.shape or not np.allclose(
@@ -184,7 +188,8 @@ def _has_no_rows(item: Any) -> bool:
 
 def _copied(block: Block, itemsize: int) -> Block:
     """The iterator may fill the same memory with its next batch."""
-    rows = np.array(dense(block.rows), f"f{max(itemsize, block.rows.itemsize)}")
+    dtype, rows = f"f{max(itemsize, block.rows.itemsize)}", dense(block.rows)
+    rows = rows.copy().astype(dtype) if isinstance(rows, SparseRows) else np.array(rows, dtype)
     weights = None if block.weights is None else np.array(dense(block.weights))
     kept = None if block.kept is None else block.kept.take(np.arange(len(rows)))
     return Block(rows, weights, kept)

@@ -20,14 +20,10 @@ def is_stream(value: Any) -> bool:
     return hasattr(type(value), "__arrow_c_stream__") and not hasattr(value, "__len__")
 
 
-def refuse_sparse(X: Any, what: str = "X") -> None:
-    if is_instance(X, "scipy.sparse", "spmatrix", "sparray") or is_instance(
-        X, "sparse", "SparseArray"
-    ):
-        raise TypeError(
-            f"{what} is sparse, and sparse data is not supported. Make it dense, block by block if "
-            "it is large, or reduce it first with a method such as TruncatedSVD."
-        )
+def is_sparse(value: Any) -> bool:
+    return is_instance(value, "scipy.sparse", "spmatrix", "sparray") or is_instance(
+        value, "sparse", "SparseArray"
+    )
 
 
 def require(what: str, extra: str, *modules: str) -> None:

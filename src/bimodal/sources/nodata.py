@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from bimodal.device import beside
 from bimodal.rows.block import Block
+from bimodal.rows.sparse import SparseRows
 from bimodal.sources.reader import OnGpu, Output, Reader, RowFunction
 from bimodal.sources.source import Source
 
@@ -95,6 +96,8 @@ class _Mask:
         return cls(markers)
 
     def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
+        if isinstance(rows, SparseRows):
+            return self._masked_sparse(rows)
         for values in self.markers:
             with np.errstate(over="ignore"):
                 is_marked = rows == beside(values.astype(rows.dtype), rows)
@@ -102,6 +105,15 @@ class _Mask:
                 rows = rows.copy()
                 rows[is_marked] = np.nan
         return rows
+
+    def _masked_sparse(self, rows: SparseRows) -> Any:
+        if not self.markers[0].all():
+            raise ValueError(
+                "nodata=0 does not take sparse rows, as every value that they leave out would be "
+                "missing. Leave out nodata."
+            )
+        by_entry = [each if len(each) == 1 else each[rows.features] for each in self.markers]
+        return rows.with_values(_Mask(by_entry)(rows.values))
 
 
 @dataclasses.dataclass(frozen=True)

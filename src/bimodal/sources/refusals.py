@@ -7,14 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from bimodal.sources.arrays.sliceable import is_stored
-from bimodal.sources.kinds import refuse_sparse
+from bimodal.sources.kinds import is_sparse
 
 _THEN_PATH = "and pass the path"
 # By a class's library and name, or by its library alone.
 _ADVICE = {
-    "anndata.AnnData": "Pass one of its dense matrices, such as X.obsm['X_pca'] or X.X",
-    "anndata.BaseCompressedSparseDataset": "It is sparse: reduce it first, as with PCA",
-    "mudata.MuData": "Pass one of its dense matrices, such as X['rna'].obsm['X_pca']",
+    "mudata.MuData": "Pass one of its modalities, such as X['rna']",
     "pyarrow.Scanner": "Pass its data set, with columns, or X.to_table() if it fits in memory",
     "pyarrow.ParquetFile": "Pass its path",
     "pyarrow.ParquetDataset": "Pass its path",
@@ -45,7 +43,8 @@ _OF_DATA = ("shape", "keys", "columns")  # what has one of these yields its own 
 
 def refuse_by_name(value: Any, what: str = "X") -> None:
     """Reads no values: NumPy would walk through an unknown container item by item."""
-    refuse_sparse(value, what)
+    if is_sparse(value):
+        raise TypeError(f"{what} is sparse, and only the rows may be. Make it dense.")
     names = _names(value)
     advice = next((_ADVICE[name] for name in names if name in _ADVICE), None)
     if advice is None and (_is_taken(value) or (what != "X" and isinstance(value, list | tuple))):

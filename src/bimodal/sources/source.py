@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from numpy.typing import DTypeLike
 
 from bimodal.rows.block import BadRow, Block
+from bimodal.rows.sparse import NARROW
 from bimodal.sources.features import Features
 
 
@@ -70,6 +71,12 @@ class Source:
     coreset: Any = (
         None  # what stands for rows that were read before the fit; it then has no batches
     )
+    sparse: bool = False  # whether its blocks are `SparseRows`
+
+    @property
+    def row_width(self) -> int:
+        """The values in a row, for planning."""
+        return min(self.n_features, NARROW) if self.sparse else self.n_features
 
     @property
     def n_rows(self) -> int | None:

@@ -51,7 +51,7 @@ def take_apart(record: Any, records: Records) -> tuple[str, dict[str, Any]]:
     if isinstance(record, checkpoint_v1.Record):
         return record.name, record.fields
     for name, (kind, fields) in records.items():
-        if type(record) is kind and len(fields) == len(record):
+        if type(record) is kind and len(fields) == len(kind.__match_args__):
             return name, {field: getattr(record, own) for field, own in fields.items()}
     raise TypeError(f"The table of stored records lacks {type(record)}, or one of its fields.")
 

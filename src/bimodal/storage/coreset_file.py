@@ -17,7 +17,9 @@ from bimodal.rows.gaps import Gaps
 from bimodal.rows.moments import Moments
 from bimodal.rows.operations import all_finite, any_too_large
 from bimodal.rows.space import SpaceOptions
+from bimodal.rows.sparse import SparseRows
 from bimodal.sources import Features
+from bimodal.sources.sparse.matrices import tidy_rows
 from bimodal.storage.archive import Arrays, explaining_damage, read_archive, write_archive
 from bimodal.storage.places import open_file, replace_file
 
@@ -54,6 +56,8 @@ def _encode(contents: Contents, file: IO[bytes]) -> None:
     arrays: dict[str, Any] = {"feature_weight": options.feature_weight}
     for rows, weights, repeats in kept.blocks:
         arrays |= {"rows": rows, "weights": weights, "repeats": repeats}
+        if isinstance(rows, SparseRows):
+            arrays |= {"rows": rows.values, "features": rows.features, "starts": rows.starts}
     if kept.moments is not None:
         weight, mean, deviation = kept.moments
         arrays |= {"covered": np.asarray(weight, np.float64), "mean": mean, "deviation": deviation}
@@ -71,6 +75,7 @@ def _encode(contents: Contents, file: IO[bytes]) -> None:
         "features": features and features.to_json(),
         **{name: int(getattr(kept.census, name)) for name in _COUNTS},
         "weight": float(kept.census.weight),
+        "sparse_bytes": kept.census.sparse_bytes,
         "arrays": list(stored),
     }
     write_archive(file, _KIND, _VERSION, header, stored)
@@ -79,6 +84,7 @@ def _encode(contents: Contents, file: IO[bytes]) -> None:
 def _decode(header: Mapping[str, Any], stored: Arrays) -> Contents:
     features = header["features"] and Features.from_json(header["features"])
     census = Census(weight=float(header["weight"]), **{name: int(header[name]) for name in _COUNTS})
+    census = census._replace(sparse_bytes=int(header.get("sparse_bytes", 0)))
     n, d = census.n_kept, features.count if features else 0
     if sorted(stored) != sorted(header["arrays"]):
         raise ValueError(f"it holds {sorted(stored)}, not {sorted(header['arrays'])}")
@@ -90,7 +96,10 @@ def _decode(header: Mapping[str, Any], stored: Arrays) -> Contents:
     options = SpaceOptions(cosine, standardize, header["missing"], amounts("feature_weight", d))
     blocks, moments, gaps, ignores = [], None, None, options.missing == "ignore"
     if n:
-        rows = _checked_rows(stored["rows"], (n, d), ignores)
+        sparse = census.is_sparse
+        rows = (
+            _sparse_rows(stored, n, d) if sparse else _checked_rows(stored["rows"], (n, d), ignores)
+        )
         blocks = [WeightedRows(rows, amounts("weights", n), amounts("repeats", n))]
     if "mean" in stored or (standardize and n):
         covered = amounts("covered", d) if stored["covered"].ndim else float(amounts("covered"))
@@ -117,6 +126,13 @@ def _checked(
     if not (np.isfinite(array) & (array >= least)).all():
         raise ValueError(f"{name} is out of range")
     return array
+
+
+def _sparse_rows(stored: Arrays, n_rows: int, n_features: int) -> Any:
+    values = _checked_rows(stored["rows"][None], (1, stored["rows"].size), False)[0]
+    features = _typed("features", stored["features"], values.shape, np.int32)
+    starts = _typed("starts", stored["starts"], (n_rows + 1,), np.int64)
+    return tidy_rows(values, features, starts, n_features, values.dtype)
 
 
 def _checked_rows(rows: NDArray[Any], shape: tuple[int, int], has_gaps: bool) -> NDArray[Any]:

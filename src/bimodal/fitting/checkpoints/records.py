@@ -14,6 +14,7 @@ from bimodal.fitting.strategies import Lane
 from bimodal.rows.gaps import Gaps
 from bimodal.rows.moments import Moments
 from bimodal.rows.space import SpaceOptions
+from bimodal.rows.sparse import SparseRows
 from bimodal.search.leg import Incumbent
 from bimodal.search.published.bimodalclust import Record
 from bimodal.storage.checkpoint_file import Records
@@ -38,7 +39,8 @@ def stored_records() -> Records:
         "coreset": (Coreset, "blocks census moments reservoirs weighted_batches gaps"),
         "gaps": (Gaps, "counts absent ignored n_unweighted"),
         "weighted_rows": (WeightedRows, "rows weights repeats"),
-        "census": (Census, "n_usable n_skipped n_partial weight n_kept n_draws"),
+        "sparse_rows": (SparseRows, "values features starts width base factors"),
+        "census": (Census, "n_usable n_skipped n_partial weight n_kept n_draws sparse_bytes"),
         "moments": (Moments, "weight mean deviation"),
         "reservoir": (Reservoir, "rows weights keys floor by_weight"),
         "scan": (Scan, "tallies receipts coreset"),

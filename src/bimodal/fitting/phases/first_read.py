@@ -22,6 +22,7 @@ from bimodal.coreset.coreset import (
 )
 from bimodal.coreset.reservoir_sampling import Drawing, draw_batch, merge_drawn
 from bimodal.coreset.size import choose_coreset_size
+from bimodal.coreset.sparse import choose_sparse_size
 from bimodal.execution.executor import Handle
 from bimodal.execution.tree import MOST_FAN_IN, choose_fan_in
 from bimodal.fitting.phases.footprint import check_coreset_fits
@@ -73,6 +74,8 @@ def read_coreset(run: Run, size: int | None = None) -> CoresetHandle:
 
 def usual_size(run: Run) -> int:
     source, n_rows = run.source, count_rows(run.source, run.budget.choose_batches())
+    if source.sparse:
+        return choose_sparse_size(run.settings.k, run.budget.effort)
     shape = source.n_features, source.itemsize
     return choose_coreset_size(run.settings.k, *shape, run.budget.effort, n_rows)
 
@@ -101,7 +104,7 @@ def refill_if_starved(run: Run, held: CoresetHandle, job: Job) -> CoresetHandle:
     A batch's first share of the rows followed from its length.
     """
     (sampling,), deadline = job.args, run.budget.end_of_reading
-    if not (held.whole and is_starved(run, held.noise, sampling.size)):
+    if not (held.whole and is_starved(run, held.noise, sampling.for_rows(held.census).size)):
         return held
     job = job._replace(
         args=(sampling._replace(weight=held.census.weight),),
@@ -177,7 +180,7 @@ def read_reservoirs(
 
 
 def _coresets_per_merge(source: Source, size: int) -> int:
-    return choose_fan_in(size * (source.n_features + 2) * source.itemsize)
+    return choose_fan_in(size * (source.row_width + 2) * source.itemsize)
 
 
 def count_rows(source: Source, order: Sequence[int]) -> int | None:

@@ -40,6 +40,8 @@ def check_coreset_fits(
     if not (limit := getattr(executor, "memory_limit", 0)):
         return
     need = partial(peak_bytes, size, k, source.n_features, source.itemsize)
+    if source.sparse:  # how long its rows are is not known yet, so only the centres count
+        need = partial(peak_bytes, 0, k, source.n_features, source.itemsize)
     allowed = _KILLED_AT * limit - _PROCESS_BYTES
     if need(None) <= allowed or not order:
         return

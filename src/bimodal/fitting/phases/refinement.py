@@ -12,8 +12,8 @@ from bimodal.fitting.phases.search import search_coreset
 from bimodal.fitting.phases.trial import find_better, measure_and_sample
 from bimodal.fitting.run import Run
 from bimodal.kernels.arrays import Doubles
+from bimodal.search.choice import choose_search
 from bimodal.search.lloyd import Iterations, Measured, lowest
-from bimodal.search.plan import plan_search
 from bimodal.search.polish import round_centers
 from bimodal.search.protocol import Search, worth_a_read
 from bimodal.search.rescue import add_worst, employ_idle, rescue_centers
@@ -51,8 +51,8 @@ class Refinement(Iterations):
     def end_trial(self, held: CoresetHandle) -> None:
         """Take the coreset of all rows, which the first pass has kept."""
         census, effort = held.census, self._run.budget.effort
-        shape = census.n_kept, self._search.n_features, self._search.k
-        self._search = plan_search(*shape, effort, census.n_usable)
+        shape = census, self._search.n_features, self._search.k
+        self._search = choose_search(*shape, effort, census.n_usable)
         self._held, self._after_trial = held, True
 
     def candidates(self) -> list[Candidate]:

@@ -32,10 +32,10 @@ from bimodal.fitting.reading.scan import Scan, merge_scans, scan_batch
 from bimodal.fitting.run import Run
 from bimodal.kernels.arrays import Doubles
 from bimodal.rows.space import Space
+from bimodal.search.choice import choose_search
 from bimodal.search.filling import prepare_search
 from bimodal.search.leg import Leg
 from bimodal.search.lloyd import Measured, lowest
-from bimodal.search.plan import plan_search
 from bimodal.search.polish import polish
 from bimodal.search.protocol import worth_a_read
 from bimodal.sources.source import Source
@@ -171,7 +171,7 @@ def _search_briefly(
     coreset: Coreset, space: Space, centers: Doubles, effort: float, seed: int
 ) -> tuple[Doubles, float]:
     """The best centres near these, and the share of the inertia that they save."""
-    search = plan_search(coreset.census.n_kept, centers.shape[1], len(centers), effort)
+    search = choose_search(coreset.census, centers.shape[1], len(centers), effort)
     prepared, shaken = prepare_search(search, coreset, space, seed), centers
     for number, leg in enumerate(search.rounds):
         leg = Leg(leg.level, leg.n_shakes, tolerance=leg.tolerance)

@@ -18,10 +18,10 @@ from bimodal.fitting.phases.search import search_coreset, strategy_for
 from bimodal.fitting.run import Run
 from bimodal.kernels.arrays import Doubles
 from bimodal.rows.space import Space
+from bimodal.search.choice import choose_search
 from bimodal.search.filling import prepare_search
 from bimodal.search.leg import Leg
 from bimodal.search.lloyd import Measured
-from bimodal.search.plan import plan_search
 from bimodal.search.polish import polish
 from bimodal.search.protocol import Search, worth_a_read
 
@@ -33,9 +33,9 @@ _NEWCOMERS = (1, 2, 4)  # how many of a search's centres are tried among the old
 
 def fit_update(run: Run) -> None:
     held, settings = take_coreset(run), run.settings
-    shape = held.census.n_kept, run.source.n_features, settings.k
+    shape = held.census, run.source.n_features, settings.k
     search, start = (
-        plan_search(*shape, run.budget.effort, held.n_rows),
+        choose_search(*shape, run.budget.effort, held.n_rows),
         settings.start_in(held.space),
     )
     assert start is not None

@@ -13,6 +13,7 @@ from bimodal.fitting.reading import consistency
 from bimodal.fitting.reading.consistency import Profile, add_profiles, profile_block
 from bimodal.rows.block import Block
 from bimodal.rows.operations import dense
+from bimodal.rows.sparse import SparseRows
 from bimodal.sources.source import Source
 
 
@@ -41,7 +42,10 @@ class Checks(NamedTuple):
             nonlocal of_rows, of_weights, profile
             for block in blocks:
                 if self.checksum:
-                    of_rows = zlib.crc32(dense(block.rows).reshape(-1).data, of_rows)
+                    for array in (
+                        block.rows.csr if isinstance(block.rows, SparseRows) else [block.rows]
+                    ):
+                        of_rows = zlib.crc32(dense(array).reshape(-1).data, of_rows)
                     if block.weights is not None:
                         of_weights = zlib.crc32(dense(block.weights).data, of_weights)
                 yield block  # before profiling, so that `visit` refuses bad rows and weights

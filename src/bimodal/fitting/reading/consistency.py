@@ -15,6 +15,7 @@ from bimodal.coreset.coreset import Census
 from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.rows.block import Block
 from bimodal.rows.operations import dense
+from bimodal.rows.sparse import SparseRows
 from bimodal.search.lloyd import Measured
 from bimodal.sources.source import Source
 
@@ -38,6 +39,8 @@ class Profile(NamedTuple):
 def profile_block(block: Block, in_memory: bool, first: bool) -> Profile:
     step = _STEP_IN_MEMORY if in_memory else 1
     rows, n_missing = block.rows[::step], 0
+    if isinstance(rows, SparseRows):
+        rows = rows.sketch()
     if not np.isfinite(sums := _column_sums(rows)).all():
         usable = np.isfinite(rows)
         rows, n_missing = np.where(usable, rows, 0), rows.size - int(np.count_nonzero(usable))

@@ -39,13 +39,13 @@ _ROOM = 4  # regions' worth of parts, and as much of parcels, that threads keep 
 
 
 def choose_regions(run: Run) -> Regions | None:
-    """None for what needs one coreset: several lanes, rows with gaps to fill, or the GPU."""
+    """None for what needs one coreset: several lanes, gaps to fill, sparse rows or the GPU."""
     settings, source, order = run.settings, run.source, run.budget.choose_batches()
     one_lane = settings.strategy in ("auto", "inner", "sequential") and (settings.n_lanes or 1) == 1
     n_rows = count_rows(source, order)
     if not one_lane or settings.metric.missing == "ignore" or not order:
         return None
-    if source.batches[0].on_gpu or (n_rows is not None and n_rows < settings.k):
+    if source.batches[0].on_gpu or source.sparse or (n_rows is not None and n_rows < settings.k):
         return None
     shape = settings.k, source.n_features * source.itemsize, run.budget.effort, n_rows
     return plan_regions(*shape, asked=settings.strategy == "inner")

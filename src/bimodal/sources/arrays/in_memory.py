@@ -13,7 +13,7 @@ import numpy as np
 from bimodal.rows.block import BadRow, Block
 from bimodal.sources import weights as weighting
 from bimodal.sources.arrays.sliceable import StoredArray
-from bimodal.sources.conversion import as_loaded, common_dtype, cut, slabs
+from bimodal.sources.conversion import Stream, as_loaded, common_dtype, cut, slabs
 from bimodal.sources.features import Features
 from bimodal.sources.reader import Output, RowFunction, at_position, empty_results, fill_results
 from bimodal.sources.source import Batch, Source, describe_rows
@@ -47,8 +47,9 @@ class MemoryReader:
         self.arrays, self.features, self.dims = groups, features, dims
         self.row_shape = groups[0].shape[:-1]
         self.dtype = common_dtype(groups)
+        width = groups[0].row_width if isinstance(groups[0], Stream) else features.count
         self.batch_rows = batch_rows(
-            math.prod(self.row_shape), features.count, self.dtype.itemsize, n_centers
+            math.prod(self.row_shape), width, self.dtype.itemsize, n_centers
         )
 
     def source(self, weights: Any) -> Source:

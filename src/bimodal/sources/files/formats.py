@@ -18,6 +18,7 @@ _BY_SUFFIX = {
     **dict.fromkeys(["csv", "tsv", "tab"], "CSV"),
     **dict.fromkeys(["nc", "nc4", "cdf", "netcdf"], "NetCDF"),
     "npy": "npy",
+    "npz": "npz",
 }
 _BY_MAGIC = {
     b"PAR1": "Parquet",

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bimodal.rows.block import BadRow, Block
+from bimodal.rows.sparse import NARROW
 from bimodal.sources.conversion import BLOCK_BYTES, Stream, block_rows, slabs
 from bimodal.sources.features import listed
 from bimodal.sources.files.file import File
@@ -134,6 +135,7 @@ class _RowGroups(Stream):
 
     def __post_init__(self) -> None:
         self.n_features, self.dtype = self.selection.n_features, self.selection.dtype
+        self.sparse = self.selection.sparse
 
     def blocks(self) -> Iterator[Block]:
         start = self.start
@@ -152,7 +154,8 @@ class _RowGroups(Stream):
     def _batches(self, columns: Sequence[str]) -> Iterator[Any]:
         if not self.n_rows:
             return
-        size, threads = block_rows(self.n_features, self.dtype), self.alone and thread_count() > 1
+        size = block_rows(self.n_features, self.dtype, self.sparse)
+        threads = self.alone and thread_count() > 1
         n_decoded = size * (_DECODED_BLOCKS if self._has_small_values(size) else 1)
         first, left = self.skip, self.n_rows
         with closing(_read_groups(self.file, self.groups, columns, n_decoded, threads)) as decoded:
@@ -204,7 +207,8 @@ class ParquetReader(StreamedTableReader):
                 "Choose the features with columns to confirm this.",
                 stacklevel=2,
             )
-        self._row_bytes = self.selection.n_features * self.selection.dtype.itemsize
+        width = NARROW if self.selection.sparse else self.selection.n_features
+        self._row_bytes = width * self.selection.dtype.itemsize
         self.kept_schema = self._kept_schema()
         self.streams = self._plan()
         self.inner = open_streams(self.streams, self.features)
@@ -225,7 +229,7 @@ class ParquetReader(StreamedTableReader):
         if len({column.width is None for column in found}) > 1:
             raise Unusable("lists in some files and single values in others")
         plain = not all_null_somewhere and all(column.plain for column in found)
-        return Column(name, widest(found), found[0].width, plain)
+        return Column(name, widest(found), found[0].width, plain, found[0].sparse)
 
     def _kept_columns(self, footer: _Footer) -> list[str]:
         return [*self.selection.kept, *(index_columns(footer.schema) if self._keeps_index else ())]

@@ -111,6 +111,10 @@ def _open_files(
 
         footers |= read_footers([file for file in files if file not in footers])
         return ParquetReader([footers[file] for file in files], options)
+    if kind == "npz":
+        from bimodal.sources.sparse.npz import open_npz
+
+        return open_npz(files, options)
     if kind == "npy":
         from bimodal.sources.files.npy import open_npy
 

@@ -19,6 +19,7 @@ from dask.task_spec import Task
 
 from bimodal._compat import meta_of
 from bimodal.device import on_gpu
+from bimodal.rows.sparse import NARROW
 from bimodal.sources import weights as weighting
 from bimodal.sources.conversion import Stream, check_matrix, common_dtype, working_dtype
 from bimodal.sources.features import Features
@@ -34,7 +35,7 @@ from bimodal.sources.graphs.expressions import as_graph_array, for_user, from_ta
 from bimodal.sources.graphs.grid import Grid, is_known
 from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.graphs.stages import staged_arrays
-from bimodal.sources.kinds import refuse_sparse
+from bimodal.sources.kinds import is_sparse
 from bimodal.sources.reader import Options, Output, Reader, RowFunction
 from bimodal.sources.source import Batch, Source
 
@@ -45,7 +46,6 @@ _WIDE_RESULT_BYTES = 512  # for each row, from which chunks of unknown length ar
 def open_dask(X: Any, options: Options) -> DaskReader:
     options.allow("a Dask array")
     check_matrix(X.shape)
-    refuse_sparse(meta_of(X))
     if math.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of features. Call X.compute_chunk_sizes().")
     return DaskReader([X], Features(int(X.shape[1])))
@@ -67,6 +67,7 @@ class StreamReader:
         self.streams, self.features, self.is_whole = streams, features, whole_dtype is not None
         self.stored_dtype = whole_dtype if self.is_whole else streams[0].dtype
         lengths = tuple(math.nan if stream.n_rows is None else stream.n_rows for stream in streams)
+        self.sparse = streams[0].sparse
         self.grid = Grid((lengths,), features.count, working_dtype(self.stored_dtype))
 
     def source(self, weights: Any) -> Source:
@@ -79,7 +80,8 @@ class StreamReader:
             if stream.n_rows is not None:
                 n_bytes, n_spare = _memory(stream.n_rows, row_bytes, self.is_whole)
             chunks.append(LazyChunk(stream.blocks, (), stream.n_rows, n_bytes, (), n_spare))
-        return _as_source(as_batches(chunks, [{}] * len(chunks)), self.grid, self.features)
+        batches = as_batches(chunks, [{}] * len(chunks))
+        return _as_source(batches, self.grid, self.features, self.sparse)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         return self._as_array().map(fn, outputs)
@@ -99,7 +101,7 @@ def _memory(n_rows: int, row_bytes: int, is_whole: bool) -> tuple[int, int]:
     return (n_bytes, COPIES * n_bytes) if is_whole else (min(n_bytes, _STREAM_BYTES), 0)
 
 
-def _as_source(batches: Sequence[Batch], grid: Grid, features: Features) -> Source:
+def _as_source(batches: Sequence[Batch], grid: Grid, features: Features, sparse: bool) -> Source:
     return Source(
         batches,
         grid.n_features,
@@ -109,6 +111,7 @@ def _as_source(batches: Sequence[Batch], grid: Grid, features: Features) -> Sour
         layout=grid.layout,
         features=features,
         locate=grid.locate,
+        sparse=sparse,
     )
 
 
@@ -131,9 +134,13 @@ class DaskReader:
     ) -> None:
         groups = [as_graph_array(group) for group in groups]
         self.given_chunks = groups[0].chunks[:-1]
-        self.arrays, self.features, self.streams = narrowed(groups), features, streams
+        self.sparse = streams.sparse if streams else any(is_sparse(meta_of(g)) for g in groups)
+        self.arrays = groups if self.sparse else narrowed(groups)
+        self.features, self.streams = features, streams
         self.grid = Grid(self.arrays[0].chunks[:-1], features.count, common_dtype(groups), dims)
         self.row_bytes = sum(group.shape[-1] * group.dtype.itemsize for group in groups)
+        if self.sparse:  # a guess, since only computing a chunk tells
+            self.row_bytes = min(self.row_bytes, NARROW * self.grid.dtype.itemsize)
 
     def _counted(self) -> DaskReader:
         """Reads the input once, to learn the lengths of its chunks."""
@@ -193,7 +200,8 @@ class DaskReader:
         weight_keys = [chunk.keys[-1] for chunk in lazy] if lazy_weights else []
         positional = None if weights is None else weight_keys
         batches, rest, shared_keys = plan_batches(graph, lazy, positional)
-        source, largest = _as_source(batches, grid, self.features), largest_chunk(graph, rest)
+        source = _as_source(batches, grid, self.features, self.sparse)
+        largest = 0 if self.sparse else largest_chunk(graph, rest)
         return dataclasses.replace(source, graph=rest, shared=shared_keys, chunk_bytes=largest)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
@@ -250,6 +258,9 @@ class DaskReader:
 
 
 def _load(stream: Stream) -> Any:
+    if stream.sparse and (blocks := [block.rows for block in stream.blocks()]):
+        rows: Any = np.concatenate(blocks)
+        return rows.to_scipy()
     no_rows = np.empty((0, stream.n_features), stream.dtype)
     return np.concatenate([no_rows, *(block.rows for block in stream.blocks())])
 

@@ -13,7 +13,7 @@ import numpy as np
 from bimodal.rows.block import BadRow, Block
 from bimodal.sources.conversion import Stream, as_loaded, common_dtype, cut
 from bimodal.sources.graphs.worker_memory import limit_gdal_cache
-from bimodal.sources.kinds import refuse_sparse
+from bimodal.sources.kinds import is_sparse
 from bimodal.sources.reader import (
     Output,
     RowFunction,
@@ -45,9 +45,7 @@ class Expected:
         if isinstance(groups[0], Stream):
             return groups
         limit_gdal_cache()
-        for group in groups:
-            refuse_sparse(group)
-        groups = [as_loaded(group) for group in groups]
+        groups = [group if is_sparse(group) else as_loaded(group) for group in groups]
         found = groups[0].shape[:-1]
         if not (
             all(

@@ -12,16 +12,15 @@ import pyarrow.compute as pc
 from bimodal.sources.conversion import FLOAT32, FLOAT64, working_dtype
 from bimodal.sources.kinds import is_stream
 from bimodal.sources.reader import Options, Output, Reader
+from bimodal.sources.tables import spark
 from bimodal.sources.tables.columns import Column, Unusable, select
 from bimodal.sources.tables.kept import index_columns
 from bimodal.sources.tables.results import as_arrow
 from bimodal.sources.tables.table import (
     SPARK_FIELDS,
-    SPARSE_VECTOR,
     HeldTableReader,
     TableStream,
     runs,
-    sparse_vector,
     wrong_length,
 )
 
@@ -46,7 +45,7 @@ def inspect(name: Any, kind: Any, chunks: Callable[[], Iterable[Any]]) -> Column
         return Column(name, dtype, plain=True)
     kind = getattr(kind, "storage_type", kind)
     if _is_spark(kind):
-        return inspect(name, kind.field("values").type, lambda: map(_first_vector, chunks()))
+        return _inspect_vectors(name, kind, chunks())
     if not isinstance(kind, _LISTS):
         return Column(name, _number_dtype(kind, str(kind)))
     dtype = _number_dtype(kind.value_type, str(kind))
@@ -68,11 +67,12 @@ def _is_spark(kind: Any) -> bool:
     return isinstance(kind, pa.StructType) and {field.name for field in kind} == SPARK_FIELDS
 
 
-def _first_vector(vectors: Any) -> Any:
-    first = _plain(vectors).drop_null()[:1]
-    if pc.struct_field(first, "type").to_pylist() == [0]:
-        raise Unusable(SPARSE_VECTOR)
-    return pc.struct_field(first, "values")
+def _inspect_vectors(name: Any, kind: Any, chunks: Iterable[Any]) -> Column:
+    first = next((found for chunk in chunks for found in _plain(chunk).drop_null()[:1]), None)
+    if first is None or not (size := spark.size_of(first.as_py())):
+        raise Unusable("an empty vector, or none at all, where its first vector should be")
+    dtype = _number_dtype(kind.field("values").type.value_type, str(kind))
+    return spark.describe(name, first.as_py(), size, dtype)
 
 
 def _number_dtype(kind: Any, description: str) -> np.dtype[Any]:
@@ -103,11 +103,13 @@ def as_group(array: Any, column: Column) -> Any:
     array = _plain(array)
     if column.width is None:
         return _numbers(array)[:, None]
+    if pa.types.is_null(array.type) and column.sparse:
+        return spark.as_matrix(spark.from_objects([None] * len(array)), column)
     if pa.types.is_null(array.type):
         return np.full((len(array), column.width), np.nan)
     if _is_spark(array.type):
-        if (row := pc.index(pc.struct_field(array, "type"), 0).as_py()) >= 0:
-            raise sparse_vector(row, column)
+        if column.sparse or pc.index(pc.struct_field(array, "type"), 0).as_py() >= 0:
+            return spark.as_matrix(array, column)
         array = pc.struct_field(array, "values")
     if getattr(array.type, "list_size", None) != column.width:
         lengths = pc.list_value_length(array).fill_null(column.width).to_numpy()

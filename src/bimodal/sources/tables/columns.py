@@ -26,6 +26,7 @@ class Column(NamedTuple):
     dtype: np.dtype[Any]
     width: int | None = None  # the length of its lists, if it holds lists
     plain: bool = False  # whether its library converts a run of such columns in one call
+    sparse: bool = False  # whether it holds long sparse vectors
 
 
 class Unusable(Exception):
@@ -39,6 +40,10 @@ class Selection(NamedTuple):
     n_features: int
     dtype: np.dtype[Any]
     kept: list[Any]
+
+    @property
+    def sparse(self) -> bool:
+        return any(column.sparse for column in self.columns)
 
     @property
     def with_kept(self) -> list[Any]:
@@ -148,15 +153,17 @@ def _inspect_weights(name: Any, inspect: Callable[[Any], Column]) -> Column:
 def _features(columns: Sequence[Column], remember: bool) -> Features:
     names = [column.name for column in columns]
     remembered: dict[str, Any] = {}
-    if remember:
+    if remember or any(column.sparse for column in columns):
         # Dates and tuples are not JSON, and `select` knows a column by its spelling too.
         remembered["columns"] = [
             name if isinstance(name, str | int | float) else str(name) for name in names
         ]
+    if any(column.sparse for column in columns):  # a million names would tell nothing
+        return Features(sum(column.width or 1 for column in columns), None, remembered)
     if widths := {str(column.name): column.width for column in columns if column.width}:
         remembered["widths"] = widths
     spelled: list[str] = []
-    for name, _, width, _ in columns:
+    for name, _, width, *_ in columns:
         spelled += [f"{name}[{i}]" for i in range(width)] if width else [str(name)]
     unnamed = names == list(range(len(names)))
     return Features(len(spelled), None if unnamed else tuple(spelled), remembered)

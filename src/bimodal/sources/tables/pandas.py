@@ -17,11 +17,9 @@ from bimodal.sources.reader import Options, Output, Reader
 from bimodal.sources.tables.columns import Column, Unusable, select, widest
 from bimodal.sources.tables.table import (
     SPARK_FIELDS,
-    SPARSE_VECTOR,
     HeldTableReader,
     TableStream,
     runs,
-    sparse_vector,
     wrong_length,
 )
 
@@ -39,7 +37,7 @@ def inspect(name: Any, dtype: Any, chunks: Callable[[], Iterable[Any]]) -> Colum
         arrays = lambda: (chunk.array.__arrow_array__() for chunk in chunks())  # noqa: E731
         return arrow.inspect(name, dtype.pyarrow_dtype, arrays)._replace(plain=False)
     if isinstance(dtype, pd.SparseDtype):
-        raise Unusable("sparse data, which is not supported")
+        raise Unusable("sparse data (pass X.sparse.to_coo())")
     if dtype.kind in "biuf":
         return Column(name, working_dtype(dtype.numpy_dtype))
     if dtype != np.dtype(object):
@@ -47,8 +45,11 @@ def inspect(name: Any, dtype: Any, chunks: Callable[[], Iterable[Any]]) -> Colum
     first = next(
         (value for chunk in chunks() for value in chunk if pd.isna(value) is not True), 0.0
     )
-    if _is_spark(first) and (first := _dense_values(first)) is None:
-        raise Unusable(SPARSE_VECTOR)
+    if _is_spark(first):
+        from bimodal.sources.tables import arrow, spark
+
+        vectors = spark.from_objects([first])
+        return arrow.inspect(name, vectors.type, lambda: [vectors])
     if isinstance(first, _NUMBER):
         return Column(name, FLOAT64)
     if not isinstance(first, _LIST):
@@ -62,13 +63,6 @@ def inspect(name: Any, dtype: Any, chunks: Callable[[], Iterable[Any]]) -> Colum
 def _is_spark(value: Any) -> bool:
     """Whether this is a Spark vector, as read from Parquet or as `toPandas` gives it."""
     return value.keys() == SPARK_FIELDS if isinstance(value, dict) else hasattr(value, "toArray")
-
-
-def _dense_values(vector: Any) -> Any:
-    """None for a sparse vector."""
-    if isinstance(vector, dict):
-        return vector["values"] if vector["type"] else None
-    return None if hasattr(vector, "indices") else vector.toArray()
 
 
 def convert(frame: Any, columns: Sequence[Column]) -> list[Any]:
@@ -98,15 +92,14 @@ def _as_group(array: Any, column: Column) -> Any:
 
 
 def _from_objects(values: Any, column: Column) -> Any:
-    group = np.full((len(values), column.width or 1), np.nan, column.dtype)
     rows = np.flatnonzero(~pd.isna(values))
-    if len(rows) and _is_spark(values[rows[0]]):
-        values = values.copy()
-        for row in rows.tolist():
-            if _is_spark(values[row]):
-                values[row] = _dense_values(values[row])
-            if values[row] is None:
-                raise sparse_vector(row, column)
+    if column.sparse or (len(rows) and _is_spark(values[rows[0]])):
+        from bimodal.sources.tables import spark
+
+        for row in [row for row in rows.tolist() if not _is_spark(values[row])][:1]:
+            raise _not_numbers(row, column, values[row])
+        return spark.as_matrix(spark.from_objects(values), column)
+    group = np.full((len(values), column.width or 1), np.nan, column.dtype)
     found = _as_matrix(values[rows].tolist(), column) if len(rows) else np.nan
     if found is None:
         row = next(row for row in rows.tolist() if _as_matrix([values[row]], column) is None)

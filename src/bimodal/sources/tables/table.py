@@ -20,9 +20,6 @@ from bimodal.sources.tables.columns import Column, Selection
 from bimodal.sources.weights import as_array, as_column, has_index
 
 SPARK_FIELDS = {"type", "size", "indices", "values"}  # of a stored vector; type 1 is dense
-SPARSE_VECTOR = (
-    "a sparse Spark vector (make the column dense with pyspark.ml.functions.vector_to_array)"
-)
 
 
 class TableReader:
@@ -38,14 +35,17 @@ class TableReader:
 
     def source(self, weights: Any) -> Source:
         if weights is None or self.selection.weight is not None:
-            return self.inner.source(None)
+            return self._source(None)
         weights = as_column(weights)
         if has_index(weights) and (rows := self.indexed()) is not None:
             from bimodal.sources.tables.indexes import check_indexes
 
             check_indexes(rows, weights)
             weights = as_array(weights)  # their index has done its work
-        return self.inner.source(weights)
+        return self._source(weights)
+
+    def _source(self, weights: Any) -> Source:
+        return dataclasses.replace(self.inner.source(weights), sparse=self.selection.sparse)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         return self.inner.map(fn, outputs)
@@ -117,10 +117,6 @@ def wrong_length(row: int, column: Column, length: int) -> BadRow:
     )
 
 
-def sparse_vector(row: int, column: Column) -> BadRow:
-    return BadRow(row, f"Row {{row}} of column {column.name!r} holds {SPARSE_VECTOR}.")
-
-
 class TableStream(Stream):
     """Rows of a table, converted a block at a time.
 
@@ -140,6 +136,7 @@ class TableStream(Stream):
         self.table, self.convert, self.selection = table, convert, selection
         self.start, self.where, self.kept = start, where, kept
         self.n_rows, self.n_features, self.dtype = len(table), selection.n_features, selection.dtype
+        self.sparse = selection.sparse
 
     def __getstate__(self) -> dict[str, Any]:
         if self.kept is None:
@@ -150,7 +147,7 @@ class TableStream(Stream):
 
     @property
     def nbytes(self) -> int:
-        return len(self.table) * self.n_features * self.dtype.itemsize
+        return len(self.table) * self.row_width * self.dtype.itemsize
 
     def __getitem__(self, index: tuple[slice, ...]) -> TableStream:
         if index[0] == slice(0, self.n_rows):
@@ -161,7 +158,7 @@ class TableStream(Stream):
         return type(self)(table, self.convert, self.selection, start, self.where, kept)
 
     def blocks(self) -> Iterator[Block]:
-        for index in slabs([len(self.table)], block_rows(self.n_features, self.dtype)):
+        for index in slabs([len(self.table)], block_rows(self.n_features, self.dtype, self.sparse)):
             yield self[index]._block()
 
     def _block(self) -> Block:

@@ -1,0 +1,1 @@
+"""Sparse matrices, in memory and in files, and the containers that hold them."""
