@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bimodal.clock import Deadline
+from bimodal.execution.allocator import reusing_memory
 from bimodal.execution.blas import one_blas_thread
 from bimodal.execution.memory import memory_for
 from bimodal.execution.tree import Tree
@@ -67,7 +68,13 @@ class Reducer:
 
         try:
             gpu_turn = _GPU_TURNS if batch.on_gpu else nullcontext()
-            with sharing_thread(batch), one_blas_thread, memory_for(batch), gpu_turn:
+            with (
+                sharing_thread(batch),
+                one_blas_thread,
+                memory_for(batch),
+                gpu_turn,
+                reusing_memory,
+            ):
                 value = self._visit(blocks(), index, *self._args)
         except BadRow as error:
             raise BadRowInBatch(index, error.row, error.template) from None
