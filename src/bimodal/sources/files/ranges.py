@@ -5,7 +5,8 @@ from __future__ import annotations
 import bisect
 import io
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -35,11 +36,32 @@ def fetching_ahead(file: File) -> Iterator[RangeStream]:
     file.check_unchanged()
 
 
-class RangeStream(io.RawIOBase):
+class SeekableStream(io.RawIOBase):
+    """A position in `size` bytes. A subclass reads from there."""
+
+    def __init__(self, size: int) -> None:
+        self._position, self._size = 0, size
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+class RangeStream(SeekableStream):
     """Reads within the ranges given to `expect` seldom wait. Any other read makes a request."""
 
     def __init__(self, file: File, pool: ThreadPoolExecutor) -> None:
-        self._file, self._pool, self._position, self._size = file, pool, 0, file.size or 0
+        super().__init__(file.size or 0)
+        self._file, self._pool = file, pool
         self._checked = pool.submit(file.check_unchanged)
         self.expect([])
 
@@ -49,7 +71,7 @@ class RangeStream(io.RawIOBase):
         # A long range holds the piece that is being read and the next. Short ones are held whole.
         step = min(max(_HELD_BYTES // max(2 * len(ranges), 1), _LEAST_BYTES), _MOST_BYTES)
         long = set() if fits_at_once(ranges) else {r for r in ranges if r[1] - r[0] > 2 * step}
-        short = _merged([each for each in ranges if each not in long])
+        short = merged([each for each in ranges if each not in long])
         self._held = {piece for run in short for piece in _cut(run, _MOST_BYTES)}
         chains = [_cut(each, step) for each in long]
         self._following = dict(pair for chain in chains for pair in itertools.pairwise(chain))
@@ -90,28 +112,16 @@ class RangeStream(io.RawIOBase):
             )
         return memoryview(data)[start - piece[0] : stop - piece[0]]
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
 
 def fits_at_once(ranges: Sequence[Range]) -> bool:
-    return sum(stop - start for start, stop in _merged(ranges)) <= _HELD_BYTES
+    return sum(stop - start for start, stop in merged(ranges)) <= _HELD_BYTES
 
 
-def _merged(ranges: Sequence[Range]) -> list[Range]:
+def merged(ranges: Iterable[Range], gap: int = _GAP_BYTES, most: float = math.inf) -> list[Range]:
+    """Joins ranges that are within `gap` bytes of each other, into runs of up to `most`."""
     runs: list[Range] = []
     for start, stop in sorted(ranges):
-        if runs and start <= runs[-1][1] + _GAP_BYTES:
+        if runs and start - runs[-1][1] <= gap and stop - runs[-1][0] <= most:
             runs[-1] = runs[-1][0], max(stop, runs[-1][1])
         else:
             runs.append((start, stop))

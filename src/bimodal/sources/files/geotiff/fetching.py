@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import io
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from rasterio.abc import FileContainer
 
 from bimodal.sources.files.archives import Member
 from bimodal.sources.files.file import File
+from bimodal.sources.files.ranges import SeekableStream, merged
 
 Span = tuple[int, int]
 _PAGE_BYTES = 2**16  # the least that a request fetches; most headers fit in one
@@ -20,13 +20,7 @@ _REQUEST_BYTES = 2**23  # above this, several requests at once are quicker than 
 
 def joined(spans: Iterable[Span]) -> list[Span]:
     """Few requests for all the spans."""
-    runs: list[Span] = []
-    for start, stop in sorted(spans):
-        if runs and start - runs[-1][1] <= _GAP_BYTES and stop - runs[-1][0] <= _REQUEST_BYTES:
-            runs[-1] = runs[-1][0], max(stop, runs[-1][1])
-        else:
-            runs.append((start, stop))
-    return runs
+    return merged(spans, _GAP_BYTES, _REQUEST_BYTES)
 
 
 class Fetched:
@@ -102,20 +96,14 @@ class Folder(FileContainer):  # type: ignore[misc]
         raise PermissionError(path)
 
 
-class _Handle(io.RawIOBase):
+class _Handle(SeekableStream):
     """GDAL may open one file several times, each with a position of its own."""
 
     def __init__(self, fetched: Fetched) -> None:
-        self.fetched, self.position = fetched, 0
+        super().__init__(fetched.size)
+        self._fetched = fetched
 
     def read(self, size: int = -1) -> bytes:
-        found = self.fetched.read(self.position, self.fetched.size if size < 0 else size)
-        self.position += len(found)
+        found = self._fetched.read(self._position, self._size if size < 0 else size)
+        self._position += len(found)
         return found
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, self.fetched.size)[whence]
-        return self.position
-
-    def tell(self) -> int:
-        return self.position
