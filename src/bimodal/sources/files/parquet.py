@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 import sys
-import warnings
-from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -22,6 +19,7 @@ from bimodal.rows.sparse import NARROW
 from bimodal.sources.conversion import BLOCK_BYTES, Stream, block_rows, slabs
 from bimodal.sources.features import listed
 from bimodal.sources.files.file import File
+from bimodal.sources.files.partitions import Partition, kept_columns, kept_partitions
 from bimodal.sources.files.ranges import N_REQUESTS, Range, fetching_ahead, fits_at_once
 from bimodal.sources.graphs.batches import group_size
 from bimodal.sources.graphs.dask_array import open_streams
@@ -33,7 +31,6 @@ from bimodal.sources.tables.results import map_streams
 from bimodal.sources.tables.table import StreamedTableReader, TableStream
 from bimodal.threads import thread_count, thread_map
 
-_PARTITION = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 _BUFFER_BYTES = 2**18  # for each column; without it, a row group is read whole
 _DECODED_BLOCKS = 4  # at a time, which spares a fifth of the time for columns of numbers
 _BLOCK_BYTES = 128 * 2**20  # of labels or distances
@@ -132,6 +129,7 @@ class _RowGroups(Stream):
     alone: bool  # the source's only task, which may decode its columns side by side
     kept_schema: Any
     kept: list[str]  # its columns in this file, which lacks a column for `numbering`
+    partition: Partition
 
     def __post_init__(self) -> None:
         self.n_features, self.dtype = self.selection.n_features, self.selection.dtype
@@ -139,13 +137,14 @@ class _RowGroups(Stream):
 
     def blocks(self) -> Iterator[Block]:
         start = self.start
-        for batch in self._batches(list(dict.fromkeys([*self.selection.names, *self.kept]))):
+        stored = [name for name in self.kept if name not in self.partition]
+        for batch in self._batches(list(dict.fromkeys([*self.selection.names, *stored]))):
             kept = self.kept_schema and self._kept(batch, start - self.start)
             yield from TableStream(batch, arrow.convert, self.selection, start, kept=kept).blocks()
             start += len(batch)
 
     def _kept(self, batch: Any, first: int) -> Any:
-        columns = [batch.column(name) for name in self.kept]
+        columns = kept_columns(self.kept, batch, self.partition, len(batch))
         if self.numbering is not None and len(columns) < len(self.kept_schema):
             numbers = self.numbering[0][first : first + len(batch)]
             columns.append(pa.array(np.arange(numbers.start, numbers.stop, numbers.step)))
@@ -198,15 +197,9 @@ class ParquetReader(StreamedTableReader):
         available = list(dict.fromkeys(name for names in columns for name in names))
         if len(set(columns[0])) < len(columns[0]):
             available = columns[0]  # so that the repeated name is reported
+        self._partitions = kept_partitions([footer.file for footer in footers], available, options)
+        available = [*available, *self._partitions[0]]
         self.selection, self.features = select(available, self._inspect, options)
-        folders = {pair for footer in footers for pair in _PARTITION.findall(footer.file.path)}
-        varying = {key for key, n in Counter(key for key, _ in folders).items() if n > 1}
-        if (keys := sorted(varying - set(available))) and options.get("columns") is None:
-            warnings.warn(
-                f"The partition column {listed(keys)}, held in folder names, is not a feature. "
-                "Choose the features with columns to confirm this.",
-                stacklevel=2,
-            )
         width = NARROW if self.selection.sparse else self.selection.n_features
         self._row_bytes = width * self.selection.dtype.itemsize
         self.kept_schema = self._kept_schema()
@@ -242,10 +235,11 @@ class ParquetReader(StreamedTableReader):
         if not names:
             return None
         schemas = []
-        for footer in self.footers:
-            if missing := [name for name in self.selection.kept if name not in footer.kinds]:
+        for footer, partition in zip(self.footers, self._partitions, strict=True):
+            own = footer.kinds | {name: value.type for name, value in partition.items()}
+            if missing := [name for name in self.selection.kept if name not in own]:
                 raise ValueError(f"keep names {listed(missing)}, which {footer.file.name} lacks.")
-            kinds = [footer.kinds[name] for name in self._kept_columns(footer)]
+            kinds = [own[name] for name in self._kept_columns(footer)]
             kinds += [pa.int64()] * (len(names) - len(kinds))  # for its `numbering`
             schemas.append(pa.schema(zip(names, kinds, strict=True), metadata))
         return common_schema(schemas)
@@ -258,10 +252,10 @@ class ParquetReader(StreamedTableReader):
         step = max(1, min(step, max_rows // max(longest, 1)))
         alone = len(lengths) == 1 and longest <= max_rows
         streams, start = [], 0
-        for footer in self.footers:
+        for footer, partition in zip(self.footers, self._partitions, strict=True):
             file, own = footer.file, footer.lengths
             whole, top = footer.numbering(), start
-            kept = self.kept_schema, self._kept_columns(footer)
+            kept = self.kept_schema, self._kept_columns(footer), partition
             for first in range(0, max(len(own), 1), step):
                 groups = range(first, min(first + step, len(own)))
                 spans = slabs([sum(own[first : first + step])], max_rows)

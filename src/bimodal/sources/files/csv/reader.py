@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from fsspec.utils import infer_compression
 
 from bimodal.rows.block import Block
@@ -21,8 +22,9 @@ from bimodal.sources.files.csv.chunks import Span
 from bimodal.sources.files.csv.layout import Field, Layout, find_layouts
 from bimodal.sources.files.csv.names import respelled
 from bimodal.sources.files.csv.options import CSV
-from bimodal.sources.files.csv.parser import Parser, text_schema
+from bimodal.sources.files.csv.parser import Parser
 from bimodal.sources.files.file import File
+from bimodal.sources.files.partitions import Partition, kept_columns, kept_partitions
 from bimodal.sources.graphs.dask_array import open_streams
 from bimodal.sources.reader import Options
 from bimodal.sources.tables.columns import Column, Selection, Unusable, select
@@ -43,18 +45,26 @@ class CsvReader(StreamedTableReader):
         # A name that the first file repeats stays twice, and is reported.
         later = (name for _, fields in by_name for name in fields if name not in by_name[0][1])
         available = [*(field.name for field in layouts[0].columns), *dict.fromkeys(later)]
+        partitions = kept_partitions([file for file, _ in by_name], available, options)
+        available += partitions[0]
         self.selection, self.features = select(available, partial(_inspect, by_name), options)
-        self.options, self.kept_schema = options, text_schema(self.selection.kept)
+        kept = self.selection.kept
         for file, fields in by_name:
-            if missing := [name for name in self.selection.kept if name not in fields]:
+            if missing := [name for name in kept if name not in fields | partitions[0]]:
                 raise ValueError(f"keep names {listed(missing)}, which {file.name} lacks.")
+        self.options, self.kept_schema = options, _kept_schema(kept, partitions[0])
         self.streams = [
-            _Lines(layout, self.selection, span, layout is layouts[-1])
-            for layout in layouts
+            _Lines(layout, self.selection, partition, span, layout is layouts[-1])
+            for layout, partition in zip(layouts, partitions, strict=True)
             for span in _spans(layout, self.selection)
         ]
         _check_ranges(self.streams)
         self.inner = open_streams(self.streams, self.features)
+
+
+def _kept_schema(kept: Sequence[Any], partition: Partition) -> Any:
+    kinds = {str(name): partition[name].type if name in partition else pa.string() for name in kept}
+    return pa.schema(kinds) if kinds else None
 
 
 def _match_names(layouts: Sequence[Layout], options: Options) -> list[Layout]:
@@ -126,11 +136,14 @@ class _Lines(Stream):
     n_rows = None
     dtype = FLOAT64
 
-    def __init__(self, layout: Layout, selection: Selection, span: Span, in_last: bool) -> None:
+    def __init__(
+        self, layout: Layout, selection: Selection, partition: Partition, span: Span, in_last: bool
+    ) -> None:
         self.file, self.span, self.in_last_file = layout.text.file, span, in_last
         self.n_features, self.weighted = selection.n_features, selection.weight is not None
         columns = list(filter(None, [*selection.columns, selection.weight]))
-        self.parser = Parser(layout, columns, selection.kept)
+        self.kept, self.partition = selection.kept, partition
+        self.parser = Parser(layout, columns, [name for name in self.kept if name not in partition])
         self.chunks = partial(self.parser.text.chunks, size=_chunk_bytes(layout))
 
     def blocks(self) -> Iterator[Block]:
@@ -160,6 +173,9 @@ class _Lines(Stream):
 
     def _cut(self, values: Any, kept: Any) -> Iterator[Block]:
         weights, start = values[:, -1] if self.weighted else None, 0
+        if self.partition:
+            columns = kept_columns(self.kept, kept, self.partition, len(values))
+            kept = pa.table(columns, schema=_kept_schema(self.kept, self.partition))
         for block in cut([values[:, : self.n_features]], weights, FLOAT64):
             yield block if kept is None else replace(block, kept=kept.slice(start, len(block.rows)))
             start += len(block.rows)
