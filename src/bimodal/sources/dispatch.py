@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from bimodal.sources.gpu import place
 from bimodal.sources.graphs.guards import guarded
 from bimodal.sources.iterators import IteratorReader
 from bimodal.sources.kinds import is_instance, require
-from bimodal.sources.nodata import checked_nodata, masked, noting_nodata
+from bimodal.sources.nodata import checked_nodata, doubting, masked, noting_nodata
 from bimodal.sources.reader import Options, Output, Reader, RowFunction, check_kept_names
 from bimodal.sources.refusals import yields_batches
 from bimodal.sources.source import Source
@@ -80,7 +81,12 @@ def _open(X: Any, options: Options, device: str | None, in_part: bool = False) -
     if options.fitted is not None:
         options.fitted.check(opened.features)
     reader = guarded(place(opened, device, in_part), *_dask_inputs(X, options.weights))
-    return masked(reader, opened, options.get("nodata"))
+    nodata = options.get("nodata")
+    if nodata is None and "zarr" in sys.modules and is_instance(X, "dask.array", "Array"):
+        from bimodal.sources.arrays.zarr import find_markers
+
+        return doubting(reader, opened, find_markers(X))
+    return masked(reader, opened, nodata)
 
 
 def _dask_inputs(X: Any, weights: Any) -> list[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,17 @@ def masked(reader: Reader, opened: Reader, nodata: Any) -> Reader:
     return MaskedReader(reader, nodata, _stored_dtypes(opened))
 
 
+def doubting(reader: Reader, opened: Reader, markers: Iterable[float]) -> Reader:
+    """`reader`, refusing the values that stand for missing ones in the stores behind it."""
+    for marker in markers:
+        refusal = (
+            f"X holds {marker}, the fill_value or missing marker of the Zarr store that it reads. "
+            f"Pass nodata={marker} if those are missing values, or nodata=False if they are real."
+        )
+        reader = MaskedReader(reader, marker, _stored_dtypes(opened), refusal)
+    return reader
+
+
 def noting_nodata(source: Source, nodata: Any) -> Source:
     """The source, with the option where a model remembers it and a checkpoint compares it."""
     options = {**source.features.options, "nodata": nodata}
@@ -82,9 +93,12 @@ class _Mask:
     """Replaces the marker with NaN, in NumPy or CuPy rows."""
 
     markers: Sequence[NDArray[np.float64]]  # each has one value, or one for each feature
+    refusal: str | None = None  # the error to raise instead
 
     @classmethod
-    def of(cls, marker: float, dtypes: Sequence[np.dtype[Any]]) -> _Mask:
+    def of(
+        cls, marker: float, dtypes: Sequence[np.dtype[Any]], refusal: str | None = None
+    ) -> _Mask:
         found = {dtype: as_stored(marker, dtype) for dtype in dict.fromkeys(dtypes)}
         own = [found[dtype] for dtype in (dtypes if len(found) > 1 else found)]
         markers = [np.array(own, np.float64)]
@@ -93,7 +107,7 @@ class _Mask:
         narrow = float(as_stored(marker, np.dtype(np.float32)))
         if narrow != marker and (narrow % 1 > 0 or abs(narrow) > _LARGEST_EXACT_INTEGER):
             markers.append(np.array([narrow]))
-        return cls(markers)
+        return cls(markers, refusal)
 
     def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
         if isinstance(rows, SparseRows):
@@ -102,6 +116,8 @@ class _Mask:
             with np.errstate(over="ignore"):
                 is_marked = rows == beside(values.astype(rows.dtype), rows)
             if is_marked.any():
+                if self.refusal is not None:
+                    raise ValueError(self.refusal)
                 rows = rows.copy()
                 rows[is_marked] = np.nan
         return rows
@@ -141,11 +157,17 @@ class _MaskedCall:
 
 
 class MaskedReader:
-    """A reader whose rows hold NaN in place of `marker`."""
+    """A reader whose rows hold NaN in place of `marker`, or that raises `refusal` there."""
 
-    def __init__(self, reader: Reader, marker: float, dtypes: Sequence[np.dtype[Any]]) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        marker: float,
+        dtypes: Sequence[np.dtype[Any]],
+        refusal: str | None = None,
+    ) -> None:
         self.reader, self.features = reader, reader.features
-        self.marker, self.mask = marker, _Mask.of(marker, dtypes)
+        self.marker, self.mask = marker, _Mask.of(marker, dtypes, refusal)
 
     def source(self, weights: Any) -> Source:
         source = self.reader.source(weights)

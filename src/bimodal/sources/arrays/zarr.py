@@ -21,7 +21,7 @@ from bimodal.sources.files.file import File
 from bimodal.sources.files.remote import is_remote
 from bimodal.sources.graphs.chunking import block_shape
 from bimodal.sources.graphs.dask_array import StreamReader
-from bimodal.sources.graphs.guards import Guard, guarded
+from bimodal.sources.graphs.guards import Guard, find_origins, guarded
 from bimodal.sources.graphs.keys import fresh_name
 from bimodal.sources.reader import Options, Reader
 
@@ -91,6 +91,14 @@ def open_weights(array: Any) -> Any:
     """A Zarr array of weights as a Dask array of their real values."""
     working_dtype(array.dtype, "sample_weight")
     return _as_dask(array, _decoder(array, {}).for_weights())
+
+
+def find_markers(lazy: Any) -> list[float]:
+    """The fill values and missing markers of the Zarr arrays that a Dask array reads."""
+    arrays = [origin for origin in find_origins(lazy) if isinstance(origin, zarr.Array)]
+    found = [array.fill_value for array in arrays]
+    found += [n for a in arrays for n in packing.numbers_in(_attributes(a), *packing.MARKERS)]
+    return sorted({np.asarray(value).item() for value in found if packing.is_chosen_fill(value)})
 
 
 def _open_group(group: Any, options: Options) -> Reader:
