@@ -8,7 +8,14 @@ from bimodal.config import Settings
 from bimodal.coreset.coreset import Coreset, coreset_space
 from bimodal.coreset.weighted_rows import WeightedRows
 from bimodal.device import beside
-from bimodal.fitting.phases.first_read import check_census, extrapolate
+from bimodal.fitting.phases.first_read import (
+    check_census,
+    count_rows,
+    extrapolate,
+    plan_read,
+    usual_size,
+)
+from bimodal.fitting.reading.reads import Read
 from bimodal.fitting.run import Outcome, Run
 from bimodal.kernels.arrays import Doubles
 from bimodal.rows.sparse import NARROW
@@ -20,6 +27,7 @@ from bimodal.search.polish import polish
 
 _SURE_GAIN = 0.01  # an estimate must be this much lower than a pass's result to take its place
 _TIMED_PATIENCE = 2.0  # seconds
+_GROWTH = 4  # of the batches in each further read, while they hold too few rows
 _QUICK_WORK, _LEAST_ROWS_PER_CENTER = 5e8, 8  # work is in units of `shake_cost`
 _LEAST_EFFORT, _LOOSE_TOLERANCE = 0.01, 0.1  # someone is waiting, so any sound centres will do
 
@@ -37,8 +45,10 @@ def model_at_hand(run: Run) -> Outcome | None:
 def best_so_far(run: Run, k: int, patience: float | None = None) -> Outcome | None:
     """The last pass's result, or else the coreset's, if that can be had in `patience` seconds.
 
-    It reads nothing.
+    It reads nothing, unless it has no limit on its patience and too few rows for `k` centres.
     """
+    if patience is None and run.first_read is None:
+        _read_enough(run, k)
     exact = run.exact_result is not None  # without a pass, because the coreset has every row
     if run.outcome is not None and (run.incumbent is None or (exact and run.budget.n_passes)):
         return model_at_hand(run)
@@ -53,11 +63,32 @@ def best_so_far(run: Run, k: int, patience: float | None = None) -> Outcome | No
     return Outcome(extrapolate(run, run.executor.gather([task])[0]), exact and not patience)
 
 
+def _read_enough(run: Run, k: int) -> None:
+    """Read ever more random batches until the coreset has `k` rows. The first may have none."""
+    run.begin_ending()
+    job, n_batches, complete = plan_read(run, usual_size(run)), 0, True
+    allowed = np.random.default_rng(run.settings.seed).permutation(run.budget.choose_batches())
+    while True:
+        census = run.call("census", getattr, run.coreset(), "census")
+        if census.n_kept >= k and census.weight:
+            return
+        if n_batches >= len(allowed) or not complete:
+            limit = "max_passes" if len(allowed) < len(run.source.batches) else None
+            check_census(census, k, limit if complete else "time_limit")
+            return
+        n_batches = _GROWTH * max(n_batches, 1)
+        order = sorted(allowed[:n_batches].tolist())
+        sampling = job.args[0]._replace(n_rows=count_rows(run.source, order), n_batches=len(order))
+        read = Read(run, "read", job._replace(args=(sampling,), order=order), run.budget.end)
+        run.hold_coreset(read.result)
+        complete = read.complete(sets_pace=False)
+
+
 def _finish_early(
     coreset: Coreset, settings: Settings, centers: Doubles | None, hurry: bool
 ) -> Measured:
     k, seed = settings.k, settings.seed
-    check_census(coreset.census, k, "the callback")
+    check_census(coreset.census, k)
     space = coreset_space(coreset, settings.metric)
     width = coreset.blocks[0].rows.shape[1]
     if hurry:
