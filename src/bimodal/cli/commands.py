@@ -1,4 +1,4 @@
-"""`bimodal fit`, `predict`, `evaluate`, `show` and `sweep`."""
+"""`bimodal fit`, `predict`, `evaluate`, `show`, `sweep` and `update`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import click
 import bimodal
 from bimodal.cli import files, flags, reports
 from bimodal.cli.flags import options_for
+from bimodal.cli.updating import update_files
 
 if TYPE_CHECKING:
     from bimodal.model import Model
@@ -189,6 +190,25 @@ def sweep(
     table = [row._asdict() for row in found.table]
     report = {"suggested_k": found.suggested_k, "reason": found.reason, "table": table}
     click.echo(reports.to_json(report | {"exact": found.best.exact}) if as_json else str(found))
+
+
+@main.command()
+@click.option("--coreset", "path", metavar="FILE", required=True, help="What stands for all rows.")
+@click.option("-k", type=int, help="The number of clusters.  [default: the model's or coreset's]")
+@click.option("-o", "--output", metavar="MODEL", help="The model to update, or to create.")
+@click.option("--decay", type=float, help="First multiply the weight of earlier rows by this.")
+@flags.overwrite
+@flags.searching
+@flags.reading
+def update(data: Sequence[str], path: str, output: str | None, as_json: bool, **given: Any) -> None:
+    """Add the rows of DATA to a coreset file, and update a model of all rows so far."""
+    with _connect(given.pop("scheduler")) as client:
+        coreset, model = update_files(data, path, output, client, given)
+    if model is not None:
+        _print_model(model, as_json)
+    else:
+        totals = {name: getattr(coreset, name) for name in ("n_rows", "n_kept", "n_skipped")}
+        click.echo(reports.to_json(totals) if as_json else f"{path} holds {coreset}")
 
 
 @contextmanager

@@ -89,6 +89,12 @@ def check_model_output(
     _check_holds_only_a_model(output, given)
 
 
+def check_coreset_output(path: str, model: str | None, inputs: Sequence[str], given: Flags) -> None:
+    _check_place(path, inputs, given, is_data=True)
+    if model is not None and _holds(path, model):
+        raise click.ClickException(f"{path} is the model. Give the coreset another path.")
+
+
 def _check_holds_only_a_model(path: str, given: Flags) -> None:
     from bimodal.storage.model_file import is_model
 

@@ -14,6 +14,7 @@ from bimodal.coreset.reservoir import Reservoir
 from bimodal.coreset.size import choose_slack
 from bimodal.coreset.sparse import within_memory
 from bimodal.coreset.weighted_rows import WeightedRows, join
+from bimodal.device import on_gpu
 from bimodal.kernels.arrays import Stream
 from bimodal.kernels.random import make_stream
 from bimodal.rows.block import BadRow, Block
@@ -159,7 +160,7 @@ class Sampler:
         self._index, self._sampling = index, sampling
         self._stream = make_stream(sampling.seed, "batch", index)
         self._coresets: list[Coreset] = []
-        self._n_seen = self._n_held = 0
+        self._n_seen = self._n_held = self._n_merges = 0
 
     def add(self, block: Block, scores: Scores | None = None) -> None:
         """`scores` spare the work of scoring the block's rows, and are overwritten."""
@@ -180,7 +181,10 @@ class Sampler:
         self._coresets.append(coreset)
         self._n_held += coreset.census.n_kept
         if self._n_held > _MOST_HELD * sampling.slack * sampling.size:
-            self._coresets = [_merge(self._coresets, self._sampling, self._stream)]
+            # All rows of an iterator are one batch, so its coreset is drawn from again and again.
+            again = self._n_merges > 0 and sampling.n_rows is None and not on_gpu(block.rows)
+            self._n_merges += 1
+            self._coresets = [_merge(self._coresets, self._sampling, self._stream, again)]
             self._n_held = self._coresets[0].census.n_kept
 
     def _quota(self, sampling: Sampling, n_read: int, weight: float) -> int:
@@ -235,7 +239,9 @@ def coreset_space(coreset: Coreset, metric: SpaceOptions) -> Space:
     return choose_space(metric, coreset.moments, rows, coreset.gaps)
 
 
-def _merge(coresets: Sequence[Coreset], sampling: Sampling, stream: Stream) -> Coreset:
+def _merge(
+    coresets: Sequence[Coreset], sampling: Sampling, stream: Stream, distinct: bool = False
+) -> Coreset:
     if len(coresets) == 1 and coresets[0].census.n_kept <= sampling.slack * sampling.size:
         return coresets[0]
     coresets = reconcile(coresets)
@@ -246,7 +252,11 @@ def _merge(coresets: Sequence[Coreset], sampling: Sampling, stream: Stream) -> C
     if len(blocks) > 1 and (small or too_many or not merged.census.complete):
         blocks = [join(blocks)]
     merged = merged._replace(blocks=blocks)
-    return thin_coreset(merged, sampling.size, sampling, stream) if too_many else merged
+    return (
+        thin_coreset(merged, sampling.size, sampling, stream, None, distinct)
+        if too_many
+        else merged
+    )
 
 
 def thin_coreset(

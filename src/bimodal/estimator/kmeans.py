@@ -16,12 +16,17 @@ from sklearn.base import (
 from sklearn.utils.validation import check_is_fitted
 
 from bimodal import config
+from bimodal.estimator.incremental import Increments
 from bimodal.estimator.translation import USUAL_TOL, fit_model
 from bimodal.events import PassFinished
 from bimodal.model import Model
+from bimodal.sources import Features
 from bimodal.sources.kinds import is_instance, is_stream
+from bimodal.sources.refusals import is_one_pass
 from bimodal.sources.weights import as_array, as_column, is_shuffled
+from bimodal.streaming.coreset import Coreset
 
+_RESULTS = ("model_", "inertia_", "cluster_centers_", "n_iter_")
 # dask-ml's arguments that have no counterpart: the values that ask for nothing, and what to do.
 _WITHOUT_EFFECT = {
     "oversampling_factor": ((2,), "Raise effort to search longer."),
@@ -75,7 +80,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     cluster_centers_ : numpy.ndarray
         The centres, in float64.
     labels_
-        Each fitted row's cluster.
+        Each fitted row's cluster. After `partial_fit`, those of the last batch.
     inertia_ : float
         The weighted sum of squared distances from the rows to their nearest centres.
     n_iter_ : int
@@ -86,6 +91,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Their names, if the input had any.
     model_ : Model
         The fitted model.
+    coreset_ : Coreset
+        After `partial_fit`, the rows that stand for all batches. A pickle holds them too.
 
     Examples
     --------
@@ -165,18 +172,60 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             from bimodal.sources.tables.arrow import as_table
 
             X = as_table(X)  # it is needed again for `labels_`
+        if is_one_pass(X) or isinstance(X, Coreset):
+            raise TypeError(
+                "KMeans.fit gives labels_ for every row, which an iterator or a Coreset cannot. "
+                "Pass a function that returns a fresh iterator, or use partial_fit or bimodal.fit."
+            )
         model, labels = fit_model(self, X, _by_position(sample_weight, X))
-        self.model_, self.inertia_ = model, model.inertia
-        self.cluster_centers_ = model.centers.copy()
-        n_passes = sum(isinstance(event, PassFinished) for event in model.history)
-        self.n_iter_ = min(max(n_passes - 1, 1), self.max_iter)  # the first measures the start
-        self.n_features_in_ = model.n_features
-        if model.feature_names is not None:
-            self.feature_names_in_ = np.array(model.feature_names, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+        self._forget("_increments", "coreset_")
+        vars(self).update(self._results_of(model))
+        self._note_features(model.features)
         self.labels_ = self.predict(X) if labels is None else labels
         return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take in one more batch, of any length. `y` is ignored.
+
+        The search waits until a result is asked for, and clusters keep their numbers from one
+        result to the next. After `fit`, each centre stands for the rows that it had.
+        """
+        self._check_width(X)
+        latest = self._model_for(None) if "model_" in vars(self) else None
+        increments = vars(self).get("_increments") or Increments(self, latest)
+        increments.add(self, X, _by_position(sample_weight, X))
+        increments.start = latest or increments.start
+        self._increments, self.coreset_ = increments, increments.coreset
+        self._forget(*_RESULTS, "labels_")
+        self._note_features(increments.coreset._contents.features)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        """Only reached for what is not set, as the results are after `partial_fit`."""
+        increments = vars(self).get("_increments")
+        if increments is not None and name in _RESULTS:
+            vars(self).update(self._results_of(increments.search(self)) | vars(self))
+        elif increments is not None and name == "labels_" and increments.last_batch is not None:
+            self.labels_ = self.predict(increments.last_batch)
+        return object.__getattribute__(self, name)
+
+    def _results_of(self, model: Model) -> dict[str, Any]:
+        n_passes = sum(isinstance(event, PassFinished) for event in model.history)
+        n_iter = min(max(n_passes - 1, 1), self.max_iter)  # the first measures the start
+        return dict(
+            zip(_RESULTS, (model, model.inertia, model.centers.copy(), n_iter), strict=True)
+        )
+
+    def _note_features(self, features: Features | None) -> None:
+        self._forget("feature_names_in_")
+        if features is not None:
+            self.n_features_in_ = features.count
+            if features.names is not None:
+                self.feature_names_in_ = np.array(features.names, object)
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)
 
     def predict(self, X: Any) -> Any:
         """Label each row with its nearest centre."""
@@ -202,15 +251,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
+    def _check_width(self, X: Any) -> None:
+        """In scikit-learn's words."""
+        width = vars(self).get("n_features_in_")
+        if width and isinstance(X, np.ndarray) and X.ndim == 2 and X.shape[1] != width:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{width} features as input."
+            )
+
     def _model_for(self, X: Any) -> Model:
         """The model, with `cluster_centers_` as they are now: users reorder and replace them."""
         check_is_fitted(self)
+        self._check_width(X)
         model = self.model_
-        if isinstance(X, np.ndarray) and X.ndim == 2 and X.shape[1] != model.n_features:
-            raise ValueError(
-                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{model.n_features} features as input."
-            )
         if np.array_equal(self.cluster_centers_, model.centers, equal_nan=True):
             return model
         centers = config.starting_centers(

@@ -20,7 +20,7 @@ from bimodal.outputs.sinks.memory import MemorySink
 if TYPE_CHECKING:
     from bimodal.estimator.kmeans import KMeans
 
-_SEEDINGS = ("k-means++", "k-means||", "random")
+SEEDINGS = ("k-means++", "k-means||", "random")
 _LLOYD_NAMES = ("lloyd", "elkan", "full")  # three ways to compute the same iterations
 USUAL_TOL, _USUAL_N_INIT = 1e-4, 10  # the default search does better than these
 _PASSED_ON = (
@@ -37,14 +37,11 @@ class Fitted(NamedTuple):
 
 def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
     k = config.whole_number("n_clusters", kmeans.n_clusters, 1)
-    n_init = 1 if kmeans.n_init == "auto" else config.whole_number("n_init", kmeans.n_init, 1)
+    n_init = _count_runs(kmeans)
     max_iter = config.whole_number("max_iter", kmeans.max_iter, 1)
     tol = 0.0 if kmeans.tol == 0 else config.positive_number("tol", kmeans.tol)
     lloyd = Lloyd(max_iterations=max_iter, tolerance=tol)
-    # As in scikit-learn, `numpy.random.seed` decides a fit that has no seed of its own.
-    seed = config.choose_seed(
-        check_random_state(None) if kmeans.random_state is None else kmeans.random_state
-    )
+    seed = choose_seed(kmeans)
     given = {name: getattr(kmeans, name) for name in _PASSED_ON}
     given |= {"sample_weight": sample_weight, "progress": bool(kmeans.verbose) or None}
     plain = isinstance(kmeans.algorithm, str) and kmeans.algorithm in _LLOYD_NAMES
@@ -77,14 +74,14 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
 
     if not isinstance(kmeans.init, str):
         return best(run_from_init, n_init if callable(kmeans.init) else 1)
-    config.one_of("init", kmeans.init, _SEEDINGS)
+    config.one_of("init", kmeans.init, SEEDINGS)
     if plain or kmeans.algorithm != "auto":
         if kmeans.init == "random":
             message = f"init='random' has no effect: {kmeans.algorithm} seeds itself."
             warnings.warn(message, stacklevel=3)
         algorithm = lloyd if plain else kmeans.algorithm
         return best(functools.partial(run, algorithm=algorithm), n_init)
-    effort = config.positive_number("effort", kmeans.effort) * max(1, n_init / _USUAL_N_INIT)
+    effort = search_effort(kmeans)
     # The first read builds the coreset, and each later one is an iteration.
     cap = np.inf if kmeans.max_passes is None else kmeans.max_passes
     search = functools.partial(run, 0, effort=effort, max_passes=min(cap, max_iter + 1))
@@ -92,6 +89,21 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
         start = search(is_final=False).model.centers
         return run(0, algorithm=lloyd, init=start, strategy="auto", n_lanes=None)
     return search()
+
+
+def choose_seed(kmeans: KMeans) -> int:
+    """As in scikit-learn, `numpy.random.seed` decides a fit that has no seed of its own."""
+    given = kmeans.random_state
+    return config.choose_seed(check_random_state(None) if given is None else given)
+
+
+def search_effort(kmeans: KMeans) -> float:
+    effort = config.positive_number("effort", kmeans.effort)
+    return effort * max(1, _count_runs(kmeans) / _USUAL_N_INIT)
+
+
+def _count_runs(kmeans: KMeans) -> int:
+    return 1 if kmeans.n_init == "auto" else config.whole_number("n_init", kmeans.n_init, 1)
 
 
 def _checked_labels(kmeans: KMeans) -> Labels | None:

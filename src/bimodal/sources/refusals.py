@@ -63,6 +63,10 @@ def yields_batches(value: Any) -> bool:
     return (isinstance(value, Iterable) or callable(value)) and not (is_refused or _is_taken(value))
 
 
+def is_one_pass(value: Any) -> bool:
+    return isinstance(value, Iterable) and yields_batches(value)
+
+
 def _names(value: Any) -> list[str]:
     return [f"{_library(kind)}.{kind.__name__}" for kind in type(value).__mro__]
 

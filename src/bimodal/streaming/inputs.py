@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from bimodal.config import Settings, starting_centers
 from bimodal.coreset.growing import in_one_block
 from bimodal.sources import Source, open_source
+from bimodal.sources.feature_weights import match_feature_weights
 from bimodal.sources.iterators import held_if_short
-from bimodal.sources.refusals import yields_batches
+from bimodal.sources.refusals import is_one_pass, yields_batches
 from bimodal.streaming.coreset import Coreset, shaping_options
 
 _OF_ROWS = ("sample_weight", "feature_dim", "columns", "variables", "nodata", "device")
@@ -20,11 +21,7 @@ def check_input(X: Any, settings: Settings, labels: Any = None, checkpoint: Any 
     """Refuse options that `X` cannot serve, before an iterator is used. Returns the `X` to open."""
     in_part = (settings.max_passes or 1) < 1
     if isinstance(X, Coreset):
-        if settings.k > X.k:
-            raise ValueError(
-                f"k={settings.k:,} is more than the Coreset(k={X.k:,}) keeps enough rows for. "
-                "Lower k, or add the rows to a coreset for the larger k."
-            )
+        check_k(X, settings.k)
         _refuse(
             "a Coreset",
             labels=labels and "Fit it, and then call model.predict on the rows.",
@@ -34,7 +31,7 @@ def check_input(X: Any, settings: Settings, labels: Any = None, checkpoint: Any 
         )
     elif yields_batches(X := X if labels or checkpoint else held_if_short(X)):
         _refuse("an iterator", max_passes=in_part and "Pass itertools.islice(X, n) to read a part.")
-        if not callable(X) or hasattr(X, "__iter__"):
+        if is_one_pass(X):
             _refuse(
                 "an iterator, which can be read only once",
                 labels=labels and _FRESH,
@@ -72,17 +69,29 @@ def settle_options(settings: Settings, X: Any, source: Source, *given: Any) -> S
     if not isinstance(X, Coreset):
         return settings
     options = X._contents.options
-    _check_agree(shaping_options(settings.metric), shaping_options(options), given)
-    options = options._replace(missing=options.missing or settings.metric.missing)
+    check_shaping(X, dict(zip(shaping_options(options), given, strict=True)))
     if settings.init is not None:  # checked again, now that the metric is known
-        starting_centers(settings.init, *settings.init.shape, options.needs_direction)
+        starting_centers(settings.init, settings.k, source.n_features, options.needs_direction)
+    options = options._replace(missing=options.missing or settings.metric.missing)
     return settings._replace(max_passes=1, metric=options)
 
 
-def _check_agree(asked: Mapping[str, Any], fixed: Mapping[str, Any], given: Sequence[Any]) -> None:
-    for name, value in zip(fixed, given, strict=True):
-        if value is not None and asked[name] != fixed[name]:
+def check_k(coreset: Coreset, k: int) -> None:
+    if k > coreset.k:
+        raise ValueError(
+            f"k={k:,} is more than the Coreset(k={coreset.k:,}) keeps enough rows for. Lower k, or "
+            "add the rows to a coreset for the larger k."
+        )
+
+
+def check_shaping(coreset: Coreset, given: Mapping[str, Any]) -> None:
+    """Refuse options other than those that the coreset's rows were chosen for."""
+    features = coreset._contents.features
+    for name, fixed in shaping_options(coreset._contents.options).items():
+        if (asked := given.get(name)) is not None and name == "feature_weight":
+            asked = features and match_feature_weights(asked, features).tolist()
+        if asked is not None and asked != fixed:
             raise ValueError(
-                f"The coreset's rows were chosen for {name}={fixed[name]!r:.60}, but the fit or "
-                f"its init has {name}={asked[name]!r:.60}. Give that option to bimodal.Coreset."
+                f"The coreset's rows were chosen for {name}={fixed!r:.60}, but the fit or its init "
+                f"has {name}={asked!r:.60}. That option is fixed when a Coreset is made."
             )

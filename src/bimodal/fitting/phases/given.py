@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from bimodal.coreset.coreset import Coreset
-from bimodal.fitting.phases.first_read import CoresetHandle, check_census, describe
-from bimodal.fitting.phases.skipping import check_gaps
+from bimodal.fitting.phases.first_read import CoresetHandle, accept_first_read, describe
 from bimodal.fitting.run import Run
 
 
 def take_coreset(run: Run) -> CoresetHandle:
     coreset: Coreset = run.source.coreset
-    check_gaps(coreset.census, coreset.gaps, run.settings.metric, run.source)
-    check_census(coreset.census, run.settings.k)
     handle = run.executor.submit("coreset", _itself, coreset, small=True)
     run.hold_coreset(lambda: (handle, 1.0))
     held = describe(run, handle, whole=True)
-    run.note_first_read(held.census, held.space, 1.0)
+    accept_first_read(run, held, complete=True)
     return held
 
 

@@ -1,0 +1,92 @@
+"""`partial_fit`: batches join a coreset, which is searched only when the centres are wanted."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+from sklearn.exceptions import NotFittedError
+
+from bimodal import config
+from bimodal.api import fit
+from bimodal.estimator.translation import SEEDINGS, choose_seed, search_effort
+from bimodal.model import Model
+from bimodal.sources.kinds import is_instance, is_stream
+from bimodal.sources.refusals import is_one_pass
+from bimodal.streaming.coreset import Coreset
+from bimodal.streaming.resuming import start_from, with_spread_of
+
+if TYPE_CHECKING:
+    from bimodal.estimator.kmeans import KMeans
+
+_SHAPING = ("metric", "standardize", "missing", "feature_weight")
+_READING = ("feature_dim", "columns", "variables", "nodata", "storage_options")
+_SEARCHING = ("time_limit", "max_passes", "strategy", "n_lanes")
+_MOST_COPIED = 2**24  # values; a larger batch is taken for a data set, not a buffer to be refilled
+
+
+class Increments:
+    """The batches so far. `fitted` is the model of a `fit` that came before them, if any."""
+
+    def __init__(self, kmeans: KMeans, fitted: Model | None) -> None:
+        _check_options(kmeans)
+        self._fitted, self._seed = fitted, choose_seed(kmeans)
+        self.start = fitted or _given_start(
+            kmeans.init
+        )  # what the next search keeps the numbers of
+        self.last_batch: Any = None
+        shaping = {name: getattr(kmeans, name) for name in _SHAPING}
+        if isinstance(self.start, Model):
+            for name in _SHAPING:
+                own = self.start.space.missing if name == "missing" else getattr(self.start, name)
+                shaping[name] = own if shaping[name] is None else shaping[name]
+            if self.start is fitted:
+                shaping["feature_weight"] = fitted.feature_weight  # its centres have no names
+        k, effort = config.whole_number("n_clusters", kmeans.n_clusters, 1), search_effort(kmeans)
+        self.coreset = Coreset(k, effort=effort, random_state=self._seed, **shaping)
+        if fitted is not None:
+            start_from(fitted, self.coreset)
+
+    def add(self, kmeans: KMeans, X: Any, sample_weight: Any) -> None:
+        reading = {name: getattr(kmeans, name) for name in _READING}
+        self.coreset.add(X, sample_weight=sample_weight, **reading)
+        self.last_batch = None if is_one_pass(X) or is_stream(X) else _snapshot(X)
+
+    def search(self, kmeans: KMeans) -> Model:
+        if (n_rows := self.coreset.n_rows) < (k := kmeans.n_clusters):
+            raise NotFittedError(
+                f"n_clusters={k} needs at least {k} rows, but partial_fit has had {n_rows} so far."
+            )
+        options = {name: getattr(kmeans, name) for name in _SHAPING + _SEARCHING}
+        options |= {"effort": search_effort(kmeans), "progress": bool(kmeans.verbose) or None}
+        model = fit(self.coreset, k, init=self.start, random_state=self._seed, **options)
+        return model if self._fitted is None else with_spread_of(self._fitted, model)
+
+
+def _check_options(kmeans: KMeans) -> None:
+    refused = {
+        "algorithm": kmeans.algorithm != "auto",
+        "labels": kmeans.labels is not None,
+        "keep": kmeans.keep is not None,
+        "init": callable(kmeans.init),
+    }
+    for name in filter(refused.get, refused):
+        raise ValueError(
+            f"partial_fit does not take {name}={getattr(kmeans, name)!r}, which needs all rows at "
+            "once. Leave it out, or call fit."
+        )
+
+
+def _given_start(init: Any) -> Any:
+    if isinstance(init, str):
+        config.one_of("init", init, SEEDINGS)
+        return None
+    return init if isinstance(init, Model) else config.Numbered(init)
+
+
+def _snapshot(X: Any) -> Any:
+    """For `labels_`, which may be asked for after the caller has refilled the batch's memory."""
+    if is_instance(X, "numpy", "ndarray") or is_instance(X, "pandas", "DataFrame"):
+        return X.copy() if X.size <= _MOST_COPIED else X
+    is_tensor = is_instance(X, "torch", "Tensor")
+    return copy.deepcopy(X) if is_tensor or isinstance(X, list) else X
