@@ -150,8 +150,8 @@ def predict():
     cases = [
         *((name, load, (16, 128, k)) for name, (load, k) in SETS.items()),
         *(
-            (f"blobs of {d}", partial(wide_datasets.blobs, 500_000, d), (16, 128, 4096))
-            for d in (2, 16)
+            (f"blobs of {d}", partial(wide_datasets.blobs, 500_000, d), ks)
+            for d, ks in ((2, (16, 128, 4096)), (16, (16, 128)))
         ),
     ]
     for name, load, ks in cases:
