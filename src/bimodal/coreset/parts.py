@@ -38,9 +38,13 @@ class Summarizing(NamedTuple):
         size = self.size // len(self.first_nodes) + 1 if node in self.first_nodes else self.size
         return _shrink(merged, size, sampling, node)
 
-    def finish(self, coreset: Coreset, sampling: Sampling) -> Coreset:
-        """The last merge's result as an ordinary coreset, which does not hold every row."""
-        coreset = _shrink(coreset, self.size, sampling, -1)
+    def share_of(self, part: Coreset, n_parts: int, number: int, sampling: Sampling) -> Coreset:
+        """A larger share than `merge` took, for a read that ended with only `n_parts`."""
+        return _shrink(part, self.size // n_parts + 1, sampling, -2 - number)
+
+    def finish(self, coresets: Sequence[Coreset], sampling: Sampling) -> Coreset:
+        """Summaries as one ordinary coreset, which does not hold every row."""
+        coreset = self.merge(coresets, self.first_nodes.stop, sampling)
         blocks = [join(coreset.blocks)] if coreset.blocks else []
         census = coreset.census._replace(n_kept=_count_rows(coreset), n_draws=1)
         return coreset._replace(blocks=blocks, census=census)

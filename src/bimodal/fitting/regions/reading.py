@@ -120,9 +120,18 @@ def _plan_read(
 
 
 def _summary(run: Run, read: Read, job: Job, summarizing: Summarizing) -> tuple[Handle, float]:
-    merged, share = read.result()
-    call = (summarizing.finish, merged, *job.args)
-    return merged and run.executor.submit("summary", *call, small=True), share
+    (merged, share), (sampling,), executor = read.result(), job.args, run.executor
+    if merged is None:
+        return None, share
+    summaries, parts = [merged], read.kept()
+    if 2 * len(parts) <= len(summarizing.first_nodes):
+        calls = [(summarizing, part, len(parts), i, sampling) for i, part in enumerate(parts)]
+        summaries = executor.submit_all("summary", _share_of, calls)
+    return executor.submit("summary", summarizing.finish, summaries, sampling, small=True), share
+
+
+def _share_of(summarizing: Summarizing, part: Any, *args: Any) -> Coreset:
+    return summarizing.share_of(unwrap(part), *args)
 
 
 def _is_starved(run: Run, held: CoresetHandle, parts: list[Handle], regions: Regions) -> bool:
