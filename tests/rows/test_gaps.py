@@ -1,18 +1,25 @@
 """missing="ignore", and the refusal to skip most rows unasked."""
 
+import os
+from pathlib import Path
+
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from gap_cases import assert_exact, clusters, punch, squared_distances
 from planted import counting_reads
 
 import bimodal
 from bimodal.assignment.nearest import Finder
 from bimodal.assignment.tally import tally_blocks
+from bimodal.coreset.weighted_rows import WeightedRows
+from bimodal.kernels.random import make_stream
 from bimodal.rows.block import Block
 from bimodal.rows.gaps import as_gappy
 from bimodal.rows.space import Space
+from bimodal.search.filling import fill_rows
 
 IGNORE = {"missing": "ignore", "random_state": 0}
 
@@ -82,13 +89,37 @@ def test_fits_are_exact_with_weights_and_any_metric(n_rows, standardize, metric)
     np.testing.assert_allclose(distances, expected.min(axis=1), 1e-6)
 
 
-@pytest.mark.parametrize(("n_rows", "width", "k"), [(3000, 12, 30)])
+@pytest.mark.parametrize(("n_rows", "width", "k"), [(3000, 12, 30), (12_000, 16, 200)])
 def test_planted_groups_are_found(n_rows, width, k):
     whole, groups = clusters(n_rows, width, k)
     model = bimodal.fit(rows := punch(whole, 0.25), k, **IGNORE)
     assert_exact(model, rows)
     means = pd.DataFrame(rows).groupby(groups).transform("mean").to_numpy()
     assert model.inertia <= 1.01 * np.nansum((rows - means) ** 2)
+
+
+def test_the_search_sees_correlated_features_filled_better_than_by_the_best_centres():
+    rng = np.random.default_rng(0)
+    whole = rng.gamma(2, size=(4000, 3)) @ rng.normal(size=(3, 40))
+    rows = punch(whole := whole + 0.1 * rng.normal(size=whole.shape), 0.3)
+    found = fill_rows(WeightedRows(rows), Space(missing="ignore"), 12, make_stream(0)).rows
+    model, gaps = bimodal.fit(whole, 12, random_state=0), np.isnan(rows)
+    by_centers = ((model.centers[model.predict(whole)] - whole)[gaps] ** 2).sum()
+    np.testing.assert_array_equal(found[~gaps], rows[~gaps])
+    assert ((found - whole) ** 2).sum() < by_centers / 2
+
+
+@pytest.mark.skipif("BIMODAL_DATA" not in os.environ, reason="BIMODAL_DATA is not set")
+def test_sea_temperatures_lose_little_to_gaps():
+    with xr.open_dataset(Path(os.environ["BIMODAL_DATA"], "ostia_monthly.nc")) as file:
+        maps = next(each for each in file.data_vars.values() if each.ndim == 3).values
+    whole, ratios = maps[:, ~np.isnan(maps[0])].T.astype(float), []
+    for seed in range(8):
+        rows = np.where(np.random.default_rng(seed).random(whole.shape) < 0.3, np.nan, whole)
+        labels = bimodal.fit(rows, 12, missing="ignore", random_state=seed).predict(rows)
+        least = bimodal.fit(whole, 12, random_state=seed).inertia
+        ratios.append(inertia_of_labels(whole, labels) / least)
+    assert np.mean(ratios) < 1.007
 
 
 @pytest.mark.parametrize("n_rows", [300, 200_000])
@@ -189,6 +220,29 @@ def test_what_cannot_be_measured_is_refused():
         for use in model.predict, model.transform, lambda X: bimodal.fit(X, 3, **IGNORE):
             with pytest.raises(ValueError, match="Row 7, column 1"):
                 use(rows)
+
+
+def test_the_gpu_takes_masks_and_weights_and_refuses_to_ignore_gaps(cupy):
+    rows = clusters(3000, 6, 3)[0].astype("f4")
+    rows[:, 2], rows[::9, 3], weights = np.nan, np.nan, np.arange(6)
+    model = bimodal.fit(cupy.asarray(rows), 3, missing="skip", feature_weight=weights)
+    assert_exact(model, rows, feature_weight=weights)
+    np.testing.assert_array_equal(model.predict(cupy.asarray(rows)).get(), model.predict(rows))
+    with pytest.raises(ValueError, match="missing='ignore' does not run on the GPU"):
+        bimodal.fit(cupy.asarray(rows), 3, **IGNORE)
+    with pytest.raises(ValueError, match="missing='ignore' does not run on the GPU"):
+        bimodal.fit(rows, 3, **IGNORE).predict(cupy.asarray(rows))
+
+
+def test_a_search_by_regions_and_the_nearest_few_take_all_three():
+    whole, weights = clusters(9000, 8, 300)[0], np.arange(8)
+    whole[:, 2] = np.nan
+    for rows, options in (whole, {}), (punch(whole, 0.1), IGNORE):
+        model = bimodal.fit(rows, 600, strategy="inner", feature_weight=weights, **options)
+        assert_exact(model, rows, feature_weight=weights)
+        squares = squared_distances(model, rows[:50], feature_weight=weights)
+        distances = model.predict(rows[:50], n_nearest=3, return_distances=True)[1]
+        np.testing.assert_allclose(distances**2, np.sort(squares)[:, :3], 1e-6, 1e-12)
 
 
 def test_skipping_most_rows_must_be_asked_for():

@@ -17,6 +17,8 @@ from bimodal.rows.sparse import SparseRows
 
 Mask = NDArray[np.bool_]
 
+_N_PROBED = 512  # rows that give rough means
+
 NO_SPARSE_GAPS = (
     "missing='ignore' does not take sparse rows, whose absent values are zeros and no gaps. "
     "Leave out `missing`, or pass dense rows with NaN in their gaps."
@@ -92,17 +94,19 @@ def feature_means(rows: Floats, weights: Doubles | None = None) -> tuple[Doubles
     return np.nan_to_num(means[0]), covered[0]
 
 
-def filled(rows: Floats, values: Floats, labels: Labels | None = None) -> Floats:
+def filled(rows: Floats, values: Floats, labels: Labels | None = None) -> NDArray[Any]:
     """Dense rows, with gaps filled from one row of `values`, or from that of each row's label."""
     labels = np.zeros(len(rows), np.int32) if labels is None else labels
-    out, table = np.empty(rows.shape, rows.dtype), np.array(values, rows.dtype, ndmin=2)
-    gaps.fill_gaps(plain(rows), labels, table, out)
+    out, table = np.empty(rows.shape, rows.dtype), np.atleast_2d(np.asarray(values, rows.dtype))
+    gaps.fill_gaps(plain(rows), labels, read_only(table), out)
     return out
 
 
 def filled_with_means(rows: Floats) -> Floats:
     """A rough dense view of `Gappy` rows. Other rows stay as they are."""
-    return filled(rows, feature_means(rows)[0]) if isinstance(rows, Gappy) else rows
+    if not isinstance(rows, Gappy):
+        return rows
+    return filled(rows, feature_means(rows[:: len(rows) // _N_PROBED + 1].copy())[0])
 
 
 def copy_gaps(rows: Floats, out: Floats) -> Floats:

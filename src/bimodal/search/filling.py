@@ -2,6 +2,7 @@
 
 A few times more centres than are wanted are fitted to the rows as they are, and each gap is filled
 from its row's nearest. So many centres follow the rows closely, and favour no solution for k.
+Where features are correlated, a row's offset from that centre then tells more about its gaps.
 """
 
 from __future__ import annotations
@@ -20,10 +21,11 @@ from bimodal.rows.space import Space
 from bimodal.rows.sparse import NARROW, to_array
 from bimodal.search.preparation import PreparedCoreset
 from bimodal.search.protocol import Search
+from bimodal.search.regression import fill_by_regression
 from bimodal.threads import thread_map
 
-# The centres that fill gaps: this many for each of the k, and from the second number on, half more.
-_PER_CENTER, _MANY, _MOST = 3, 240, 4096
+# The centres that fill gaps: three for each of the k, but beyond `_MANY`, one and a half.
+_PER_CENTER, _MANY, _MOST = 3, 1000, 4096
 _ROWS_PER_CENTER, _LEAST_ROWS = 24, 2048  # that those centres are fitted to
 _N_ROUNDS = 4  # each adds centres where the inertia is left, and moves all to their means
 _N_LENDERS = 8  # the nearest centres from which one may take a feature that its own rows lack
@@ -46,10 +48,12 @@ def fill_rows(block: WeightedRows, space: Space, k: int, stream: Stream) -> Weig
     """The rows in the space's units, with every gap filled."""
     block = block._replace(rows=space.enter(block.rows))
     count = min(_PER_CENTER * k, max(_MANY, 3 * k // 2), _MOST)
-    return block._replace(rows=filled_from(block.rows, _fit_centers(block, count, stream)))
+    centers, rng = _fit_centers(block, count, stream), np.random.default_rng(stream)
+    labels = _label(block.rows, centers).labels
+    return block._replace(rows=fill_by_regression(block.rows, centers, labels, rng))
 
 
-def filled_from(rows: Floats, centers: Doubles) -> Floats:
+def filled_from(rows: Doubles, centers: Doubles) -> Doubles:
     """`Gappy` rows with each gap filled from the row's nearest centre. Others stay as they are."""
     if not isinstance(rows, Gappy):
         return rows
