@@ -1,7 +1,7 @@
 """tf-idf of short texts beside scikit-learn, and ten million hashed rows on small workers.
 
-    python benchmarks/sparse_text.py wordnet 20 100 1000
-    python benchmarks/sparse_text.py gcide 20 100
+    python benchmarks/sparse_text.py wordnet 20 100
+    python benchmarks/sparse_text.py gcide 20 1000 --starts 1 --step 4
     python benchmarks/sparse_text.py hashed
 
 It needs Debian's wordnet-base and dict-gcide. A peer's result is kept in a file, and measured again
@@ -76,16 +76,17 @@ def peers(X, k, n_starts):
         yield "sparsekmeans", sparsekmeans
 
 
-def compare(name, ks, n_starts):
-    X = tfidf(name)
+def compare(name, ks, n_starts, step):
+    X = tfidf(name)[::step]
+    X = X[:, X.getnnz(axis=0) > 0]
     print(f"{name}: {X.shape[0]:,} x {X.shape[1]:,}, {X.nnz:,} values")
     for k in ks:
-        bimodal.fit(X[:30_000], min(k, 100), effort=0.1)  # loads the kernels
+        bimodal.fit(X[:30_000], min(k, 100), effort=0.2)  # loads the kernels
         for effort in (0.1, 1):
             options = {"effort": effort, "random_state": 0}
             took, found = timed(X, lambda k=k, o=options: bimodal.fit(X, k, **o).centers)
             print(f"k={k} effort={effort}: {took:.2f} s, inertia {found:,.0f}", flush=True)
-        path = CACHE / f"{name}-{k}-peers.json"
+        path = CACHE / f"{name}-{step}-{k}-peers.json"
         kept = json.loads(path.read_text()) if path.exists() else {}
         for peer, fit in peers(X, k, n_starts) if n_starts else ():
             if peer not in kept:
@@ -127,5 +128,6 @@ if __name__ == "__main__":
     parser.add_argument("data", choices=["wordnet", "gcide", "hashed"])
     parser.add_argument("ks", type=int, nargs="*")
     parser.add_argument("--starts", type=int, default=10)
+    parser.add_argument("--step", type=int, default=1, help="take one row in so many")
     given = parser.parse_args()
-    hashed() if given.data == "hashed" else compare(given.data, given.ks, given.starts)
+    hashed() if given.data == "hashed" else compare(given.data, given.ks, given.starts, given.step)

@@ -5,6 +5,7 @@ nav:
       - sources
       - models.md
       - gaps.md
+      - sparse.md
       - choosing-k.md
       - large-k.md
       - seeing-a-fit.md

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from bimodal.algorithms import SOSK, Lloyd
 from bimodal.assignment.numbering import order_by_weight, order_like
 from bimodal.assignment.predictor import Predictor
-from bimodal.assignment.tally import Tally, merge_tallies, tally_blocks
+from bimodal.assignment.tally import Tally, merge_tallies, total_blocks
 from bimodal.config import Settings, whole_number
 from bimodal.events import Event
 from bimodal.execution.executor import open_executor
@@ -292,9 +292,9 @@ class Model:
         source = open_source(X, sample_weight=sample_weight, **self._opening, **options)
         args = (self._predictor.finder, self.space)
         if not source.batches:
-            return _report(tally_blocks([], 0, *args), self.space)
+            return _report(total_blocks([], 0, *args), self.space)
         with open_executor(client, source) as executor:
-            read = Reading(executor, source, "evaluate", tally_blocks, merge_tallies, args)
+            read = Reading(executor, source, "evaluate", total_blocks, merge_tallies, args)
             return _report(read.value(), self.space)
 
     def save(

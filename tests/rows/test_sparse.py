@@ -1,5 +1,6 @@
 """Fits of sparse rows, against dense float64."""
 
+import pickle
 import tracemalloc
 
 import dask.array as da
@@ -10,6 +11,11 @@ from sklearn.cluster import KMeans
 from sparse_rows import assert_exact, distances, documents, untidy
 
 import bimodal
+from bimodal.assignment.nearest import Finder
+from bimodal.assignment.partial_tally import compact, expand, merge_partial
+from bimodal.assignment.tally import tally_blocks
+from bimodal.rows.block import Block
+from bimodal.rows.sparse import SparseRows
 
 X = documents()
 WEIGHTS = np.random.default_rng(1).integers(0, 5, X.shape[0]) * 0.7
@@ -203,3 +209,17 @@ def test_iterators_and_kept_coresets(tmp_path):
     assert thinned.n_kept < 80_000
     model = bimodal.fit(thinned, 6, effort=0.1)
     assert model.inertia == pytest.approx(model.evaluate(MANY).inertia, rel=0.02)
+
+
+def test_centres_and_sums_of_hashed_rows_travel_without_their_zeros():
+    rows = documents(3000, 2**20)
+    model = bimodal.fit(rows, 5, random_state=0)
+    finder = pickle.loads(sent := pickle.dumps(Finder(model.centers)))
+    assert len(sent) < 1e6
+    assert np.array_equal(finder.centers, model.centers)
+    halves = [[Block(SparseRows.from_scipy(half))] for half in (rows[:1000], rows[1000:])]
+    tallies = [tally_blocks(half, 0, finder, model.space) for half in halves]
+    merged = merge_partial([*map(compact, tallies)])
+    assert len(pickle.dumps(merged)) < 1e6
+    assert np.array_equal(expand(merged).offsets, tallies[0].offsets + tallies[1].offsets)
+    assert merged.inertia == pytest.approx(model.inertia)

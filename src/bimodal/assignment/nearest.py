@@ -16,7 +16,7 @@ from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.kernels.assignment.nearest import INFINITE
 from bimodal.rows.checks import refuse_infinity
 from bimodal.rows.gaps import Gappy
-from bimodal.rows.sparse import SparseRows
+from bimodal.rows.sparse import SparseRows, compressed
 
 
 class Nearest(NamedTuple):
@@ -46,12 +46,17 @@ class Assigner(Protocol):
 class Finder:
     """Labels rows as float64 brute force would, at any offset and scale."""
 
-    def __init__(self, centers: Floats) -> None:
-        self.centers = np.array(centers, np.float64, order="C")
+    def __init__(self, centers: Floats | SparseRows) -> None:
+        self.centers: Doubles
+        if isinstance(centers, SparseRows):
+            self.centers = np.asarray(centers.to_dense(), np.float64)
+        else:
+            self.centers = np.array(centers, np.float64, order="C")
         self._dense, self._sparse = DenseAssigner(self.centers), SparseAssigner(self.centers)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.centers,)  # each process derives what its own processor needs
+        # Each process derives what its own processor needs.
+        return type(self), (compressed(self.centers) or self.centers,)
 
     def assigner(self, rows: Floats) -> Assigner:
         if isinstance(rows, Gappy):

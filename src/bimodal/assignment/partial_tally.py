@@ -1,4 +1,4 @@
-"""Tallies of only the clusters that have rows. With very many centres, a batch meets few."""
+"""Tallies without their zeros. A batch meets few of very many centres, or of sparse features."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from bimodal.assignment.tally import Tally, _worst_of, merge_tallies
 from bimodal.kernels.arrays import Counts
+from bimodal.rows.sparse import compressed
 
 _LEAST_BYTES = 2**20  # smaller sums cost less to send than to pick from
 _MOST_SHARE = 0.75  # of the clusters; with more, the whole tally is quicker to add
@@ -21,7 +22,9 @@ class PartialTally(NamedTuple):
 
 
 def compact(tally: Tally) -> Tally | PartialTally:
-    """Without the clusters that have no rows, if that saves much."""
+    """With sparse offsets, or without the clusters that have no rows, if that saves much."""
+    if (offsets := compressed(tally.offsets)) is not None:
+        return tally._replace(offsets=offsets.to_scipy())
     k = len(tally.counts)
     if tally.offsets.nbytes < _LEAST_BYTES or np.count_nonzero(tally.counts) > _MOST_SHARE * k:
         return tally
@@ -31,12 +34,19 @@ def compact(tally: Tally) -> Tally | PartialTally:
 
 
 def expand(tally: Tally | PartialTally) -> Tally:
-    return tally if isinstance(tally, Tally) else _spread(tally.tally, tally.clusters, tally.k)
+    if isinstance(tally, PartialTally):
+        return _spread(tally.tally, tally.clusters, tally.k)
+    offsets: Any = tally.offsets
+    return tally if isinstance(offsets, np.ndarray) else tally._replace(offsets=offsets.toarray())
 
 
 def merge_partial(tallies: Sequence[Tally | PartialTally]) -> Tally | PartialTally:
     """The same sums as `merge_tallies` gives."""
     partial = [tally for tally in tallies if isinstance(tally, PartialTally)]
+    if not partial:
+        merged = merge_tallies([tally for tally in tallies if isinstance(tally, Tally)])
+        k, width = merged.offsets.shape  # the size of a sparse matrix counts its stored values
+        return expand(merged) if 2 * merged.offsets.size > k * width else merged
     if len(partial) < len(tallies):
         return merge_tallies([*map(expand, tallies)])
     clusters, k = np.unique(np.concatenate([each.clusters for each in partial])), partial[0].k

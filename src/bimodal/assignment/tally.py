@@ -139,6 +139,13 @@ def tally_blocks(blocks: Iterable[Block], index: int, finder: Finder, space: Spa
     return tallying.finish()
 
 
+def total_blocks(blocks: Iterable[Block], index: int, finder: Finder, space: Space) -> Tally:
+    """Only each cluster's totals, without the sums that are as large as the centres."""
+    tally = tally_blocks(blocks, index, finder, space)
+    totals = (np.array(each) for each in tally[1:5])  # copies, since views would keep those sums
+    return Tally(np.empty((len(finder.centers), 0)), *totals, tally.n_skipped, None)
+
+
 def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:
     merged = tallies[0]
     for tally in tallies[1:]:

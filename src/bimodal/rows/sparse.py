@@ -21,6 +21,8 @@ MIXED_BLOCKS = "X has both sparse and dense blocks. Make them all sparse, or all
 # Standardising moves every zero. Up to this many deviations that goes into the base. A feature
 # that is farther from zero would cancel there, and nearly all rows store it anyway.
 _LARGEST_BASE = 64
+LARGE_BYTES = 2**25  # of centres, from which their copies fill a small worker
+_PROBE_STEP = 61
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _SKETCH_WIDTH = 32  # keeps a squared distance to about a quarter
 
@@ -286,6 +288,17 @@ def _concatenate(blocks: Sequence[SparseRows]) -> SparseRows:
     values = np.concatenate([rows.values for rows in blocks])
     features = np.concatenate([rows.features for rows in blocks])
     return SparseRows(values, features, starts, blocks[0].width)
+
+
+def compressed(matrix: Doubles) -> SparseRows | None:
+    """A large matrix without its zeros, if it has many, as the centres of sparse rows do."""
+    probed = matrix[:, ::_PROBE_STEP]
+    if matrix.nbytes < LARGE_BYTES or 3 * np.count_nonzero(probed) > probed.size:
+        return None
+    features = [np.flatnonzero(row != 0).astype(np.int32) for row in matrix]
+    values = np.concatenate([row[own] for row, own in zip(matrix, features, strict=True)])
+    starts = np.cumsum([0, *map(len, features)])
+    return SparseRows(values, np.concatenate(features), starts, matrix.shape[1])
 
 
 def stored_values(rows: Any) -> Floats:

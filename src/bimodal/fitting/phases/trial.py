@@ -32,6 +32,7 @@ from bimodal.fitting.reading.scan import Scan, merge_scans, scan_batch
 from bimodal.fitting.run import Run
 from bimodal.kernels.arrays import Doubles
 from bimodal.rows.space import Space
+from bimodal.rows.sparse import LARGE_BYTES
 from bimodal.search.choice import choose_search
 from bimodal.search.filling import prepare_search
 from bimodal.search.leg import Leg
@@ -72,6 +73,9 @@ def _read_trial(run: Run, size: int) -> CoresetHandle | None:
     resumes = run.checkpoint is not None and run.checkpoint.began_without_trial
     # Standardised distances depend on all rows, and passes over memory are too cheap to save.
     if source.in_memory or settings.metric.standardize or resumes or not source.batches:
+        return None
+    # Checking a trial holds a dozen copies of the centres, which can far outweigh sparse rows.
+    if source.sparse and 8 * settings.k * source.n_features > LARGE_BYTES:
         return None
     (sampling,) = plan_read(run, size).args
     enough = min(size, _NOISE_PER_CENTER * settings.k / worth_a_read(budget.effort))
