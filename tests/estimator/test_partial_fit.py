@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from brute_force import assert_exact
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
@@ -60,6 +61,11 @@ def test_it_goes_on_from_a_fit_and_a_fit_starts_anew(options):
         kmeans.partial_fit(new[["y", "x"]])
     assert kmeans.fit(new).model_.counts.sum() == len(new)
     assert not hasattr(kmeans, "coreset_")
+
+
+def test_sparse_batches_after_a_sparse_fit():
+    kmeans = KMeans(4).fit(csr_array(SORTED)).partial_fit(csr_array(SORTED + 1))
+    assert kmeans.inertia_ == pytest.approx(bimodal.fit(np.r_[SORTED, SORTED + 1], 4).inertia)
 
 
 def test_iterators():

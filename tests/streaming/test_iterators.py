@@ -105,6 +105,23 @@ def test_a_reused_buffer_gives_the_true_rows_weights_and_ids(tmp_path):
     assert_exact(bimodal.fit(arrays(), 4), FEW)
 
 
+@pytest.mark.parametrize("keep", [None, "name", "row"])
+def test_labels_of_frames_whose_indexes_differ(keep, tmp_path):
+    table = frame(FEW).assign(name=[f"r{row}" for row in range(900)])
+    table = table.rename_axis("row") if keep == "row" else table
+    out, batches = tmp_path / "labels.parquet", [table[:300], table[300:]]
+    model = bimodal.fit(lambda: batches, 4, columns=list("abc"), labels=out, keep=keep)
+    expected = table.reset_index()[[keep] if keep else []].assign(label=model.predict(FEW))
+    assert pd.read_parquet(out).to_dict("list") == expected.to_dict("list")
+
+
+def test_a_long_iterator_keeps_no_copies_of_a_row():
+    batches = (SORTED + 1e-6 * day for day in range(150))
+    coreset = bimodal.Coreset(4, effort=0.001, random_state=0).add(batches)
+    rows = coreset._contents.kept.blocks[0].rows
+    assert len(np.unique(rows, axis=0)) > 0.9 * len(rows)
+
+
 def test_wider_types_after_narrower_ones_keep_their_digits():
     batches = [FEW[:300].astype(np.int8), FEW[300:600].astype("f4"), FEW[600:] / 1e3 + 1e6]
     assert_exact(bimodal.fit(iter(batches), 5), np.concatenate(batches))

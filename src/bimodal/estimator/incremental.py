@@ -11,7 +11,7 @@ from bimodal import config
 from bimodal.api import fit
 from bimodal.estimator.translation import SEEDINGS, choose_seed, search_effort
 from bimodal.model import Model
-from bimodal.sources.kinds import is_instance, is_stream
+from bimodal.sources.kinds import is_instance, is_sparse, is_stream
 from bimodal.sources.refusals import is_one_pass
 from bimodal.streaming.coreset import Coreset
 from bimodal.streaming.resuming import start_from, with_spread_of
@@ -28,7 +28,7 @@ _MOST_COPIED = 2**24  # values; a larger batch is taken for a data set, not a bu
 class Increments:
     """The batches so far. `fitted` is the model of a `fit` that came before them, if any."""
 
-    def __init__(self, kmeans: KMeans, fitted: Model | None) -> None:
+    def __init__(self, kmeans: KMeans, fitted: Model | None, first: Any) -> None:
         _check_options(kmeans)
         self._fitted, self._seed = fitted, choose_seed(kmeans)
         self.start = fitted or _given_start(
@@ -45,7 +45,7 @@ class Increments:
         k, effort = config.whole_number("n_clusters", kmeans.n_clusters, 1), search_effort(kmeans)
         self.coreset = Coreset(k, effort=effort, random_state=self._seed, **shaping)
         if fitted is not None:
-            start_from(fitted, self.coreset)
+            start_from(fitted, self.coreset, is_sparse(first))
 
     def add(self, kmeans: KMeans, X: Any, sample_weight: Any) -> None:
         reading = {name: getattr(kmeans, name) for name in _READING}

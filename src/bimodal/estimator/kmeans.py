@@ -192,7 +192,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """
         self._check_width(X)
         latest = self._model_for(None) if "model_" in vars(self) else None
-        increments = vars(self).get("_increments") or Increments(self, latest)
+        increments = vars(self).get("_increments") or Increments(self, latest, X)
         increments.add(self, X, _by_position(sample_weight, X))
         increments.start = latest or increments.start
         self._increments, self.coreset_ = increments, increments.coreset

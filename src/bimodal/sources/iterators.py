@@ -70,6 +70,7 @@ class IteratorReader:
         self._sparse = first.sparse
         self._begun: Iterator[Source] | None = itertools.chain([first], items)
         self._first_rows: Any = None
+        self._kept_schema: Any = None
 
     def source(self, weights: Any) -> Source:
         return Source(
@@ -112,7 +113,7 @@ class IteratorReader:
                 for batch in item.batches:
                     for block in batch.read(*batch.arrays):
                         n_rows += len(block.rows)
-                        yield _copied(block, self._itemsize)
+                        yield _copied(block, self._itemsize, self._named_columns(block.kept))
             except BadRow as error:
                 raise error.moved(start) from None
 
@@ -134,6 +135,14 @@ class IteratorReader:
             features = fixed_features(self._options.fitted, source.features)
             self._options = self._options._replace(fitted=features)
             yield source
+
+    def _named_columns(self, kept: Any) -> Any:
+        """What `keep` names, in the first batch's types. Each batch has an index of its own."""
+        if kept is None or not (names := self._options.names("keep")):
+            return None
+        kept = kept.select([*map(str, names)]).replace_schema_metadata()
+        self._kept_schema = self._kept_schema or kept.schema
+        return kept.cast(self._kept_schema)
 
     def _check_order(self, rows: Any) -> None:
         rows = rows.sketch() if isinstance(rows, SparseRows) else rows
@@ -186,10 +195,9 @@ def _has_no_rows(item: Any) -> bool:
     return bool(len(item) == 0 if shape is None else shape and shape[0] == 0)
 
 
-def _copied(block: Block, itemsize: int) -> Block:
+def _copied(block: Block, itemsize: int, kept: Any) -> Block:
     """The iterator may fill the same memory with its next batch."""
     dtype, rows = f"f{max(itemsize, block.rows.itemsize)}", dense(block.rows)
     rows = rows.copy().astype(dtype) if isinstance(rows, SparseRows) else np.array(rows, dtype)
     weights = None if block.weights is None else np.array(dense(block.weights))
-    kept = None if block.kept is None else block.kept.take(np.arange(len(rows)))
-    return Block(rows, weights, kept)
+    return Block(rows, weights, None if kept is None else kept.take(np.arange(len(rows))))

@@ -12,10 +12,14 @@ from bimodal.rows.moments import Moments
 from bimodal.streaming.coreset import Coreset
 
 
-def start_from(model: Model, empty: Coreset) -> Coreset:
+def start_from(model: Model, empty: Coreset, sparse: bool) -> Coreset:
     """Put the model's centres into an `empty` coreset, with their clusters' rows and weights."""
     used = model.counts > 0
     counts, weights, centers = model.counts[used], model.weights[used], model.centers[used]
+    if sparse:  # a coreset holds one kind of rows
+        from scipy.sparse import csr_array
+
+        centers = csr_array(centers)
     contents = empty.add(centers, sample_weight=weights)._contents
     kept, space = contents.kept, model.space
     rows = WeightedRows(kept.blocks[0].rows, weights / counts, counts.astype(np.float64))
