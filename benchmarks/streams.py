@@ -39,6 +39,9 @@ def drift(names, ks=(10, 25), n_seeds=5):
         "partial_fit": lambda b, k, seed: loop(bimodal.KMeans(k, random_state=seed), b),
         "fit(iterator)": lambda b, k, seed: bimodal.fit(iter(b), k, random_state=seed).centers,
         "MiniBatchKMeans": lambda b, k, seed: loop(MiniBatchKMeans(k, random_state=seed), b),
+        "MiniBatchKMeans, no labels": lambda b, k, seed: loop(
+            MiniBatchKMeans(k, random_state=seed, compute_labels=False), b
+        ),
     }
     for name in names:
         rows = load(name)[0]

@@ -30,7 +30,9 @@ def test_the_search_waits_and_tiny_batches_in_one_buffer_are_fine(monkeypatch):
     for batch in np.split(SORTED[3:], 999):
         buffer[:] = batch
         kmeans.partial_fit(buffer)
-    buffer[:] = 0
+    buffer[:] = np.inf
+    with pytest.raises(ValueError, match="Row 0, column 0"):
+        kmeans.partial_fit(buffer)
     kmeans = pickle.loads(pickle.dumps(kmeans))
     assert not fits
     assert kmeans.labels_.tolist() == cdist(SORTED[-3:], kmeans.cluster_centers_).argmin(1).tolist()

@@ -5,12 +5,16 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from bimodal import config
 from bimodal.api import fit
 from bimodal.estimator.translation import SEEDINGS, choose_seed, search_effort
 from bimodal.model import Model
+from bimodal.rows.operations import all_finite
+from bimodal.sources import Features
+from bimodal.sources.conversion import FLOAT32, FLOAT64
 from bimodal.sources.kinds import is_instance, is_sparse, is_stream
 from bimodal.sources.refusals import is_one_pass
 from bimodal.streaming.coreset import Coreset
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
 _SHAPING = ("metric", "standardize", "missing", "feature_weight")
 _READING = ("feature_dim", "columns", "variables", "nodata", "storage_options")
 _SEARCHING = ("time_limit", "max_passes", "strategy", "n_lanes")
+_MOST_WAITING = 2**16  # values; small batches are added together, as each call has a fixed cost
 _MOST_COPIED = 2**24  # values; a larger batch is taken for a data set, not a buffer to be refilled
 
 
@@ -35,6 +40,8 @@ class Increments:
             kmeans.init
         )  # what the next search keeps the numbers of
         self.last_batch: Any = None
+        self._waiting: list[Any] = []
+        self._n_waiting = 0
         shaping = {name: getattr(kmeans, name) for name in _SHAPING}
         if isinstance(self.start, Model):
             for name in _SHAPING:
@@ -43,14 +50,43 @@ class Increments:
             if self.start is fitted:
                 shaping["feature_weight"] = fitted.feature_weight  # its centres have no names
         k, effort = config.whole_number("n_clusters", kmeans.n_clusters, 1), search_effort(kmeans)
-        self.coreset = Coreset(k, effort=effort, random_state=self._seed, **shaping)
+        self._coreset = Coreset(k, effort=effort, random_state=self._seed, **shaping)
         if fitted is not None:
-            start_from(fitted, self.coreset, is_sparse(first))
+            start_from(fitted, self._coreset, is_sparse(first))
+
+    @property
+    def features(self) -> Features | None:
+        return self._coreset._contents.features
+
+    @property
+    def coreset(self) -> Coreset:
+        self._add_waiting()
+        return self._coreset
 
     def add(self, kmeans: KMeans, X: Any, sample_weight: Any) -> None:
         reading = {name: getattr(kmeans, name) for name in _READING}
+        is_plain = sample_weight is None and all(value is None for value in reading.values())
+        if is_plain and self._can_wait(X) and all_finite(rows := X.copy()):
+            self._waiting.append(rows)
+            self.last_batch, self._n_waiting = rows, self._n_waiting + rows.size
+            if self._n_waiting > _MOST_WAITING:
+                self._add_waiting()
+            return
         self.coreset.add(X, sample_weight=sample_weight, **reading)
         self.last_batch = None if is_one_pass(X) or is_stream(X) else _snapshot(X)
+
+    def _can_wait(self, X: Any) -> bool:
+        """Whether `X` is small, and so like the last batch that adding it later cannot fail."""
+        last = self.last_batch
+        if not (type(X) is type(last) is np.ndarray and self._coreset._contents.kept.gaps is None):
+            return False
+        is_alike = X.shape[1:] == last.shape[1:] and X.dtype == last.dtype and len(last) > 0
+        return is_alike and X.dtype in (FLOAT32, FLOAT64) and 0 < X.size <= _MOST_WAITING
+
+    def _add_waiting(self) -> None:
+        if self._waiting:
+            self._coreset.add(np.concatenate(self._waiting))
+            self._waiting, self._n_waiting = [], 0
 
     def search(self, kmeans: KMeans) -> Model:
         if (n_rows := self.coreset.n_rows) < (k := kmeans.n_clusters):
@@ -86,7 +122,7 @@ def _given_start(init: Any) -> Any:
 
 def _snapshot(X: Any) -> Any:
     """For `labels_`, which may be asked for after the caller has refilled the batch's memory."""
-    if is_instance(X, "numpy", "ndarray") or is_instance(X, "pandas", "DataFrame"):
+    if isinstance(X, np.ndarray) or is_instance(X, "pandas", "DataFrame"):
         return X.copy() if X.size <= _MOST_COPIED else X
     is_tensor = is_instance(X, "torch", "Tensor")
     return copy.deepcopy(X) if is_tensor or isinstance(X, list) else X

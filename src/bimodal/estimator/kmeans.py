@@ -178,7 +178,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 "Pass a function that returns a fresh iterator, or use partial_fit or bimodal.fit."
             )
         model, labels = fit_model(self, X, _by_position(sample_weight, X))
-        self._forget("_increments", "coreset_")
+        self._forget("_increments")
         vars(self).update(self._results_of(model))
         self._note_features(model.features)
         self.labels_ = self.predict(X) if labels is None else labels
@@ -195,14 +195,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         increments = vars(self).get("_increments") or Increments(self, latest, X)
         increments.add(self, X, _by_position(sample_weight, X))
         increments.start = latest or increments.start
-        self._increments, self.coreset_ = increments, increments.coreset
+        self._increments = increments
         self._forget(*_RESULTS, "labels_")
-        self._note_features(increments.coreset._contents.features)
+        self._note_features(increments.features)
         return self
 
     def __getattr__(self, name: str) -> Any:
         """Only reached for what is not set, as the results are after `partial_fit`."""
         increments = vars(self).get("_increments")
+        if increments is not None and name == "coreset_":
+            return increments.coreset
         if increments is not None and name in _RESULTS:
             vars(self).update(self._results_of(increments.search(self)) | vars(self))
         elif increments is not None and name == "labels_" and increments.last_batch is not None:
