@@ -61,7 +61,7 @@ class Scanner:
         marks = np.full(size, UNSURE, np.int32) if screens else np.empty(size, np.int32)
         found: Columns = (marks, np.empty(size), np.empty(size))
         (screens[0] if screens else self._label_in_floats)(rows, self._frame(rows), found)
-        labels, distances, margins = (column[:n] for column in found)
+        labels, distances, margins = found[0][:n], found[1][:n], found[2][:n]
         if screens and len(left := np.flatnonzero(labels == UNSURE)):
             rest = rows if len(left) == n else read_only(rows[left])
             labels[left], distances[left], margins[left] = self._label(rest, screens[1:])
@@ -78,13 +78,14 @@ class Scanner:
 
     def _label_in_floats(self, rows: Floats, frame: Frame, found: Columns) -> None:
         halves, narrow = np.empty(len(self.centers), np.float32), self._rounded.narrow
-        label_rows(rows, self.centers, *frame, narrow, halves, _panels_for(rows), *found)
+        origin, scale = frame
+        label_rows(rows, self.centers, origin, scale, narrow, halves, _panels_for(rows), *found)
 
     def _rank_in_floats(self, rows: Floats, frame: Frame, found: Ranks) -> None:
-        m = found[0].shape[1]
+        (origin, scale), (labels,), m = frame, found, found[0].shape[1]
         lists = aligned((max(m + 1, FEW), 2, SLOTS), np.float32)
         scratch = _panels_for(rows), lists, np.empty(SLOTS, np.int32), np.empty(m)
-        rank_rows(rows, self.centers, *frame, self._spare_rows, *scratch, *found)
+        rank_rows(rows, self.centers, origin, scale, self._spare_rows, *scratch, labels)
 
     def _screen_in_bytes(self, rows: Floats, frame: Frame, found: Columns | Ranks) -> None:
         (table, coarseness), labels = self._bytes, found[0].reshape(len(found[0]), -1)

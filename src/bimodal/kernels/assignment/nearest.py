@@ -55,7 +55,7 @@ def squared_distance(rows: Floats, row: int, centers: Floats, center: int) -> fl
     for feature in range(whole, width):
         rest = np.float64(rows[row, feature]) - centers[center, feature]
         distance += rest * rest
-    return distance
+    return float(distance)
 
 
 @subroutine
