@@ -13,6 +13,7 @@ from bimodal.sources.files.csv.names import without_comment_mark
 from bimodal.sources.files.csv.options import CSV
 
 _WHOLE = re.compile(r"-?\d+")
+_PLACEHOLDERS = re.compile(r"[-–—?.*]+")
 _ASK_HEADER = "header=True or False"
 
 
@@ -53,6 +54,10 @@ def _role(cells: list[str], kinds: Sequence[str], n_filled: int) -> str:
     fits = len(cells) == len(kinds)
     if fits and pairs and all(kind_of(cell) in (kind, "missing") for cell, kind in pairs):
         return "data" if any(cell for cell, _ in pairs) else "unfilled"
+    # An id beside only dashes is a row without values, not a row of units.
+    values = "".join(cell for cell, _ in pairs)
+    if fits and _PLACEHOLDERS.fullmatch(values) and any(map(str.isalnum, "".join(cells))):
+        return "data"
     has_words = "text" in map(kind_of, cells)
     if any(kind_of(cell) == kind for cell, kind in pairs):
         return "mixed" if fits or not has_words else "title"

@@ -13,7 +13,7 @@ from bimodal.sources.files.csv import dialect
 from bimodal.sources.files.csv.cells import MISSING, VALUES, Row, kind_of, split_rows
 from bimodal.sources.files.csv.chunks import Text, decoded, opened
 from bimodal.sources.files.csv.header import find_header
-from bimodal.sources.files.csv.names import column_names, column_positions, folded
+from bimodal.sources.files.csv.names import UNNAMED_INDEX, column_names, column_positions, folded
 from bimodal.sources.files.csv.options import CSV
 from bimodal.sources.files.file import File
 
@@ -41,7 +41,7 @@ class Layout(NamedTuple):
     has_quotes: bool  # in the first rows
 
 
-def find_layouts(files: Sequence[File], settings: CSV) -> list[Layout]:
+def find_layouts(files: Sequence[File], settings: CSV, keeps_index: bool) -> list[Layout]:
     """The files that have rows. Dask and Spark write an empty partition as a header, or nothing."""
     layouts, bare = {}, {}
     for i, file in enumerate(files):
@@ -49,14 +49,17 @@ def find_layouts(files: Sequence[File], settings: CSV) -> list[Layout]:
         if is_whole and len(head.strip(codecs.BOM_UTF8 + b',;|" \t\r\n').splitlines()) < 2:
             bare[i] = head
         else:
-            layouts[i] = _sniff(head, is_whole, file, settings)
+            layouts[i] = _sniff(head, is_whole, file, settings, keeps_index)
     usual = next(iter(layouts.values()), None)
     for i, head in bare.items():
         rows = _filled_rows(head.decode("utf-8-sig"), usual.text.delimiter, 0) if usual else []
         names = {folded(field.name) for field in usual.columns} if usual else None
-        if usual is None or (rows and {*map(folded, rows[0].cells)} - {""} != names):
-            layouts[i] = _sniff(head, True, files[i], settings)
-        elif head[(first := _offset(head, rows[0].next_line if rows else 0)) :].strip(b" \r\n"):
+        unnamed = {"", folded(UNNAMED_INDEX)}
+        if names is None or (rows and {*map(folded, rows[0].cells)} - unnamed != names - unnamed):
+            layouts[i] = _sniff(head, True, files[i], settings, keeps_index)
+        elif usual and head[(first := _offset(head, rows[0].next_line if rows else 0)) :].strip(
+            b" \r\n"
+        ):
             layouts[i] = usual._replace(text=usual.text._replace(file=files[i], first=first))
     return [layouts[i] for i in sorted(layouts)]
 
@@ -84,7 +87,7 @@ def _filled_rows(text: str, delimiter: str, start: int) -> list[Row]:
     return [row for row in split_rows(text, delimiter, start) if any(row.cells)]
 
 
-def _sniff(head: bytes, is_whole: bool, file: File, settings: CSV) -> Layout:
+def _sniff(head: bytes, is_whole: bool, file: File, settings: CSV, keeps_index: bool) -> Layout:
     name, skip = file.name, settings.skip or 0
     table = b"".join(head.splitlines(keepends=True)[skip : None if is_whole else -1])
     if not _LINE_WITH_VALUES.search(table):
@@ -100,6 +103,8 @@ def _sniff(head: bytes, is_whole: bool, file: File, settings: CSV) -> Layout:
     header, start = find_header(name, rows, kinds, settings)
     data = [row.cells for row in rows if row.first_line >= start]
     names = column_names(header, len(kinds), delimiter)
+    if keeps_index and names[0] == "":
+        names = (UNNAMED_INDEX, *names[1:])
     columns = []
     for i in column_positions(name, names, data):
         kind = kinds[i] if i < len(kinds) else "missing"

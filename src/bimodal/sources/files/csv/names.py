@@ -10,6 +10,8 @@ from typing import Any
 
 from bimodal.sources.features import listed
 
+UNNAMED_INDEX = "Unnamed: 0"  # as pandas calls a first column that has no name
+
 
 def without_comment_mark(cells: Sequence[str]) -> list[str]:
     """NumPy writes its header as a comment."""
@@ -38,7 +40,8 @@ def column_positions(name: str, names: Sequence[Any], data: Sequence[list[str]])
         stop -= 1
     if names[0] == "" and len(names) > 1:
         warnings.warn(
-            f"The first column of {name} has no name, so it is taken for an index, not a feature.",
+            f"The first column of {name} has no name, so it is taken for an index, not a feature. "
+            f"keep=[{UNNAMED_INDEX!r}] copies it beside the labels.",
             stacklevel=2,
         )
         start = 1

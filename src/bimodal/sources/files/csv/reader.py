@@ -20,7 +20,7 @@ from bimodal.sources.features import listed
 from bimodal.sources.files.csv.cells import split_vector
 from bimodal.sources.files.csv.chunks import Span
 from bimodal.sources.files.csv.layout import Field, Layout, find_layouts
-from bimodal.sources.files.csv.names import respelled
+from bimodal.sources.files.csv.names import UNNAMED_INDEX, respelled
 from bimodal.sources.files.csv.options import CSV
 from bimodal.sources.files.csv.parser import Parser
 from bimodal.sources.files.file import File
@@ -40,7 +40,9 @@ class CsvReader(StreamedTableReader):
     def __init__(self, files: Sequence[File], settings: CSV, options: Options) -> None:
         # Python's utf-8-sig would hide the byte-order mark, which offsets have to count.
         encoding = codecs.lookup(settings.encoding).name.removesuffix("-sig")
-        layouts = _match_names(find_layouts(files, replace(settings, encoding=encoding)), options)
+        keeps_index = UNNAMED_INDEX in (options.names("keep") or ())
+        found = find_layouts(files, replace(settings, encoding=encoding), keeps_index)
+        layouts = _match_names(found, options)
         by_name = [(layout.text.file, {f.name: f for f in layout.columns}) for layout in layouts]
         # A name that the first file repeats stays twice, and is reported.
         later = (name for _, fields in by_name for name in fields if name not in by_name[0][1])
