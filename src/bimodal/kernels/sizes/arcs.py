@@ -1,0 +1,62 @@
+"""Sums over the arcs from rows to centres, and the test for rows near a border."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, signed
+from bimodal.kernels.assignment.nearest import squared_distance
+from bimodal.kernels.jit import kernel
+from bimodal.kernels.sizes.flow import Arcs
+
+_BLUR = 1e-4  # of a squared distance: well above the rounding of `all_distances` in float32
+
+
+@kernel
+def measure_arcs(
+    rows: Floats, owners: Labels, centers: Doubles, targets: Labels, costs: Doubles
+) -> None:
+    for arc in range(len(costs)):
+        costs[arc] = squared_distance(rows, signed(owners[arc]), centers, signed(targets[arc]))
+
+
+@kernel
+def add_offsets(rows: Floats, arcs: Arcs, centers: Doubles, offsets: Doubles) -> float:
+    """Add each flow times (row - centre) to its centre's offsets. Returns the inertia."""
+    inertia = 0.0
+    for arc in range(len(arcs.flows)):
+        if (flow := arcs.flows[arc]) > 0:
+            row, center = arcs.rows[arc], arcs.centers[arc]
+            inertia += flow * arcs.costs[arc]
+            for feature in range(rows.shape[1]):
+                offsets[center, feature] += flow * (rows[row, feature] - centers[center, feature])
+    return inertia
+
+
+@kernel
+def mark_border(
+    distances: Floats,
+    labels: Labels,
+    order: Counts,
+    prices: Doubles,
+    shifts: Doubles,
+    allowance: Doubles,
+    near: np.ndarray,
+) -> None:
+    """Mark the rows whose label would change if any row of `shifts` were added to the prices.
+
+    `distances` is (n, k) and not squared, `order` sorts the labels, and `allowance` is scratch.
+    """
+    home = -1
+    for row in order:
+        if labels[row] != home:
+            home = labels[row]
+            for center in range(len(prices)):
+                reach = 0.0
+                for shift in range(len(shifts)):
+                    reach = max(reach, shifts[shift, home] - shifts[shift, center])
+                allowance[center] = prices[home] - prices[center] + reach
+        own, n_within = np.float64(distances[row, home]) ** 2 * (1 + _BLUR), 0
+        for center in range(len(prices)):
+            n_within += np.float64(distances[row, center]) ** 2 - own <= allowance[center]
+        near[row] = n_within > 1  # its own centre is one

@@ -1,0 +1,1 @@
+"""Clusters of bounded size, through one price for each centre."""

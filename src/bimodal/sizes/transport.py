@@ -1,0 +1,166 @@
+"""The cheapest way to share weighted rows among given centres, within bounds on their sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bimodal.assignment.priced import PricedFinder
+from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
+from bimodal.kernels.sizes.arcs import add_offsets, measure_arcs
+from bimodal.kernels.sizes.flow import IN, OUT, Arcs, Graph, Paths, balance, place_rows
+from bimodal.kernels.sizes.heaps import Nodes
+from bimodal.rows.buffers import read_only
+from bimodal.sizes.bounds import ROUNDING
+from bimodal.threads import check_wanted, thread_map
+
+_N_LISTED = 5  # centres for each row at first; the few rows that need others get them later
+_FEW_ARCS = 2**14  # so many are quicker to list in full than to choose from
+_VALUES_PER_THREAD = 2**25  # rows x centres x features that repay waking a thread
+_LEAST_THREAD_ROWS = 8192
+
+
+class Priced(NamedTuple):
+    """Centres and their prices, in a space's units."""
+
+    centers: Doubles
+    prices: Doubles
+
+
+class Transport:
+    """A min-cost flow over each row's few cheapest centres, which lists more where it must.
+
+    The optimum may split up to k - 1 rows between clusters. It splits none if all weights are one
+    and the bounds are whole numbers.
+    """
+
+    def __init__(self, rows: Floats, weights: Doubles, start: Priced) -> None:
+        self.rows, self.weights = read_only(rows), weights
+        self.centers, self.prices = start.centers, start.prices.copy()
+        n, k = len(rows), len(start.centers)
+        self.sizes, self._listed_at = np.zeros(k), start.prices
+        if k <= _N_LISTED or n * k <= _FEW_ARCS:
+            m, targets = k, np.tile(np.arange(k, dtype=np.int32), n)
+        else:
+            m, targets = _N_LISTED, _rank(rows, start, _N_LISTED).ravel()
+        owners = np.arange(n, dtype=np.int32).repeat(m)
+        costs = self._measure(owners, targets)
+        self.arcs = Arcs(np.arange(0, n * m + 1, m), owners, targets, costs, np.empty(n * m))
+        self._lists_all = m == k
+        # No centre that a row does not list was cheaper than this.
+        self._floors = costs[m - 1 :: m] + start.prices[targets[m - 1 :: m]]
+
+    def move_centers(self, centers: Doubles) -> None:
+        """Keep the lists, which then hold most but not all of each row's cheapest centres."""
+        self.centers, self._floors = centers, np.full(len(self.rows), -np.inf)
+        self.arcs = self.arcs._replace(costs=self._measure(self.arcs.rows, self.arcs.centers))
+
+    def solve(self, limits: Doubles, exactly: bool = True) -> None:
+        """Bring the sizes within the (2, k) limits. Unless `exactly`, any listed centres do."""
+        while True:
+            check_wanted()
+            stuck = self._balance(limits)
+            if not (self._open_ways(stuck) or (exactly and self._list_cheaper())):
+                return
+
+    def offsets(self) -> tuple[Doubles, float]:
+        """Each cluster's weighted sum of (row - centre), and the inertia."""
+        offsets = np.zeros(self.centers.shape)
+        return offsets, add_offsets(self.rows, self.arcs, read_only(self.centers), offsets)
+
+    def priced_costs(self) -> Doubles:
+        costs: Doubles = self.arcs.costs + self.prices[self.arcs.centers]
+        return costs
+
+    def _measure(self, owners: Labels, targets: Labels) -> Doubles:
+        costs = np.empty(len(owners))
+        measure_arcs(self.rows, owners, read_only(self.centers), targets, costs)
+        return costs
+
+    def _balance(self, limits: Doubles) -> np.ndarray:
+        arcs, sizes, k = self.arcs, self.sizes, len(self.sizes)
+        place_rows(arcs, self.weights, self.prices, sizes)
+        stuck, crumb = np.zeros((2, k), bool), ROUNDING * sizes.mean() / 4
+        per_path = k * (k if self._lists_all else int(np.diff(arcs.starts).max()))
+        n_moves = len(arcs.costs) * 3 // 2 + 2 * per_path
+        while not balance(
+            arcs, *_workspace(k, n_moves), sizes, limits, self.prices, stuck, per_path, crumb
+        ):
+            check_wanted()
+            n_moves += n_moves // 4
+        return stuck
+
+    def _open_ways(self, stuck: np.ndarray) -> bool:
+        """List centres across the edge of each group of clusters that is shut in or out."""
+        if self._lists_all or not stuck.any():
+            return False
+        arcs, found = self.arcs, []
+        for way, origins in (OUT, stuck[OUT]), (IN, ~stuck[IN]):
+            if stuck[way].any() and not stuck[way].all():
+                owners = np.unique(arcs.rows[origins[arcs.centers] & (arcs.flows > 0)])
+                found.append(self._cheapest(owners, np.flatnonzero(~origins)))
+        return any([self._add(*each) for each in found])  # noqa: C419 (both are to be added)
+
+    def _list_cheaper(self) -> bool:
+        """List the centres that the new prices have made cheaper than a row's own."""
+        if self._lists_all:
+            return False
+        own = np.minimum.reduceat(self.priced_costs(), self.arcs.starts[:-1])
+        floors = self._floors + (self.prices - self._listed_at).min()
+        owners, targets = self._cheapest(np.flatnonzero(own > floors), np.arange(len(self.sizes)))
+        cheaper = self._measure(owners, targets) + self.prices[targets] < own[owners]
+        return self._add(owners[cheaper], targets[cheaper])
+
+    def _cheapest(self, owners: Counts, among: Counts) -> tuple[Labels, Labels]:
+        """Arcs from these rows to their two cheapest of some centres."""
+        m, rows = min(len(among), 2), self.rows
+        some = Priced(self.centers[among], self.prices[among])
+        ranks = _rank(rows if len(owners) == len(rows) else rows[owners], some, m)
+        return owners.astype(np.int32).repeat(m), among.astype(np.int32)[ranks.ravel()]
+
+    def _add(self, owners: Labels, targets: Labels) -> bool:
+        """Returns whether any of the arcs is new."""
+        if not len(owners):
+            return False
+        arcs, k = self.arcs, np.int64(len(self.sizes))
+        theirs = np.isin(arcs.rows, owners, kind="table")
+        new = ~np.isin(owners * k + targets, arcs.rows[theirs] * k + arcs.centers[theirs])
+        owners, targets = owners[new], targets[new]
+        places, added = arcs.starts[owners + 1], np.bincount(owners + 1, minlength=len(arcs.starts))
+        self.arcs = Arcs(
+            arcs.starts + added.cumsum(),
+            np.insert(arcs.rows, places, owners),
+            np.insert(arcs.centers, places, targets),
+            np.insert(arcs.costs, places, self._measure(owners, targets)),
+            np.insert(arcs.flows, places, 0.0),
+        )
+        return bool(len(owners))
+
+
+def in_threads(fn: Callable[[Floats], Labels], rows: Floats, centers: Doubles) -> Labels:
+    step = max(_VALUES_PER_THREAD // centers.size, _LEAST_THREAD_ROWS)
+    starts = range(0, len(rows) or 1, step)
+    return np.concatenate(thread_map(lambda start: fn(rows[start : start + step]), starts))
+
+
+def _rank(rows: Floats, priced: Priced, m: int) -> Labels:
+    finder = PricedFinder(*priced)
+    return in_threads(lambda some: finder.rank(some, m), rows, priced.centers)
+
+
+def _workspace(k: int, n_moves: int) -> tuple[Graph, Paths]:
+    def nodes(count: int) -> Nodes:
+        return Nodes(np.empty(count), *np.empty((2, count, 2), np.int32))
+
+    n_edges = min(k * k, n_moves)
+    graph = Graph(
+        nodes(n_moves),
+        np.empty((n_edges, 5), np.int32),
+        np.empty(n_edges),
+        np.empty((k, 2), np.int32),
+        np.empty(1 << (n_edges * (4 if n_edges < n_moves else 1)).bit_length(), np.int32),
+        np.empty(2, np.int64),
+    )
+    return graph, Paths(nodes(n_edges + 1), np.full(k, np.inf), *np.empty((2, k), np.int32))
