@@ -25,7 +25,8 @@ def add_offsets(rows: Floats, arcs: Arcs, centers: Doubles, offsets: Doubles) ->
     """Add each flow times (row - centre) to its centre's offsets. Returns the inertia."""
     inertia = 0.0
     for arc in range(len(arcs.flows)):
-        if (flow := arcs.flows[arc]) > 0:
+        flow = arcs.flows[arc]
+        if flow > 0:
             row, center = arcs.rows[arc], arcs.centers[arc]
             inertia += flow * arcs.costs[arc]
             for feature in range(rows.shape[1]):
