@@ -161,7 +161,7 @@ def _search(
     for center in reached[:n_reached]:
         if end == NONE:
             stuck[way, center] = True
-        elif lengths[center] - sign * prices[center] == shortest:
+        elif sign * prices[center] < 0 and lengths[center] - sign * prices[center] == shortest:
             prices[center] = 0.0
         elif lengths[center] < shortest:
             prices[center] += sign * (shortest - lengths[center])
