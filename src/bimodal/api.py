@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from bimodal.algorithms import Algorithm
 from bimodal.clock import Stopwatch
-from bimodal.config import Numbered, check_against_source, check_ks, check_search, check_settings
+from bimodal.config import (
+    Numbered,
+    add_bounds,
+    check_against_source,
+    check_ks,
+    check_search,
+    check_settings,
+)
 from bimodal.events import Callback
 from bimodal.fitting.checkpoints.checkpoint import Checkpoint, identify
 from bimodal.fitting.lifecycle import complete, open_run, rescue_model, warn_of_surprises
@@ -19,6 +26,7 @@ from bimodal.model import Model
 from bimodal.outputs.labels import Labels, as_labels
 from bimodal.outputs.sinks.memory import MemorySink
 from bimodal.selection.sweep import Sweep
+from bimodal.sizes.options import check_bounds
 from bimodal.streaming.inputs import check_input, open_input, settle_options
 
 if TYPE_CHECKING:
@@ -28,7 +36,7 @@ if TYPE_CHECKING:
 
 _FIT_ONLY = frozenset(
     {"algorithm", "strategy", "n_lanes", "init", "time_limit", "checkpoint", "labels", "keep"}
-)
+) | {"size_min", "size_max"}
 
 
 def fit(
@@ -48,6 +56,8 @@ def fit(
     standardize: bool | None = None,
     missing: str | None = None,
     feature_weight: Any = None,
+    size_min: float | None = None,
+    size_max: float | None = None,
     feature_dim: Any = None,
     columns: Any = None,
     variables: Any = None,
@@ -94,8 +104,8 @@ def fit(
     init
         Centres or a `Model` to start from. The result is at least as good. A model keeps its
         cluster numbers, needs its own features, and gives the defaults for `metric`,
-        `standardize`, `missing`, `feature_weight`, `feature_dim`, `columns`, `variables` and
-        `nodata`.
+        `standardize`, `missing`, `feature_weight`, `size_min`, `size_max`, `feature_dim`,
+        `columns`, `variables` and `nodata`.
     metric
         `"euclidean"` (the default), or `"cosine"` for spherical k-means.
     standardize
@@ -106,6 +116,9 @@ def fit(
     feature_weight
         Multiplies each feature's squared difference, after `standardize`: an array, a mapping by
         name, or a `DataArray` over the feature dimensions.
+    size_min, size_max
+        Bounds on each cluster's rows, or on its weight if rows have weights. The model then has
+        `prices`, and the fit may take three reads.
     feature_dim
         The dimension of a `DataArray` that holds the features.
     columns
@@ -155,6 +168,8 @@ def fit(
         feature_weight = earlier.feature_weight if feature_weight is None else feature_weight
     settings = check_settings(k, effort, max_passes, metric, standardize, random_state, missing)
     settings = check_search(settings, algorithm, strategy, n_lanes, time_limit)
+    bounds = check_bounds(size_min, size_max, earlier and earlier.bounds, sample_weight is not None)
+    settings = add_bounds(settings, bounds)
     X = check_input(X, settings, labels, checkpoint)
     sink = _label_sink(labels, keep, X, settings.k)
     source = open_input(

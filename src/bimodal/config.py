@@ -15,6 +15,8 @@ from bimodal.device import to_host
 from bimodal.kernels.arrays import Doubles
 from bimodal.rows.gaps import NO_SPARSE_GAPS
 from bimodal.rows.space import Space, SpaceOptions
+from bimodal.sizes.bounds import Bounds
+from bimodal.sizes.options import refuse_beside
 from bimodal.sources import Source
 from bimodal.sources.feature_weights import match_feature_weights
 
@@ -39,6 +41,7 @@ class Settings(NamedTuple):
     time_limit: float | None = None
     algorithm: Algorithm | None = None  # None is the default
     keeps_numbers: bool = False  # whether clusters are numbered like the centres of `init`
+    sizes: Bounds | None = None
 
     @property
     def may_read_in_part(self) -> bool:
@@ -108,12 +111,30 @@ def check_search(
     )
 
 
+def add_bounds(settings: Settings, bounds: Bounds | None) -> Settings:
+    obstacles = {
+        "max_passes": settings.max_passes is not None,
+        "time_limit": settings.time_limit is not None,
+        f"algorithm={settings.algorithm and settings.algorithm.name!r}": bool(settings.algorithm),
+        "missing='ignore'": settings.metric.missing == "ignore",
+    }
+    refuse_beside(bounds, obstacles)
+    return settings._replace(sizes=bounds)
+
+
 def check_against_source(
     settings: Settings, source: Source, init: Any = None, feature_weight: Any = None
 ) -> Settings:
     """Check what depends on the source's shape, and add `init` and `feature_weight`."""
     k, metric = settings.k, settings.metric
     _check_size(k, source.n_features)
+    obstacles = {
+        "device='cuda' or rows on a GPU": any(batch.on_gpu for batch in source.batches[:1]),
+        "sparse rows": source.sparse,
+        "a Coreset": source.coreset is not None,
+        "an iterator that can be read only once": source.iterator == "once",
+    }
+    refuse_beside(settings.sizes, obstacles)
     if source.sparse:
         _check_takes_sparse(settings, init)
     if feature_weight is not None:

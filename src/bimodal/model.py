@@ -24,6 +24,7 @@ from bimodal.kernels.arrays import Counts, Doubles
 from bimodal.outputs.results import DISTANCE, LABEL
 from bimodal.rows.space import Space
 from bimodal.search.lloyd import Measured
+from bimodal.sizes.bounds import Bounds
 from bimodal.sources import Features, Output, map_rows, open_source
 from bimodal.sources.kinds import require
 from bimodal.sources.reader import RowFunction
@@ -95,6 +96,8 @@ class Model:
     features: Features
     # The centres in `space`. Deriving them from `centers` would round, and move rows that tie.
     positions: Doubles
+    bounds: Bounds | None = None
+    position_prices: Doubles | None = None  # `prices` in `space`, if the bounds called for any
 
     def __post_init__(self) -> None:
         for array in (self.centers, self.positions, self.counts, self.weights, self.inertias):
@@ -142,6 +145,23 @@ class Model:
         return None if self.space.feature_weight is None else self.space.feature_weight.copy()
 
     @property
+    def size_min(self) -> float | None:
+        """The fit's lower bound on a cluster's size, if it had one."""
+        return self.bounds.least if self.bounds and self.bounds.least else None
+
+    @property
+    def size_max(self) -> float | None:
+        """The fit's upper bound on a cluster's size, if it had one."""
+        return self.bounds.most if self.bounds and self.bounds.most < np.inf else None
+
+    @property
+    def prices(self) -> Doubles:
+        """A row's label has the least squared distance plus price. Zeros unless a bound binds."""
+        if (prices := self.position_prices) is None:
+            return np.zeros(self.k)
+        return np.asarray((prices - prices.min()) / self.space.unit / self.space.unit)
+
+    @property
     def plot(self) -> ModelPlots:
         """Plots: `convergence()`, `sizes()`, `centers()` and `clusters(X)`."""
         from bimodal.display.plots import ModelPlots
@@ -167,7 +187,8 @@ class Model:
     ) -> Any:
         """Label each row with its nearest centre, or with -1 if it is skipped as missing.
 
-        Reads `X` once. Lazy input gives lazy output, in the input's own kind of container.
+        Reads `X` once. Lazy input gives lazy output, in the input's own kind of container. Under
+        size bounds, "nearest" means by squared distance plus `prices`; distances stay plain.
 
         Parameters
         ----------
@@ -335,6 +356,9 @@ class Model:
             shown["missing"] = repr(self.missing)
         if self.missing_features:
             shown["n_missing_features"] = len(self.missing_features)
+        for name, size in ("size_min", self.size_min), ("size_max", self.size_max):
+            if size is not None:
+                shown[name] = f"{size:.12g}"
         if not self.exact:
             shown["exact"] = False
         return f"Model({', '.join(f'{name}={value}' for name, value in shown.items())})"
@@ -352,7 +376,7 @@ class Model:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self.positions, self.space)
+        return Predictor(self.positions, self.space, self.position_prices)
 
 
 def load(
@@ -384,7 +408,13 @@ def load(
     return Model(**read_model(path, storage_options))
 
 
-def make_model(measured: Measured, exact: bool, settings: Settings, features: Features) -> Model:
+def make_model(
+    measured: Measured,
+    exact: bool,
+    settings: Settings,
+    features: Features,
+    prices: Doubles | None = None,
+) -> Model:
     """A model with no history yet."""
     centers, tally, space = measured
     order = cluster_order(measured, settings)
@@ -402,6 +432,8 @@ def make_model(measured: Measured, exact: bool, settings: Settings, features: Fe
         space=space,
         features=features,
         positions=positions,
+        bounds=settings.sizes,
+        position_prices=None if prices is None else prices[order],
     )
 
 

@@ -75,7 +75,9 @@ def test_either_bound_holds_in_every_space(options, k):
     rows, mean = groups(3000).astype(np.float32), 3000 // k
     for least, most in (0.9 * mean, math.inf), (0, 1.1 * mean):
         bounds = {"size_min": least, "size_max": most}
-        check(bimodal.fit(rows, k, random_state=0, effort=0.3, **bounds, **options), rows, least, most)
+        check(
+            bimodal.fit(rows, k, random_state=0, effort=0.3, **bounds, **options), rows, least, most
+        )
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-120, 0), (1e100, 0), (1, 1e9)])
@@ -95,7 +97,12 @@ def test_bounds_apply_to_weights():
 @pytest.mark.parametrize("seed", range(4))
 def test_ties_and_duplicates_do_not_cost_exact_sizes(seed):
     grid = np.indices((12, 12)).reshape(2, -1).T.astype(float)
-    check(bimodal.fit(grid, 9 - seed // 2, size_max=16 + seed // 2 * 2, random_state=seed), grid, 16, 18)
+    check(
+        bimodal.fit(grid, 9 - seed // 2, size_max=16 + seed // 2 * 2, random_state=seed),
+        grid,
+        16,
+        18,
+    )
     rows = groups(1200, 2, seed).round(1)
     assert len(np.unique(rows, axis=0)) < 1100
     check(bimodal.fit(rows, 8, size_max=150, random_state=seed), rows, 150, 150)
@@ -112,7 +119,9 @@ def test_equal_rows_that_overfill_a_cluster_miss_by_no_more_than_they_must():
 def test_a_heavy_row_leaves_the_others_as_near_as_they_can_be():
     weights = np.r_[201.0, np.ones(599)]
     with pytest.warns(UserWarning, match="never split.* weight of 201"):
-        model = bimodal.fit(ROWS, 8, sample_weight=weights, size_min=100, size_max=100, random_state=0)
+        model = bimodal.fit(
+            ROWS, 8, sample_weight=weights, size_min=100, size_max=100, random_state=0
+        )
     assert np.abs(model.weights - 100).sum() == 2 * 101
     check(model, ROWS, weights=weights)
 
@@ -189,7 +198,9 @@ def test_an_iterator_that_can_start_again():
 def test_a_stopped_fit_says_so_and_its_checkpoint_resumes(tmp_path):
     options = {"size_max": 50_000, "random_state": 0, "checkpoint": tmp_path / "fit"}
     with pytest.warns(UserWarning, match="miss size_max=50,000.* the fit ended before"):
-        stopped = bimodal.fit(uniform_blocks(), 6, callback=lambda e: isinstance(e, PassFinished), **options)
+        stopped = bimodal.fit(
+            uniform_blocks(), 6, callback=lambda e: isinstance(e, PassFinished), **options
+        )
     check(stopped, uniform_rows())
     with pytest.raises(ValueError, match="size_max was 50000"):
         bimodal.fit(uniform_blocks(), 6, **options | {"size_max": 60_000})

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
+from bimodal.assignment.priced import make_finder
 from bimodal.kernels.arrays import Doubles, Floats, Labels
 from bimodal.rows.checks import refuse_infinity
 from bimodal.rows.operations import all_finite
@@ -20,15 +21,15 @@ class Predictor:
     What it derives from the centres is built on first use in each process, and never pickled.
     """
 
-    def __init__(self, centers: Doubles, space: Space) -> None:
-        self.centers, self.space = centers, space
+    def __init__(self, centers: Doubles, space: Space, prices: Doubles | None = None) -> None:
+        self.centers, self.space, self.prices = centers, space, prices
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self.centers, self.space)
+        return Predictor, (self.centers, self.space, self.prices)
 
     @cached_property
     def finder(self) -> Finder:
-        return Finder(self.centers)
+        return make_finder(self.centers, self.prices)
 
     def label(self, rows: Floats) -> tuple[Labels]:
         return (self.finder.label(self.space.enter(rows)).labels,)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
+from bimodal.assignment.priced import make_finder
 from bimodal.device import to_host
 from bimodal.execution.executor import Executor
 from bimodal.execution.reading import Reading
@@ -29,10 +30,15 @@ class _Quota(NamedTuple):
 
 
 def sample_for_plot(
-    executor: Executor, source: Source, centers: Doubles, space: Space, n_rows: int
+    executor: Executor,
+    source: Source,
+    centers: Doubles,
+    space: Space,
+    n_rows: int,
+    prices: Doubles | None = None,
 ) -> PlotSample:
     """Read the source once. Half of the sample is shared evenly among clusters; half is uniform."""
-    args = (Finder(centers), space, _Quota(n_rows, n_rows // (2 * len(centers))))
+    args = (make_finder(centers, prices), space, _Quota(n_rows, n_rows // (2 * len(centers))))
     sample: PlotSample = Reading(executor, source, "plot", _visit, _merge, args).value()
     return sample
 

@@ -139,7 +139,9 @@ class ModelPlots:
             raise TypeError("plot.clusters does not take sparse rows. Pass a dense sample of them.")
         with open_executor(client, source) as executor:
             centers = model.positions
-            rows, labels, _ = sample_for_plot(executor, source, centers, model.space, max_rows)
+            rows, labels, _ = sample_for_plot(
+                executor, source, centers, model.space, max_rows, model.position_prices
+            )
         if model.space.ignores_gaps:  # a row is drawn level with its centre where it has no value
             rows = filled(rows, model.centers, labels)
         k, points = len(centers), np.concatenate([model.centers, rows], dtype=np.float64)

@@ -7,9 +7,10 @@ from functools import partial
 
 from bimodal.events import Planned
 from bimodal.fitting.phases.exact_pass import announce, has_time_to_search_again, needs_pass
-from bimodal.fitting.phases.first_read import CoresetHandle, estimated
+from bimodal.fitting.phases.first_read import CoresetHandle, estimated, read_coreset
 from bimodal.fitting.phases.refinement import Refinement, refine
 from bimodal.fitting.phases.search import polish_centers, search_coreset, strategy_for
+from bimodal.fitting.phases.sizes import check_total, fit_sizes, has_tight_bounds, surely_misses
 from bimodal.fitting.phases.trial import fit_from_first_read
 from bimodal.fitting.regions.reading import choose_regions, read_parts
 from bimodal.fitting.run import Outcome, Run
@@ -28,13 +29,18 @@ def fit_default(run: Run) -> None:
 
     Against the clock, it searches and measures again if the pass leaves much time.
     """
-    if (regions := choose_regions(run)) is None:
+    if has_tight_bounds(run):
+        _fit_coreset(run, read_coreset(run), 0)
+    elif run.settings.sizes or (regions := choose_regions(run)) is None:  # prices need one coreset
         fit_from_first_read(run, partial(_fit_coreset, run))
     else:
         _fit_coreset(run, read_parts(run, regions), 0)
+    if run.settings.sizes is not None:
+        fit_sizes(run, run.settings.sizes)
 
 
 def _fit_coreset(run: Run, held: CoresetHandle, first_attempt: int) -> None:
+    check_total(run)
     settings = run.settings
     census, width = held.census, run.source.n_features
     search = choose_search(census, width, settings.k, run.budget.effort, held.n_rows)
@@ -48,7 +54,7 @@ def _fit_coreset(run: Run, held: CoresetHandle, first_attempt: int) -> None:
         polished = polish_centers(run, held, start, search.tolerance, run.budget.end)
         estimate = lowest(estimate, polished)
     run.keep_estimate(estimated(run, held, estimate))
-    if not needs_pass(run, held):
+    if not needs_pass(run, held) or surely_misses(run, held, estimate):
         return
     for attempt in itertools.count(_FIRST_REPEAT):
         refinement = Refinement(run, held, search, estimate, rival=start)

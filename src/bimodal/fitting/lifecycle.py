@@ -117,7 +117,7 @@ def complete(run: Run) -> Model:
 
 def _publish_labels(run: Run, sink: LabelSink, outcome: Outcome) -> Outcome:
     """If this takes a read, that also makes an estimate exact."""
-    labelled = Outcome(record_labels(run, outcome.measured), True)
+    labelled = Outcome(record_labels(run, outcome.measured, outcome.prices), True)
     run.confirm(labelled)
     run.keep_result(outcome := outcome if outcome.exact else labelled)
     _check_inertia(outcome.measured)
@@ -139,7 +139,7 @@ def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
     """Announce the end of the fit and make its model."""
     measured, exact = outcome.measured, outcome.exact and run.audit.verified
     _check_inertia(measured)
-    model = make_model(measured, exact, run.settings, run.source.features)
+    model = make_model(measured, exact, run.settings, run.source.features, outcome.prices)
     run.finish(Finished(run.seconds, model.inertia, tuple(model.counts.tolist()), exact, stopped))
     return dataclasses.replace(model, history=run.history.events())
 
@@ -152,6 +152,9 @@ def warn_of_surprises(run: Run, model: Model) -> None:
             "Pass missing='ignore' to use the values that they have, or missing='skip' to agree.",
             stacklevel=3,
         )
+    if model.bounds and run.outcome and model.bounds.miss(model.weights):
+        missed = model.bounds.describe_miss(model.weights)
+        warnings.warn(f"{missed}: {run.outcome.obstacle}.", stacklevel=3)
     if not model.weights.all():
         k, n_used = len(model.weights), int((model.weights > 0).sum())
         warnings.warn(

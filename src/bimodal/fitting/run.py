@@ -28,6 +28,8 @@ from bimodal.sources.source import Source
 class Outcome(NamedTuple):
     measured: Measured
     exact: bool
+    prices: Doubles | None = None  # with which the rows were labelled, in the space's units
+    obstacle: str = "the fit was stopped"  # why the sizes miss their bounds, if they do
 
 
 class FirstRead(NamedTuple):

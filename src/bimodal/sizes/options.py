@@ -30,9 +30,9 @@ def check_bounds(
     return None if bounds == Bounds() else bounds
 
 
-def refuse_beside(bounds: Bounds, obstacles: Mapping[str, bool]) -> None:
+def refuse_beside(bounds: Bounds | None, obstacles: Mapping[str, bool]) -> None:
     """`obstacles` tells for each option that rules out exact sizes whether it is in use."""
-    for name in filter(obstacles.get, obstacles):
+    for name in filter(obstacles.get, obstacles) if bounds else ():
         raise ValueError(
             f"size_min and size_max do not work with {name}, and this fit has {bounds}. Exact "
             "sizes need the default algorithm on the CPU, dense rows without gaps, and as many "

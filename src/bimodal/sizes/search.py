@@ -1,4 +1,4 @@
-"""The search for centres under size bounds: Lloyd with a transport for its assignment, and shakes."""
+"""The search under size bounds: Lloyd with a transport for its assignment, and shakes."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from bimodal.kernels.arrays import Doubles, Floats
 from bimodal.rows.metric import Metric
 from bimodal.rows.space import Space
 from bimodal.search.small_k.levels import Levels, prepare_levels
+from bimodal.sizes.bounds import ROUNDING
 from bimodal.sizes.settling import Settling
 from bimodal.sizes.transport import Priced, Transport
 
@@ -81,7 +82,9 @@ class BoundedSearch:
         for shake in range(math.ceil((_SHAKES + _SHAKES_PER_CENTER * k) * self._effort)):
             centers, prices = (each.copy() for each in results[0].priced)
             moved = rng.choice(k, min(1 + shake % 3, k), replace=False)
-            for center, row in zip(moved, rng.choice(len(chances), len(moved), p=chances), strict=True):
+            for center, row in zip(
+                moved, rng.choice(len(chances), len(moved), p=chances), strict=True
+            ):
                 home = (((centers - sample.rows[row]) ** 2).sum(axis=1) + prices).argmin()
                 centers[center], prices[center] = sample.rows[row], prices[home]
             start = Priced(self._metric.constrain(centers), prices)
@@ -120,7 +123,10 @@ class BoundedSearch:
                     transport.move_centers(best.priced.centers)
                 transport.solve(self._limits, exactly=False)
                 inertia, means = self._update(transport)
-                gain, best = best.inertia - inertia, Descended(inertia, Priced(means, transport.prices))
+                gain, best = (
+                    best.inertia - inertia,
+                    Descended(inertia, Priced(means, transport.prices)),
+                )
             if min(gain, (before - inertia) / _LARGE_K_STEPS) <= tolerance * inertia:
                 break
         return best
@@ -130,10 +136,14 @@ class BoundedSearch:
         (offsets, inertia), sizes = transport.offsets(), transport.sizes
         means = self._metric.move(transport.centers, offsets / sizes.clip(1e-300)[:, None])
         moves = means - transport.centers
+        if len(idle := np.flatnonzero(sizes <= ROUNDING * sizes.mean())):
+            arcs = transport.arcs  # idle centres go to the rows that cost most
+            worst = arcs.rows[np.argsort(-arcs.costs * arcs.flows)[: len(idle)]]
+            means[idle] = self._metric.constrain(transport.rows[worst].astype(np.float64))
         return inertia - float((moves * (2 * offsets - sizes[:, None] * moves)).sum()), means
 
     def _relocate(self, start: Priced) -> Priced:
-        """Move centres that are little missed, or short of rows, into the clusters with too many."""
+        """Move centres that are little missed, or short of rows, into the largest clusters."""
         (rows, weights), (least, most), k = self._whole, self._limits, len(start.centers)
         arcs = Transport(rows, weights, start).arcs
         costs = arcs.costs.reshape(len(rows), -1)

@@ -12,6 +12,7 @@ import numpy as np
 
 from bimodal import events
 from bimodal.rows.space import Space
+from bimodal.sizes.bounds import Bounds
 from bimodal.sources import Features
 from bimodal.storage.archive import explaining_damage, is_archive, read_archive, write_archive
 from bimodal.storage.places import open_file, replace_file
@@ -29,6 +30,7 @@ _ARRAYS = {
     "scale": ("f8", "d"),
     "feature_weight": ("f8", "d"),
     "left_out": ("?", "d"),
+    "position_prices": ("f8", "k"),
 }
 _OF_SPACE = ("shift", "scale", "feature_weight", "left_out")
 
@@ -63,6 +65,9 @@ def _encode(fields: Mapping[str, Any], file: IO[bytes]) -> None:
         "optional": [
             name for name in ("feature_weight", "left_out") if getattr(space, name) is not None
         ],
+        "bounds": fields["bounds"]
+        and [size if size < np.inf else None for size in fields["bounds"]],
+        "priced": fields["position_prices"] is not None,
         "features": fields["features"].to_json(),
         "history": [
             {"event": type(event).__name__, **dataclasses.asdict(event)}
@@ -86,6 +91,7 @@ def _decode(file: IO[bytes]) -> dict[str, Any]:
     names = list(header.get("optional", ()))
     names += ["shift", "scale"] if header["scaled"] else []
     names += list(_ARRAYS)[: 5 if names else 4]
+    names += ["position_prices"] if header.get("priced") else []
     arrays = {name: stored[name] for name in names}
     # Kernels do not check bounds, so shapes that disagree must never reach them.
     lengths = {"k": max(len(arrays["centers"]), 1), "d": max(features.count, 1)}
@@ -96,7 +102,7 @@ def _decode(file: IO[bytes]) -> dict[str, Any]:
         known = (
             array[:, ~arrays["left_out"]] if name == "centers" and "left_out" in arrays else array
         )
-        if "d" in axes and not np.isfinite(known).all():
+        if ("d" in axes or name == "position_prices") and not np.isfinite(known).all():
             raise ValueError(f"{name} is not finite")
         arrays[name] = array.astype(dtype, order="C", casting="equiv", copy=False)
     if (missing := header.get("missing")) not in (None, "skip", "ignore"):
@@ -108,9 +114,14 @@ def _decode(file: IO[bytes]) -> dict[str, Any]:
         **arrays,
         **{name: kind(header[name]) for name, kind in _SCALARS.items()},
         "space": space,
+        "bounds": _decode_bounds(*header["bounds"]) if header.get("bounds") else None,
         "features": features,
         "history": tuple(_decode_event(**saved) for saved in header["history"]),
     }
+
+
+def _decode_bounds(least: float, most: float | None) -> Bounds:
+    return Bounds(float(least), np.inf if most is None else float(most))
 
 
 def _decode_event(event: str, **values: Any) -> events.Event:

@@ -119,6 +119,7 @@ def identify(settings: Settings, source: Source, weighted: bool) -> dict[str, An
     """All that must be the same for a checkpoint to be resumed, under the names users know."""
     named = settings._asdict()
     del named["keeps_numbers"]  # no work that a checkpoint saves depends on it
+    named["size_min"], named["size_max"] = named.pop("sizes") or (None, None)
     if settings.time_limit is not None:
         del named["effort"]
     named["random_state"] = named.pop("seed")

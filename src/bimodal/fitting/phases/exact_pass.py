@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bimodal.assignment.nearest import Finder
+from bimodal.assignment.priced import make_finder
 from bimodal.assignment.tally import tally_blocks
 from bimodal.clock import time_call
 from bimodal.coreset.coreset import Coreset
@@ -27,6 +28,7 @@ _TIMED_ROWS = 20_000  # enough to see the pace of labelling, in a few millisecon
 class Candidate(NamedTuple):
     centers: Doubles  # in the space's units
     far: float = np.inf  # rows that add more than this to the inertia compete for `Tally.worst`
+    prices: Doubles | None = None
 
 
 def needs_pass(run: Run, held: CoresetHandle) -> bool:
@@ -55,7 +57,7 @@ def measure(run: Run, candidates: Sequence[Candidate], space: Space) -> list[Mea
 def plan_pass(run: Run, candidates: Sequence[Candidate], space: Space) -> PassPlan:
     sink = run.labels
     return PassPlan(
-        [Finder(candidate.centers) for candidate in candidates],
+        [make_finder(candidate.centers, candidate.prices) for candidate in candidates],
         [candidate.far for candidate in candidates],
         space,
         [] if sink is None else [sink.start() for _ in candidates],
@@ -63,11 +65,11 @@ def plan_pass(run: Run, candidates: Sequence[Candidate], space: Space) -> PassPl
     )
 
 
-def record_labels(run: Run, measured: Measured) -> Measured:
+def record_labels(run: Run, measured: Measured, prices: Doubles | None) -> Measured:
     """The result with its labels. Reads the source once, whatever the limits, if it has none."""
     if measured.tally.recorded is not None:
         return measured
-    plan = plan_pass(run, [Candidate(measured.centers)], measured.space)
+    plan = plan_pass(run, [Candidate(measured.centers, prices=prices)], measured.space)
     job = Job("label", scan_batch, merge_scans, (plan,), fan_in=plan.fan_in)
     return plan.results(make_last_pass(run, job))[0]
 

@@ -80,7 +80,11 @@ def _keep(run: Run, problem: Problem, proposal: Proposal) -> bool:
     assert tally is not None
     outcome = Outcome(Measured(centers, tally, problem.space), True, prices)
     miss, earlier = bounds.miss(tally.weights), run.outcome
-    if earlier and earlier.prices is not None and bounds.miss(earlier.measured.tally.weights) < miss:
+    if (
+        earlier
+        and earlier.prices is not None
+        and bounds.miss(earlier.measured.tally.weights) < miss
+    ):
         outcome = earlier
     run.keep_result(outcome._replace(obstacle=_obstacle(bounds, proposal)))
     inertia = problem.space.report(tally.inertia)

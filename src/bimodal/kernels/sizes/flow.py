@@ -232,7 +232,7 @@ def balance(
                 if graph.used[0] + most_per_path > len(graph.moves.keys):
                     return False
                 end = _search(arcs, graph, paths, sizes, bounds, prices, stuck, start, way, crumb)
-                if end == NONE or end == start:
+                if end < 0 or end == start:  # stuck, or its own price has reached zero
                     continue
                 wanted = _surplus(sizes, bounds, prices, start, way)
                 most = min(wanted, -_surplus(sizes, bounds, prices, end, way))
