@@ -204,7 +204,7 @@ def _list_best(panel: int, scratch: Scratch) -> int:
             place = signed(scratch.lists[panel, rank, 1, slot])
             scratch.hits[np.uint64(n_hits)] = place << SLOTS | 1 << slot
             n_hits += place >= 0
-    return n_hits
+    return int(n_hits)
 
 
 @inlined
@@ -224,7 +224,7 @@ def _list_hits(count: int, panel: int, scratch: Scratch) -> int:
             n_hits += hit != 0
             floor = where_less(limit, score, smaller(score, floor), floor)
     store(slots, _FLOOR * SLOTS, floor)
-    return n_hits
+    return int(n_hits)
 
 
 @inlined
