@@ -84,7 +84,7 @@ def coads(path, n_seeds=10):
         rows = file["SST"].values.reshape(12, -1).T
     rows = rows[~np.isnan(rows).all(axis=1)]
     print(f"{len(rows):,} cells, {np.isnan(rows).any(axis=1).mean():.0%} with gaps")
-    least = inertia_of(ours(rows, n_seeds), rows)
+    least = min(inertia_of(ours(rows, seed), rows) for seed in range(n_seeds))
     compare("COADS", [(rows, rows, least)] * n_seeds)
 
 

@@ -49,7 +49,10 @@ class _GappyScanner(Scanner):
 
     def _label_in_floats(self, rows: Floats, frame: Frame, found: Columns) -> None:
         panels, narrow = aligned((2, rows.shape[1], SLOTS), np.float32), self._rounded.narrow
-        scanning.label_rows(rows, self.centers, *frame, narrow, panels, *_two_centers(), *found)
+        two, squares = _two_centers()
+        scanning.label_rows(
+            rows, self.centers, frame[0], frame[1], narrow, panels, two, squares, *found
+        )
 
 
 def _two_centers() -> tuple[Labels, Doubles]:
@@ -71,14 +74,15 @@ class GappyAssigner:
         n_rows, width = len(rows), assigner.centers.shape[1]
         n_stretches = max(n_rows // max(_STRETCH_VALUES // width, _LEAST_STRETCH), 1)
         step = -(-n_rows // n_stretches) or 1
-        found: Columns = np.empty(n_rows, np.int32), np.empty(n_rows), np.empty(n_rows)
+        labels, distances, margins = np.empty(n_rows, np.int32), np.empty(n_rows), np.empty(n_rows)
         room = np.empty((step + SLOTS, width), np.float32)
         for start in range(0, n_rows, step):
             lifted = room[: len(stretch := rows[start : start + step])]
             lifting.lift_rows(stretch, origin, scale, mark, room)
-            for column, values in zip(found, assigner.label(lifted), strict=True):
-                column[start : start + step] = values
-        lifting.confirm_labels(rows, self.centers, near, far, scale, reach, *_two_centers(), *found)
+            span = slice(start, start + step)
+            labels[span], distances[span], margins[span] = assigner.label(lifted)
+        (two, squares), found = _two_centers(), (labels, distances, margins)
+        lifting.confirm_labels(rows, self.centers, near, far, scale, reach, two, squares, *found)
         return found
 
     def rank(self, rows: Floats, m: int) -> Labels:

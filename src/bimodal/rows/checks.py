@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from bimodal.kernels.arrays import LARGEST, Doubles, Floats, Labels
@@ -82,7 +84,7 @@ def _find_usable(block: Block, ignore: bool) -> tuple[Mask, int, Gaps | None]:
     return usable, n_partial, Gaps(counts, absent, ignore, int(unweighted))
 
 
-def _find_directed(rows: Floats, options: SpaceOptions, gaps: Gaps | None) -> Mask | None:
+def _find_directed(rows: Any, options: SpaceOptions, gaps: Gaps | None) -> Mask | None:
     """The rows that have a value other than zero where it counts. None means all."""
     if isinstance(rows, SparseRows):
         counted = (

@@ -7,7 +7,10 @@ Where features are correlated, a row's offset from that centre then tells more a
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from bimodal.assignment.nearest import Finder, Nearest
 from bimodal.coreset.coreset import Coreset
@@ -53,7 +56,7 @@ def fill_rows(block: WeightedRows, space: Space, k: int, stream: Stream) -> Weig
     return block._replace(rows=fill_by_regression(block.rows, centers, labels, rng))
 
 
-def filled_from(rows: Doubles, centers: Doubles) -> Doubles:
+def filled_from(rows: Floats, centers: Doubles) -> NDArray[Any]:
     """`Gappy` rows with each gap filled from the row's nearest centre. Others stay as they are."""
     if not isinstance(rows, Gappy):
         return rows

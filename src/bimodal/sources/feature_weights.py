@@ -58,7 +58,7 @@ def _numbers(given: Any) -> Doubles:
     values = np.ma.asarray(to_host(given))
     if values.dtype.kind not in "biuf":
         raise TypeError(f"feature_weight must hold real numbers, not {values.dtype}.")
-    return np.array(values.astype(np.float64).filled(np.nan))
+    return np.array(np.ma.filled(values.astype(np.float64), np.nan))
 
 
 def _variables(features: Features) -> list[Any]:

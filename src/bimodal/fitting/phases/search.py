@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from bimodal.clock import AT_ONCE, NEVER, Deadline, Stopwatch
 from bimodal.events import PhaseStarted
@@ -24,6 +24,7 @@ from bimodal.search.lloyd import Measured, lowest
 from bimodal.search.polish import polish, presume, shows_rounding
 from bimodal.search.preparation import PreparedCoreset
 from bimodal.search.protocol import Search
+from bimodal.search.refilling import rests_on_guesses, search_other_fillings
 
 # Both in units of `shake_cost`.
 _SMALL_WORK = 3e5  # such a leg is over before another thread could be woken for it
@@ -76,7 +77,11 @@ def search_coreset(
     rounds = search.shorten_legs(rounds)
     run.emit(PhaseStarted(run.seconds, "search", sum(leg.n_lanes for leg in rounds)))
     lanes.run_rounds(rounds, small=small)
-    return finish(lanes.best.centers)
+    found = finish(lanes.best.centers)
+    if not (search.restarts_pay and rests_on_guesses(found)):
+        return found
+    call = (held.handle, found, run.budget.effort, run.settings.seed)
+    return cast(Measured, run.call("polish", search_other_fillings, *call))
 
 
 def search_in_time(

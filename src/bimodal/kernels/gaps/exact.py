@@ -46,7 +46,7 @@ def squared_distance(rows: Floats, row: int, centers: Doubles, center: int) -> f
     for feature in range(width & -4, width):
         rest = rows[row, np.uint64(feature)] - centers[center, np.uint64(feature)]
         distance += rest * rest if rest == rest else 0.0
-    return distance
+    return float(distance)
 
 
 @subroutine
