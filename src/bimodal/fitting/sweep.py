@@ -138,7 +138,7 @@ def _conclude(
 ) -> Sweep:
     """Make the models, and announce the end with the figures of the suggested one."""
     models, ends = {}, {}
-    for k, (found, exact) in outcomes.items():
+    for k, (found, exact, *_) in outcomes.items():
         model = make_model(found, exact, run.settings, run.source.features)
         ends[k] = Finished(run.seconds, model.inertia, tuple(model.counts.tolist()), exact, stopped)
         models[k] = dataclasses.replace(model, history=(*run.history.events_of(k), ends[k]))
