@@ -1,9 +1,11 @@
 """Data that keeps arriving: `python benchmarks/streams.py drift|additions|update [rows.npy]`."""
 
 import argparse
+import copy
 import statistics
 import tempfile
 import time
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -82,19 +84,27 @@ def additions(n_additions=1000, n_rows=5000, k=21):
     print(f"{coreset}, {size / 1e6:.1f} MB: {excess:+.3%}; the far rows' cluster has {n_far} rows")
 
 
+def add_and_fit(coreset, rows, model):
+    return bimodal.fit(coreset.add(rows), model.k, init=model, random_state=0)
+
+
 def update(path, k=4096):
-    """A tenth more rows: the last ones of the file, and random ones."""
+    """A tenth more rows: the last ones of the file, and random ones. Medians of three."""
     stored = np.load(path)
     for order, rows in ("last", stored), ("random", np.random.default_rng(0).permutation(stored)):
         old, new = np.split(rows, [len(rows) * 10 // 11])
         coreset = bimodal.Coreset(k, random_state=0).add(old)
         first = bimodal.fit(coreset, k, random_state=0)
-        _, adding = timed(coreset.add, new)
-        updated, fitting = timed(bimodal.fit, coreset, k, init=first, random_state=0)
-        refit, seconds = timed(bimodal.fit, rows, k, random_state=0)
+        updates, refits = [], []
+        for _ in range(3):
+            updates.append(timed(add_and_fit, copy.copy(coreset), new, first))
+            refits.append(timed(bimodal.fit, rows, k, random_state=0))
+        (updated, took), (refit, seconds) = (
+            sorted(each, key=itemgetter(1))[1] for each in (updates, refits)
+        )
         excess = updated.evaluate(rows).inertia / refit.evaluate(rows).inertia - 1
         print(
-            f"{order} rows: {adding + fitting:.2f} s, {(adding + fitting) / seconds:.2f} of a "
+            f"{order} rows: {took:.2f} s, {took / seconds:.2f} of a "
             f"refit's {seconds:.2f} s; {excess:+.2%}; "
             f"{np.mean(updated.predict(old) == first.predict(old)):.1%} keep their number"
         )

@@ -8,6 +8,7 @@ nav:
       - sparse.md
       - choosing-k.md
       - large-k.md
+      - streams.md
       - seeing-a-fit.md
       - cluster.md
       - long-runs.md
