@@ -80,6 +80,8 @@ def main(traceback: bool) -> None:
 @flags.beside_labels
 @flags.overwrite
 @flags.searching
+@click.option("--size-min", type=float, help="The fewest rows, or least weight, of a cluster.")
+@click.option("--size-max", type=float, help="The most rows, or most weight, of a cluster.")
 @click.option("--time-limit", type=float, help="Seconds for the fit, in place of --effort.")
 @click.option("--algorithm", help="auto, bimodalclust, bigmeans, sosk or lloyd.")
 @flags.pairs_flag("--set", "settings", "A setting of that algorithm, such as sample_size=8000.")

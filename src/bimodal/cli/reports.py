@@ -34,7 +34,7 @@ def describe(model: Model) -> dict[str, Any]:
     names = (
         *("k", "n_features", "feature_names", "metric", "standardize", "random_state", "exact"),
         *("inertia", "n_skipped", "counts", "weights", "inertias", "centers"),
-        *("missing", "missing_features", "feature_weight"),
+        *("missing", "missing_features", "feature_weight", "size_min", "size_max", "prices"),
     )
     return {name: getattr(model, name) for name in names} | {"stopped": _stopped(model)}
 

@@ -20,6 +20,7 @@ from bimodal.estimator.incremental import Increments
 from bimodal.estimator.translation import USUAL_TOL, fit_model
 from bimodal.events import PassFinished
 from bimodal.model import Model
+from bimodal.sizes.options import check_bounds, refuse_beside
 from bimodal.sources import Features
 from bimodal.sources.kinds import is_instance, is_stream
 from bimodal.sources.refusals import is_one_pass
@@ -72,6 +73,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         starts from `init`, and `tol` has no effect.
     feature_dim, columns, variables, nodata, storage_options, labels, keep
         As for `bimodal.fit`.
+    size_min, size_max
+        As for `bimodal.fit`. The search then runs from any `init`, and `max_iter` and `tol` do not
+        apply. `cluster_centers_` may be reordered, but not changed.
     oversampling_factor, init_max_iter, precompute_distances, n_jobs
         dask-ml's arguments. They have no effect here, and a warning says so if one is set.
 
@@ -121,6 +125,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         standardize: bool | None = None,
         missing: str | None = None,
         feature_weight: Any = None,
+        size_min: float | None = None,
+        size_max: float | None = None,
         feature_dim: Any = None,
         columns: Any = None,
         variables: Any = None,
@@ -151,6 +157,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.standardize = standardize
         self.missing = missing
         self.feature_weight = feature_weight
+        self.size_min = size_min
+        self.size_max = size_max
         self.feature_dim = feature_dim
         self.columns = columns
         self.variables = variables
@@ -192,6 +200,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """
         self._check_width(X)
         latest = self._model_for(None) if "model_" in vars(self) else None
+        bounds = check_bounds(self.size_min, self.size_max, latest and latest.bounds, True)
+        refuse_beside(bounds, {"partial_fit": True})
         increments = vars(self).get("_increments") or Increments(self, latest, X)
         increments.add(self, X, _by_position(sample_weight, X))
         increments.start = latest or increments.start
@@ -273,8 +283,23 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.cluster_centers_, len(self.cluster_centers_), model.n_features, False
         )
         assert centers is not None
+        if model.position_prices is not None:
+            return _reordered(model, centers)
         positions = model.space.enter_centers(centers)
         return dataclasses.replace(model, centers=centers, positions=positions)
+
+
+def _reordered(model: Model, centers: Any) -> Model:
+    """A model with prices for its own centres in another order. They hold for no others."""
+    given, own = np.lexsort(centers.T), np.lexsort(model.centers.T)
+    if not np.array_equal(centers[given], model.centers[own], equal_nan=True):
+        raise ValueError(
+            "cluster_centers_ were changed, but the prices that keep size_min and size_max hold "
+            "only for the fitted centres, in any order. Fit again with init=cluster_centers_."
+        )
+    order = own[given.argsort()]
+    names = ("centers", "positions", "position_prices")
+    return dataclasses.replace(model, **{name: getattr(model, name)[order] for name in names})
 
 
 def _by_position(weights: Any, X: Any) -> Any:

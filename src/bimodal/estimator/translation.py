@@ -16,6 +16,7 @@ from bimodal.api import fit
 from bimodal.model import Model
 from bimodal.outputs.labels import Labels, as_labels
 from bimodal.outputs.sinks.memory import MemorySink
+from bimodal.sizes.options import check_bounds
 
 if TYPE_CHECKING:
     from bimodal.estimator.kmeans import KMeans
@@ -26,7 +27,7 @@ USUAL_TOL, _USUAL_N_INIT = 1e-4, 10  # the default search does better than these
 _PASSED_ON = (
     *("effort", "time_limit", "max_passes", "strategy", "n_lanes", "metric"),
     *("standardize", "feature_dim", "columns", "variables", "nodata", "storage_options"),
-    *("missing", "feature_weight"),
+    *("missing", "feature_weight", "size_min", "size_max"),
 )
 
 
@@ -47,7 +48,10 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
     plain = isinstance(kmeans.algorithm, str) and kmeans.algorithm in _LLOYD_NAMES
 
     remembered = kmeans.init.missing if isinstance(kmeans.init, Model) else None
-    has_lloyd = (kmeans.missing or remembered) != "ignore"  # else the search stands in for it
+    earlier = kmeans.init.bounds if isinstance(kmeans.init, Model) else None
+    bounds = check_bounds(kmeans.size_min, kmeans.size_max, earlier, sample_weight is not None)
+    # Where there is none, the search stands in for it.
+    has_lloyd = (kmeans.missing or remembered) != "ignore" and bounds is None
     out = _checked_labels(kmeans)
 
     def run(number: int, is_final: bool = True, **changes: Any) -> Fitted:
@@ -84,7 +88,8 @@ def fit_model(kmeans: KMeans, X: Any, sample_weight: Any) -> Fitted:
     effort = search_effort(kmeans)
     # The first read builds the coreset, and each later one is an iteration.
     cap = np.inf if kmeans.max_passes is None else kmeans.max_passes
-    search = functools.partial(run, 0, effort=effort, max_passes=min(cap, max_iter + 1))
+    max_passes = kmeans.max_passes if bounds else min(cap, max_iter + 1)
+    search = functools.partial(run, 0, effort=effort, max_passes=max_passes)
     if has_lloyd and tol < USUAL_TOL and kmeans.max_passes is None and kmeans.time_limit is None:
         start = search(is_final=False).model.centers
         return run(0, algorithm=lloyd, init=start, strategy="auto", n_lanes=None)
