@@ -81,7 +81,7 @@ def compare(name, ks, n_starts, step):
     X = X[:, X.getnnz(axis=0) > 0]
     print(f"{name}: {X.shape[0]:,} x {X.shape[1]:,}, {X.nnz:,} values")
     for k in ks:
-        bimodal.fit(X[:30_000], min(k, 100), effort=0.2)  # loads the kernels
+        bimodal.fit(X[:30_000], k, effort=0.1)  # loads the kernels
         for effort in (0.1, 1):
             options = {"effort": effort, "random_state": 0}
             took, found = timed(X, lambda k=k, o=options: bimodal.fit(X, k, **o).centers)

@@ -19,6 +19,8 @@ from bimodal.sizes.bounds import Bounds
 from bimodal.sizes.options import refuse_beside
 from bimodal.sources import Source
 from bimodal.sources.feature_weights import match_feature_weights
+from bimodal.sources.kinds import is_sparse
+from bimodal.sources.sparse.matrices import as_csr
 
 STRATEGIES = ("auto", "sequential", "inner", "competitive", "collective", "hybrid")
 ONE_LANE = ("sequential", "inner")
@@ -223,6 +225,7 @@ def starting_centers(init: Any, k: int, n_features: int, need_direction: bool) -
         return None
     if isinstance(init, str) or callable(init) or np.iscomplexobj(init):
         raise TypeError(f"init must be an array of real centres or a Model, not {init!r}.")
+    init = as_csr(init).toarray() if is_sparse(init) else init
     centers = np.array(np.ma.filled(np.ma.asarray(to_host(init), np.float64), np.nan), order="C")
     if centers.shape != (k, n_features):
         raise ValueError(

@@ -116,6 +116,7 @@ def test_missing_and_infinite_values():
         ({"algorithm": "bimodalclust"}, "'bimodalclust' does not take sparse"),
         ({"missing": "ignore"}, "'ignore' does not take sparse"),
         ({"device": "cuda"}, "'cuda' does not take sparse"),
+        ({"size_min": 100}, "size_min.*sparse rows"),
         ({"nodata": 0}, "nodata=0 does not take sparse"),
     ],
 )
@@ -125,9 +126,9 @@ def test_what_cannot_combine_is_named(options, named):
 
 
 def test_starts_limits_and_sweeps():
-    start = X[[0, 50, 100, 150]].toarray()
+    start = X[[0, 50, 100, 150]]
     ours = bimodal.fit(X, 4, init=start, algorithm=bimodal.Lloyd(tolerance=0))
-    theirs = KMeans(4, init=start, n_init=1, tol=0).fit(X.toarray())
+    theirs = KMeans(4, init=start.toarray(), n_init=1, tol=0).fit(X.toarray())
     assert ours.inertia == pytest.approx(theirs.inertia_)
     assert bimodal.fit(X, 4, init=ours).inertia <= ours.inertia
     assert_exact(bimodal.fit(X, 4, time_limit=0.3), X, X)

@@ -97,7 +97,11 @@ class SparseAssigner:
     @cached_property
     def _table(self) -> Table:
         centers, (k, width) = self.centers, self.centers.shape
-        by_tie = cmp_to_key(lambda one, other: -1 if kernels.wins_tie(centers, one, other) else 1)
+
+        def compare(one: int, other: int) -> int:
+            return -1 if kernels.wins_tie(centers, one, other) else 1
+
+        by_tie = cmp_to_key(compare)
         order, lines = np.array(sorted(range(k), key=by_tie), np.int32), np.zeros(width, np.int32)
         kernels.mark_used(centers, lines)
         support = np.flatnonzero(lines).astype(np.int32)

@@ -142,8 +142,10 @@ def tally_blocks(blocks: Iterable[Block], index: int, finder: Finder, space: Spa
 def total_blocks(blocks: Iterable[Block], index: int, finder: Finder, space: Space) -> Tally:
     """Only each cluster's totals, without the sums that are as large as the centres."""
     tally = tally_blocks(blocks, index, finder, space)
-    totals = (np.array(each) for each in tally[1:5])  # copies, since views would keep those sums
-    return Tally(np.empty((len(finder.centers), 0)), *totals, tally.n_skipped, None)
+    # Copies, since views would keep those sums alive.
+    weights, inertias, margins = np.array([tally.weights, tally.inertias, tally.margins])
+    no_offsets = np.empty((len(weights), 0))
+    return Tally(no_offsets, weights, tally.counts, inertias, margins, tally.n_skipped, None)
 
 
 def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:

@@ -1,6 +1,7 @@
 """Every container of sparse rows gives what its matrix does."""
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -107,6 +108,7 @@ def test_spark_vectors(tmp_path):
     pq.write_table(table, path := tmp_path / "rows.parquet", row_group_size=300)
     for given in (path, table, pd.read_parquet(path)):
         model = check(given, matrix, columns="text")
+    assert open_source(dd.read_parquet(path)).sparse
     check(path, scipy.sparse.hstack([np.arange(700)[:, None] % 3, matrix]))
     bimodal.fit(path, 4, init=model, missing="skip", labels=tmp_path / "out.parquet", keep=["id"])
     assert pq.read_table(tmp_path / "out.parquet")["id"].to_pylist() == table["id"].to_pylist()

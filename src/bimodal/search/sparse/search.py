@@ -124,7 +124,7 @@ class SparseSearch(Search):
         if len(rows) > 2 * size:
             block = thin(block, size, score_roughly(block, space, stream, self.k), stream)
         effort = self.effort / (4 if is_large_k(self.k) else 1)
-        search, centers = plan_search(*block.rows.shape, self.k, effort), None
+        search, centers = plan_search(len(block.rows), rows.shape[1], self.k, effort), None
         prepared = search.prepare(Coreset([block], Census(), None), space, int(stream[0]))
         for number, leg in enumerate(search.rounds):
             centers = search.run_leg(prepared, leg, centers, None, (*seed, number)).centers

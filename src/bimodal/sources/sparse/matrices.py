@@ -59,9 +59,7 @@ def block_spans(starts: Counts) -> Iterator[tuple[int, int]]:
         yield from itertools.pairwise(first + (stop - first) * i // count for i in range(count + 1))
 
 
-def cut_csr(
-    values: Any, features: Any, starts: Any, width: int, dtype: Any
-) -> Iterator[SparseRows]:
+def cut_csr(values: Any, features: Any, starts: Any, width: int, dtype: Any) -> Iterator[Any]:
     """`values` and `features` are sliced once for each block, in order."""
     starts = np.asarray(starts, np.int64)
     for first, stop in block_spans(starts):
@@ -77,6 +75,6 @@ def side_by_side(groups: Sequence[Any]) -> Any:
     return matrices[0] if len(matrices) == 1 else hstack(matrices, format="csr")
 
 
-def cut_sparse(groups: Sequence[Any], dtype: Any) -> Iterator[SparseRows]:
+def cut_sparse(groups: Sequence[Any], dtype: Any) -> Iterator[Any]:
     matrix = side_by_side(groups)
     return cut_csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1], dtype)

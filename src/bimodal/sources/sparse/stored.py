@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from bimodal.rows.block import Block
-from bimodal.rows.sparse import SparseRows
 from bimodal.sources.conversion import Stream, check_matrix, working_dtype
 from bimodal.sources.features import Features
 from bimodal.sources.files.file import File
@@ -60,7 +59,7 @@ class _StoredRows(Stream):
             cut = cut_csr(arrays["data"], arrays["indices"], starts, self.n_features, self.dtype)
             yield from map(Block, cut)
 
-    def _gathered(self, arrays: Mapping[str, Any]) -> Iterator[SparseRows]:
+    def _gathered(self, arrays: Mapping[str, Any]) -> Iterator[Any]:
         """These rows of a matrix that is not stored by row. Reads all of it."""
         from scipy.sparse import coo_array
 

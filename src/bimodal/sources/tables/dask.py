@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -183,7 +184,8 @@ class DaskFrameReader:
                 refuse_sorted(self.frame, "X")
         chunks = (tuple(lengths), (self.features.count,))
         array = from_tasks(graph, name, chunks, np.empty((0, 0), self.selection.dtype))
-        return DaskReader([array], self.features).source(weights)
+        source = DaskReader([array], self.features).source(weights)
+        return replace(source, sparse=self.selection.sparse)
 
     def map(self, fn: RowFunction, outputs: Sequence[Output]) -> tuple[Any, ...]:
         job, none = (
