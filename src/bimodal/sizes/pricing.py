@@ -50,7 +50,7 @@ def propose(coreset: Coreset, problem: Problem, starts: list[Doubles]) -> Propos
     if not coreset.census.complete:  # its total is only an estimate
         piles.sums[:, 0] *= coreset.census.weight / piles.weights.sum()
     settling = Settling(piles.rows, piles.weights, bounds, np.zeros(k))
-    transport = settling.solve(BoundedSearch(settling, space.metric, effort, seed).run(starts))
+    transport = BoundedSearch(settling, space.metric, effort, seed).run(starts)
     if not coreset.census.complete:
         priced = Priced(transport.centers, transport.prices)
         variances = np.bincount(settling.measure(priced).labels, piles.variances, k)

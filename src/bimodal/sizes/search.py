@@ -21,10 +21,12 @@ from bimodal.sizes.transport import Priced, Transport
 _SUMMARIES = (24, 120)  # micro-clusters for each centre
 _SHAKES, _SHAKES_PER_CENTER = 4, 1.0  # at effort 1
 _N_KEPT = (3, 1)  # the best results that go on from each summary
-_SHAKE_TOLERANCE, _TOLERANCE, _LARGE_K_TOLERANCE = 1e-3, 2e-5, 1e-3
+_SHAKE_TOLERANCE, _TOLERANCE, _LARGE_K_TOLERANCE = 1e-3, 2e-5, 1e-2
 _MOST_ITERATIONS = 100
 _PATIENCE = 6  # a descent is given up if so many more steps like its last would not catch up
 _MOMENTUM = 0.7  # a centre overshoots its mean by this share of its step
+_SWEEPS, _LAST_SWEEPS = 6, 40  # of `Transport.relax`: in each step, and before the exact solve
+_SURPRISE = 0.02  # the share of the inertia that the exact solve may add
 _LARGE_K_STEPS = 4  # for each listing of the rows' cheapest centres, which costs more than they do
 
 
@@ -44,14 +46,12 @@ class BoundedSearch:
         self._limits, self._metric, self._effort = settling.limits, metric, effort
         self._seed, self._rng = seed, np.random.default_rng(seed)
 
-    def run(self, starts: list[Doubles]) -> Priced:
-        """The best centres found from these, with prices that nearly fit them."""
+    def run(self, starts: list[Doubles]) -> Transport:
+        """The solved transport to the best centres found from these."""
         k = len(starts[0])
         found = [Priced(centers, np.zeros(k)) for centers in starts]
         if is_large_k(k):
-            found[0] = self._relocate(found[0])
-            tolerance = _LARGE_K_TOLERANCE / self._effort
-            return _lowest([self._descend_on_lists(start, tolerance) for start in found])[0].priced
+            return self._search_many(found)
         samples, given = [*self._summaries(k), self._whole], found[1:]
         results = self._shake(samples[0], found)
         for sample, n_kept in zip(samples[1:], _N_KEPT[3 - len(samples) :], strict=True):
@@ -60,7 +60,7 @@ class BoundedSearch:
             given.append(results[0].priced)
         # A summary can lose a little on a start that was very good.
         results += [self._descend(self._whole, start) for start in given]
-        return _lowest(results)[0].priced
+        return self._solve(_lowest(results)[0].priced)
 
     def _summaries(self, k: int) -> list[Sample]:
         rows, weights = self._whole
@@ -113,23 +113,36 @@ class BoundedSearch:
                 start = Priced(ahead, transport.prices)
         return best
 
-    def _descend_on_lists(self, start: Priced, tolerance: float) -> Descended:
-        """Lloyd for many centres, where rows choose among those that were cheapest a while ago."""
-        best = Descended(np.inf, start)
+    def _descend_on_lists(self, start: Priced) -> Descended:
+        """Lloyd for many centres: rows choose among those that were cheapest a while ago."""
+        best, tolerance = Descended(np.inf, start), _LARGE_K_TOLERANCE / self._effort
         for _ in range(_MOST_ITERATIONS // _LARGE_K_STEPS):
             transport, before = Transport(*self._whole, best.priced), best.inertia
             for step in range(_LARGE_K_STEPS):
                 if step:
                     transport.move_centers(best.priced.centers)
-                transport.solve(self._limits, exactly=False)
+                transport.relax(self._limits, _SWEEPS)
                 inertia, means = self._update(transport)
-                gain, best = (
-                    best.inertia - inertia,
-                    Descended(inertia, Priced(means, transport.prices)),
-                )
-            if min(gain, (before - inertia) / _LARGE_K_STEPS) <= tolerance * inertia:
+                best = Descended(inertia, Priced(means, transport.prices))
+            if abs(before - inertia) <= tolerance * inertia:
                 break
         return best
+
+    def _search_many(self, starts: list[Priced]) -> Transport:
+        found = self._descend_on_lists(self._relocate(starts[0]))
+        transport = self._solve(found.priced)
+        # Relaxed prices do not carry rows across a wide gap, so centres have yet to follow those.
+        if transport.offsets()[1] > (1 + _SURPRISE) * found.inertia:
+            start = Priced(transport.centers, transport.prices)
+            transport = self._solve(self._descend(self._whole, start, _SHAKE_TOLERANCE).priced)
+        return min([transport, *map(self._solve, starts[1:])], key=lambda each: each.offsets()[1])
+
+    def _solve(self, start: Priced) -> Transport:
+        transport = Transport(*self._whole, start)
+        if is_large_k(len(start.centers)):
+            transport.relax(self._limits, _LAST_SWEEPS)
+        transport.solve(self._limits)
+        return transport
 
     def _update(self, transport: Transport) -> tuple[float, Doubles]:
         """The inertia once the centres have moved to their means, and those."""

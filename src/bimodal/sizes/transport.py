@@ -9,7 +9,7 @@ import numpy as np
 
 from bimodal.assignment.priced import PricedFinder
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
-from bimodal.kernels.sizes.arcs import add_offsets, measure_arcs
+from bimodal.kernels.sizes.arcs import add_offsets, measure_arcs, relax_prices
 from bimodal.kernels.sizes.flow import IN, OUT, Arcs, Graph, Paths, balance, place_rows
 from bimodal.kernels.sizes.heaps import Nodes
 from bimodal.rows.buffers import read_only
@@ -17,6 +17,7 @@ from bimodal.sizes.bounds import ROUNDING
 from bimodal.threads import check_wanted, thread_map
 
 _N_LISTED = 5  # centres for each row at first; the few rows that need others get them later
+_STEEPNESS = 2.0  # of prices in `relax`: steeper is quicker, and ends less near the optimum
 _FEW_ARCS = 2**14  # so many are quicker to list in full than to choose from
 _VALUES_PER_THREAD = 2**25  # rows x centres x features that repay waking a thread
 _LEAST_THREAD_ROWS = 8192
@@ -49,6 +50,7 @@ class Transport:
         costs = self._measure(owners, targets)
         self.arcs = Arcs(np.arange(0, n * m + 1, m), owners, targets, costs, np.empty(n * m))
         self._lists_all = m == k
+        self._slopes: Doubles | None = None
         # No centre that a row does not list was cheaper than this.
         self._floors = costs[m - 1 :: m] + start.prices[targets[m - 1 :: m]]
 
@@ -64,6 +66,24 @@ class Transport:
             stuck = self._balance(limits)
             if not (self._open_ways(stuck) or (exactly and self._list_cheaper())):
                 return
+
+    def relax(self, limits: Doubles, n_sweeps: int) -> None:
+        """Come near the limits, which for many centres is far quicker than `solve`.
+
+        It needs the lists as they were first made.
+        """
+        arcs, sizes, k = self.arcs, self.sizes, len(self.sizes)
+        place_rows(arcs, self.weights, self.prices, sizes)
+        homes = np.flatnonzero(arcs.flows)
+        if self._slopes is None:
+            # A price that rises by the usual gap to the next centre drives out about all rows.
+            priced = self.priced_costs().reshape(len(homes), -1)
+            gaps, owners = np.abs(priced[:, 1] - priced[:, 0]), arcs.centers[homes]
+            sums, counts = np.bincount(owners, gaps, k), np.bincount(owners, minlength=k)
+            self._slopes = _STEEPNESS * (sums + gaps.mean()) / (counts + 1) / sizes.mean()
+        for _ in range(n_sweeps):
+            check_wanted()
+            relax_prices(arcs, homes, sizes, limits, self._slopes, self.prices)
 
     def offsets(self) -> tuple[Doubles, float]:
         """Each cluster's weighted sum of (row - centre), and the inertia."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels, signed
 from bimodal.kernels.assignment.nearest import squared_distance
-from bimodal.kernels.jit import kernel
+from bimodal.kernels.jit import inlined, kernel
 from bimodal.kernels.sizes.flow import Arcs
 
 _BLUR = 1e-4  # of a squared distance: well above the rounding of `all_distances` in float32
@@ -32,6 +32,39 @@ def add_offsets(rows: Floats, arcs: Arcs, centers: Doubles, offsets: Doubles) ->
             for feature in range(rows.shape[1]):
                 offsets[center, feature] += flow * (rows[row, feature] - centers[center, feature])
     return inertia
+
+
+@inlined
+def _price_at(size: float, price: float, slope: float, least: float, most: float) -> float:
+    return max(price + slope * (size - most), 0.0) + min(price + slope * (size - least), 0.0)
+
+
+@kernel
+def relax_prices(
+    arcs: Arcs, homes: Counts, sizes: Doubles, bounds: Doubles, slopes: Doubles, prices: Doubles
+) -> None:
+    """One step of the method of multipliers. Each row's weight lies on its arc in `homes`.
+
+    Rows choose in turn, at prices that rise by `slopes` with the sizes beyond the bounds.
+    """
+    for row in range(len(homes)):
+        home = homes[row]
+        weight, best, lowest = arcs.flows[home], home, np.inf
+        sizes[arcs.centers[home]] -= weight
+        for arc in range(arcs.starts[row], arcs.starts[row + 1]):
+            at = np.uint32(arcs.centers[arc])
+            size = sizes[at] + weight / 2
+            priced = arcs.costs[arc] + _price_at(
+                size, prices[at], slopes[at], bounds[0, at], bounds[1, at]
+            )
+            if priced < lowest:
+                best, lowest = arc, priced
+        arcs.flows[home] = 0.0
+        homes[row], arcs.flows[best] = best, weight
+        sizes[arcs.centers[best]] += weight
+    for center in range(len(sizes)):
+        least, most = bounds[0, center], bounds[1, center]
+        prices[center] = _price_at(sizes[center], prices[center], slopes[center], least, most)
 
 
 @kernel
