@@ -5,7 +5,7 @@ import re
 import pytest
 
 # Left out of those environments, since they are slow to install or have no wheel there.
-ABSENT = re.compile(r"No module named '(dask_ml|h5netcdf|h5py|moto|s3fs)'")
+ABSENT = re.compile(r"(?:No module named '|NetCDF needs )(dask_ml|h5netcdf|h5py|moto|s3fs)\b")
 WANTED = (
     "src/",
     "tests/cli/",

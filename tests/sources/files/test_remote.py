@@ -61,7 +61,7 @@ def test_more_batches_than_threads_wait_for_a_server_and_give_the_same_bits(
     tmp_path, monkeypatch, any_client
 ):
     rows = np.random.default_rng(0).random((200_000, 2), np.float32)
-    zarr.create_array(tmp_path / "a.zarr", data=rows, chunks=(10_000, 2))
+    zarr.create_array(tmp_path / "a.zarr", data=rows, chunks=(5000, 2))
     local = fit(tmp_path / "a.zarr")
     # No fetch goes on until three are under way, on an executor with two threads.
     started, enough, fetch = itertools.count(1), threading.Event(), _PlainChunks.__getitem__
