@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 import sys
 import tempfile
@@ -17,7 +18,9 @@ import numpy as np
 from bimodal.execution.executor import Executor, Handle
 from bimodal.execution.threads import Value
 
-_FAN = 32  # pieces that one result is cut into, and that one task joins, in a stage of a shuffle
+# Each stage of a shuffle copies everything, and each piece is a task. So up to the first number of
+# outputs are served in one stage, and more in stages that cut a result into at most the second.
+_MOST_DIRECT, _FAN = 48, 16
 
 
 class Store:
@@ -145,9 +148,8 @@ def shuffle(
     """
 
     def deliver(fn: Callable[..., Any], calls: Sequence[Sequence[Any]], outputs: range) -> Any:
-        n_ranges = len(outputs)
-        while n_ranges > 2 * _FAN:
-            n_ranges = min(-(-n_ranges // _FAN), 2 * _FAN)
+        n_stages = 1 if len(outputs) <= _MOST_DIRECT else math.ceil(math.log(len(outputs), _FAN))
+        n_ranges = math.ceil(len(outputs) ** (1 / n_stages))
         edges = [len(outputs) * place // n_ranges for place in range(n_ranges + 1)]
         ranges = [outputs[start:end] for start, end in pairwise(edges)]
         pieces = store.submit_all("cut", fn, calls, [(each,) for each in ranges])

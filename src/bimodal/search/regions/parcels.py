@@ -42,7 +42,9 @@ def pack(
     dtype, cuts = np.result_type(*{block.rows.dtype for block in blocks}), picks.searchsorted(ends)
     rows = np.empty((len(picks), blocks[0].rows.shape[1]), dtype)
     for block, first, start, end in zip(blocks, ends, cuts, cuts[1:], strict=False):
-        rows[start:end] = block.rows.take(picks[start:end] - first, axis=0)
+        # Any mode but the default writes straight to `out`.
+        own = block.rows.astype(dtype, copy=False)
+        own.take(picks[start:end] - first, axis=0, out=rows[start:end], mode="clip")
     return Parcel(rows, masses, regions[picks])
 
 
