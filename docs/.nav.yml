@@ -8,6 +8,7 @@ nav:
       - sparse.md
       - choosing-k.md
       - large-k.md
+      - regions.md
       - streams.md
       - seeing-a-fit.md
       - cluster.md
