@@ -52,8 +52,8 @@ class SparseRows:
             matrix.sum_duplicates()
         values, features = matrix.data[: matrix.nnz], matrix.indices[: matrix.nnz]
         return cls(
-            np.require(values, requirements="CAE"),
-            np.require(features, np.int32, "CAE"),
+            np.require(values, requirements=["C", "A", "E"]),
+            np.require(features, np.int32, ["C", "A", "E"]),
             matrix.indptr.astype(np.int64),
             int(matrix.shape[1]),
         )
@@ -262,7 +262,7 @@ class SparseRows:
     def moments(self, weights: Doubles) -> tuple[Doubles, Doubles]:
         """Each feature's mean and deviation."""
         if not weights.all():
-            return self[weights > 0].moments(weights[weights > 0])
+            return self.compress(weights > 0).moments(weights[weights > 0])
         values, features = self.values.astype(np.float64), self.features
         shares = self.for_entries(weights / weights.sum())
 

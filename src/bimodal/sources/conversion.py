@@ -130,7 +130,8 @@ def as_rows(groups: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.asarray(first.reshape(-1, first.shape[-1]))
     if any(map(is_sparse, groups)):
         joined = side_by_side(groups)
-        return tidy_rows(joined.data, joined.indices, joined.indptr, joined.shape[1], dtype)
+        tidy: Any = tidy_rows(joined.data, joined.indices, joined.indptr, joined.shape[1], dtype)
+        return tidy  # type: ignore[no-any-return]
     n_features = sum(group.shape[-1] for group in groups)
     rows = np.empty((*first.shape[:-1], n_features), dtype)
     if n_features >= 4 and (addresses := _column_addresses(groups, dtype)) is not None:

@@ -81,7 +81,7 @@ def _cost(rows: SearchRows, row: int, clusters: Clusters, to: int, sign: int, do
     if rows.spherical:
         step = 2 * dot + weight
         lengths = math.sqrt(max(square + weight * step, _TINY)) + math.sqrt(max(square, 0.0))
-        return 2 - 2 * step / lengths
+        return float(2 - 2 * step / lengths)
     spread = mass * rows.norms[row] - 2 * dot + square / max(mass, _TINY)
     return float(spread / max(mass + weight, _TINY))
 
