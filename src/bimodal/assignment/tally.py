@@ -151,6 +151,9 @@ def total_blocks(blocks: Iterable[Block], index: int, finder: Finder, space: Spa
 def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:
     merged = tallies[0]
     for tally in tallies[1:]:
+        covered = merged.covered
+        if covered is not None and tally.covered is not None:
+            covered = covered + tally.covered
         merged = Tally(
             merged.offsets + tally.offsets,
             merged.weights + tally.weights,
@@ -159,7 +162,7 @@ def merge_tallies(tallies: Sequence[Tally], *_: object) -> Tally:
             np.minimum(merged.margins, tally.margins),
             merged.n_skipped + tally.n_skipped,
             _worst_of([merged.worst, tally.worst], len(tally.counts)),
-            covered=None if merged.covered is None else merged.covered + tally.covered,
+            covered=covered,
         )
     return merged
 

@@ -108,7 +108,8 @@ def _decode(file: IO[bytes]) -> dict[str, Any]:
     if (missing := header.get("missing")) not in (None, "skip", "ignore"):
         raise ValueError(f"missing is {missing!r}")
     space = Space(spherical=bool(header["cosine"]), unit=float(header["unit"]), missing=missing)
-    space = space._replace(**{name: arrays.pop(name) for name in _OF_SPACE if name in arrays})
+    of_space: dict[str, Any] = {name: arrays.pop(name) for name in _OF_SPACE if name in arrays}
+    space = space._replace(**of_space)
     return {
         "positions": arrays["centers"],
         **arrays,

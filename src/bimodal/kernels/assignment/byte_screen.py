@@ -192,7 +192,7 @@ def _score(table: ByteCenters, first: int, coming: Floats, scratch: Scratch) -> 
             store(least[panel], number * SLOTS, smallest)
             place = add(tags_of(smallest, SLOTS), splat(scores, number * SLOTS))
             insert(lists[panel], smallest, place)
-    return count
+    return int(count)
 
 
 @inlined

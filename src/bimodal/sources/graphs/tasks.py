@@ -44,7 +44,7 @@ def futures_in(graph: HighLevelGraph) -> Iterator[tuple[Hashable, Any]]:
             )
 
 
-def is_task(graph: Tasks, key: Hashable) -> bool:
+def is_task(graph: Mapping[Hashable, Any], key: Hashable) -> bool:
     """Whether `key` has to be computed, being neither data in the graph nor persisted."""
     return key in graph and not isinstance(graph[key], DataNode)
 
