@@ -187,7 +187,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             )
         model, labels = fit_model(self, X, _by_position(sample_weight, X))
         self._forget("_increments")
-        vars(self).update(self._results_of(model))
+        self.__dict__.update(self._results_of(model))
         self._note_features(model.features)
         self.labels_ = self.predict(X) if labels is None else labels
         return self
@@ -216,7 +216,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if increments is not None and name == "coreset_":
             return increments.coreset
         if increments is not None and name in _RESULTS:
-            vars(self).update(self._results_of(increments.search(self)) | vars(self))
+            self.__dict__.update(self._results_of(increments.search(self)) | vars(self))
         elif increments is not None and name == "labels_" and increments.last_batch is not None:
             self.labels_ = self.predict(increments.last_batch)
         return object.__getattribute__(self, name)
@@ -237,7 +237,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _forget(self, *names: str) -> None:
         for name in names:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def predict(self, X: Any) -> Any:
         """Label each row with its nearest centre."""
@@ -276,7 +276,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """The model, with `cluster_centers_` as they are now: users reorder and replace them."""
         check_is_fitted(self)
         self._check_width(X)
-        model = self.model_
+        model: Model = self.model_
         if np.array_equal(self.cluster_centers_, model.centers, equal_nan=True):
             return model
         centers = config.starting_centers(
