@@ -5,6 +5,7 @@ nav:
       - sources
       - models.md
       - gaps.md
+      - sizes.md
       - sparse.md
       - choosing-k.md
       - large-k.md

@@ -22,6 +22,7 @@ from bimodal.sizes.transport import Priced, Transport
 
 BORDER_BYTES, _BYTES_PER_ROW = 2**27, 400  # a row costs this beside its values, mostly in arcs
 _LEAST_BORDER_ROWS_PER_CENTER = 128
+_LEAST_TRIES = 2  # passes for nudged centres, before the nearest miss is accepted
 # A band covers the prices for sizes that are off by this many standard errors, in several draws.
 _ERRORS, _N_DRAWS, _WIDENING = 3.0, 5, 1.3
 
@@ -78,19 +79,20 @@ def correct(
     settling = Settling(piles.rows, piles.weights, bounds, others)
     transport = settling.solve(Priced(finder.centers, finder.prices))
     priced = Priced(finder.centers, transport.prices)
-    is_last = band.rate == 1 and band.covers(priced.prices)
-    if is_last:
-        priced = settling.settle(transport, space.metric, rng).priced
-    if is_last and priced.centers is finder.centers and band.covers(priced.prices):
-        tally = _retally(tally, border.piles, finder, PricedFinder(*priced))
-        return Proposal(priced, tally, None, True, piles.weights.max())
+    is_last, heaviest = False, max(each.weights.max(initial=0) for each in border.piles)
+    if band.rate == 1 and band.covers(priced.prices):
+        settled = settling.settle(transport, space.metric, rng)
+        priced, is_last = settled.priced, settled.miss > 0 and number >= _LEAST_TRIES
+        if priced.centers is finder.centers and band.covers(priced.prices):
+            tally = _retally(tally, border.piles, finder, PricedFinder(*priced))
+            return Proposal(priced, tally, None, True, heaviest)
     after = settling.measure(priced).labels
     moved = np.where(before != after, piles.variances, 0.0)
     variances = np.bincount(before, moved, k) + np.bincount(after, moved, k)
     # A cluster across whose borders no drawn row has moved is still unsure by a few rows.
     variances += (2 * tally.weights.sum() / tally.counts.sum() / band.rate) ** 2
     new = _band(piles, settling, priced, variances, rng)
-    return Proposal(priced, None, new, is_last, piles.weights.max())
+    return Proposal(priced, None, new, is_last, heaviest)
 
 
 def _piles_of(coreset: Coreset, space: Space) -> Piles:

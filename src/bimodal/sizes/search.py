@@ -19,8 +19,8 @@ from bimodal.sizes.settling import Settling
 from bimodal.sizes.transport import Priced, Transport
 
 _SUMMARIES = (24, 120)  # micro-clusters for each centre
-_SHAKES, _SHAKES_PER_CENTER = 4, 1.0  # at effort 1
-_N_KEPT = (3, 1)  # the best results that go on from each summary
+_SHAKES, _SHAKES_PER_CENTER = 6, 0.3  # at effort 1
+_N_KEPT = 3  # the best results on one summary that go on to the next
 _SHAKE_TOLERANCE, _TOLERANCE, _LARGE_K_TOLERANCE = 1e-3, 2e-5, 1e-2
 _MOST_ITERATIONS = 100
 _PATIENCE = 6  # a descent is given up if so many more steps like its last would not catch up
@@ -54,8 +54,9 @@ class BoundedSearch:
             return self._search_many(found)
         samples, given = [*self._summaries(k), self._whole], found[1:]
         results = self._shake(samples[0], found)
-        for sample, n_kept in zip(samples[1:], _N_KEPT[3 - len(samples) :], strict=True):
-            results = _lowest([self._descend(sample, each.priced) for each in results[:n_kept]])
+        for sample in samples[1:]:
+            kept = results[: 1 if sample is self._whole else _N_KEPT]
+            results = _lowest([self._descend(sample, each.priced) for each in kept])
         if len(samples) == 1:
             given.append(results[0].priced)
         # A summary can lose a little on a start that was very good.
@@ -89,7 +90,7 @@ class BoundedSearch:
                 centers[center], prices[center] = sample.rows[row], prices[home]
             start = Priced(self._metric.constrain(centers), prices)
             found = self._descend(sample, start, _SHAKE_TOLERANCE, results[0].inertia)
-            results = _lowest([*results, found])[: _N_KEPT[0]]
+            results = _lowest([*results, found])[:_N_KEPT]
         return results
 
     def _descend(

@@ -14,11 +14,13 @@ from bimodal.rows.metric import Metric
 from bimodal.sizes.bounds import Bounds
 from bimodal.sizes.transport import Priced, Transport, in_threads
 
-_MARGINS = (1e-9, 1e-13)  # of a row's cost with its price; the wider is tried first
+# A margin is a share of the row's own cost with its price and, if it can be, one of the usual cost.
+_OWN_MARGIN, _USUAL_MARGINS = 1e-13, (1e-9, 0.0)
 _TIGHTENINGS = 12
 # Tries with nudged centres: as many as this work allows, in rows, and within these bounds.
 _NUDGING_WORK, _FEWEST_NUDGES, _MOST_NUDGES = 2_000_000, 3, 200
 _NUDGES = (1e-4, 1e-2, 0.03, 0.1, 0.3)  # of a cluster's radius, in turn
+_SMALL_NUDGES = (1e-5, 1e-4, 1e-3)  # where larger ones would move rows that are not at hand
 
 
 class Settled(NamedTuple):
@@ -70,10 +72,11 @@ class Settling:
         unavoidable += max(self.bounds.least - self.limits[0].max() - self.others.max(), 0) * (
             len(self.others) - np.count_nonzero(self.weights > self.capped)
         )
+        shares = _SMALL_NUDGES if self.others.any() else _NUDGES
         for attempt in range(n_nudges):
             if best.miss <= unavoidable:
                 break
-            centers = self._nudge(best, _NUDGES[attempt % len(_NUDGES)], metric, rng)
+            centers = self._nudge(best, shares[attempt % len(shares)], metric, rng)
             found = self._tighten(self.solve(Priced(centers, best.priced.prices)))
             best = min(best, found, key=_badness)
         return best
@@ -153,8 +156,9 @@ def _separate(transport: Transport, homes: Counts) -> Doubles:
     priced, own = transport.priced_costs() - prices.min(), homes[arcs.rows]
     slacks = priced - priced[own]
     slacks[homes] = np.inf
-    for share in _MARGINS:
-        margins = share * priced
+    usual = np.median(priced[homes])
+    for share in _USUAL_MARGINS:
+        margins = _OWN_MARGIN * priced + share * usual
         close = np.flatnonzero(slacks <= k * margins[slacks <= margins].max(initial=0))
         origins, targets = arcs.centers[own[close]], arcs.centers[close]
         needed, raised = margins[close] - slacks[close], np.zeros(k)
