@@ -22,7 +22,7 @@ import bimodal
 from bimodal.events import BlocksRead
 
 CACHE = Path.home() / ".cache" / "bimodal" / "k-means-constrained.json"
-SETS = ("s1:15", "unbalance:8", "a3:50", "d15112:8", "d15112:25", "eeg:10", "glove:8", "glove:50")
+SETS = ("s1:15", "unbalance:8", "d31:31", "d15112:8", "glove:8", "d15112:25", "a3:50")
 # The peer pins its own dependencies, so it runs in a Python of its own.
 PEER = """
 import sys, time, numpy as np

@@ -152,7 +152,7 @@ class BoundedSearch:
         moves = means - transport.centers
         if len(idle := np.flatnonzero(sizes <= ROUNDING * sizes.mean())):
             arcs = transport.arcs  # idle centres go to the rows that cost most
-            worst = arcs.rows[np.argsort(-arcs.costs * arcs.flows)[: len(idle)]]
+            worst = np.resize(arcs.rows[np.argsort(-arcs.costs * arcs.flows)], len(idle))
             means[idle] = self._metric.constrain(transport.rows[worst].astype(np.float64))
         return inertia - float((moves * (2 * offsets - sizes[:, None] * moves)).sum()), means
 

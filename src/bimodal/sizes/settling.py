@@ -68,18 +68,21 @@ class Settling:
         """
         best = self._tighten(transport)
         n_nudges = min(max(_NUDGING_WORK // len(self.rows), _FEWEST_NUDGES), _MOST_NUDGES)
-        unavoidable = float((self.weights - self.capped).sum())
-        unavoidable += max(self.bounds.least - self.limits[0].max() - self.others.max(), 0) * (
-            len(self.others) - np.count_nonzero(self.weights > self.capped)
-        )
+        unavoidable = self._unavoidable_miss()
         shares = _SMALL_NUDGES if self.others.any() else _NUDGES
         for attempt in range(n_nudges):
-            if best.miss <= unavoidable:
+            if best.miss <= unavoidable or len(self.rows) < len(self.others):
                 break
             centers = self._nudge(best, shares[attempt % len(shares)], metric, rng)
             found = self._tighten(self.solve(Priced(centers, best.priced.prices)))
             best = min(best, found, key=_badness)
         return best
+
+    def _unavoidable_miss(self) -> float:
+        """What heavy rows exceed the bounds by, and what the other clusters then lack."""
+        n_heavy, k = np.count_nonzero(self.weights > self.capped), len(self.others)
+        lacking = k * self.bounds.least - self.capped.sum() - self.others.sum() if n_heavy else 0
+        return float((self.weights - self.capped).sum() + max(lacking, 0))
 
     def _nudge(
         self, best: Settled, share: float, metric: Metric, rng: np.random.Generator

@@ -60,7 +60,7 @@ def _edge(graph: Graph, origin: int, target: int) -> int:
         if edges[edge, _ENDS + OUT] == target and edges[edge, _ENDS + IN] == origin:
             return edge
         slot = (slot + 1) & mask
-    edge = graph.used[1]
+    edge = signed(graph.used[1])
     graph.used[1] += 1
     graph.table[slot], graph.least[edge] = edge, np.inf
     edges[edge, _TOP], edges[edge, _ENDS + OUT], edges[edge, _ENDS + IN] = NONE, target, origin
