@@ -146,8 +146,8 @@ def test_two_models_in_one_graph_keep_their_own_labels(model, client):
 
 
 def test_the_search_structure_is_built_once_and_never_pickled(monkeypatch):
-    model, built, build = bimodal.fit(BLOBS, 3), [], predictor.Finder
-    monkeypatch.setattr(predictor, "Finder", lambda centers: built.append(1) or build(centers))
+    model, built, build = bimodal.fit(BLOBS, 3), [], predictor.make_finder
+    monkeypatch.setattr(predictor, "make_finder", lambda *args: built.append(1) or build(*args))
     size = len(pickle.dumps(model))
     model.predict(BLOBS[:10])
     model.predict(da.from_array(BLOBS, chunks=(500, 2))).compute()
