@@ -5,6 +5,9 @@ import json
 import dask.array as da
 import matplotlib
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import xarray as xr
 from click.testing import CliRunner
@@ -144,3 +147,24 @@ def test_the_command_line(tmp_path):
         report = json.loads(CliRunner().invoke(main, [*command, *flags]).stdout)
         assert (report["missing_features"], report["centers"][0][0]) == ([0, 4], None)
         assert_exact(bimodal.load(tmp_path / "model"), rows, feature_weight=np.load(weights))
+
+
+def test_later_rows_may_hold_anything_where_features_are_left_out():
+    rows = clusters(300, 3, 2)[0] * [1, np.nan, 1]
+    for missing in "skip", "ignore":
+        model = bimodal.fit(rows, 2, missing=missing)
+        for method in model.predict, model.transform:
+            np.testing.assert_array_equal(method(np.nan_to_num(rows, nan=np.inf)), method(rows))
+
+
+def test_a_column_without_values_is_a_missing_feature_in_any_table(tmp_path):
+    full = pd.DataFrame(clusters(30, 3, 2)[0], columns=["a", "b", "c"])
+    earlier = bimodal.fit(full, 2, missing="ignore")
+    table, rows = full.assign(c=None), full.to_numpy() * [1, 1, np.nan]
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    table.to_parquet(tmp_path / "rows.parquet")
+    for X in table, pa.table(table), pl.from_arrow(pa.table(table)), *tmp_path.iterdir():
+        model = bimodal.fit(X, 2)
+        assert model.missing_features == ("c",)
+        assert_exact(model, rows)
+        assert earlier.evaluate(X).inertia == pytest.approx(earlier.evaluate(rows).inertia)

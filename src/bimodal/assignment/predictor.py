@@ -52,7 +52,7 @@ class Predictor:
     def measure_all(self, dtype: np.dtype[Any], rows: Floats) -> tuple[Floats]:
         """Distances to every centre, at least as precise as `dtype`."""
         if not all_finite(rows):
-            refuse_infinity(rows)
+            refuse_infinity(self.space.masked(rows))
         rows = self.space.enter(rows)
         return (self._reported(self.finder.assigner(rows).all_distances(rows, dtype)),)
 

@@ -46,6 +46,8 @@ def inspect(name: Any, kind: Any, chunks: Callable[[], Iterable[Any]]) -> Column
     kind = getattr(kind, "storage_type", kind)
     if _is_spark(kind):
         return _inspect_vectors(name, kind, chunks())
+    if pa.types.is_null(kind):
+        return Column(name, FLOAT32)
     if not isinstance(kind, _LISTS):
         return Column(name, _number_dtype(kind, str(kind)))
     dtype = _number_dtype(kind.value_type, str(kind))

@@ -28,7 +28,7 @@ _LINE_WITH_VALUES = re.compile(rb"(?:\d|[Tt]rue\b|TRUE\b|[Ff]alse\b|FALSE\b)[^\r
 class Field(NamedTuple):
     position: int
     name: Any  # its position, if there is no header
-    kind: str  # the kind of its cells, or "empty" if the whole file leaves it so
+    kind: str  # the kind of its cells, or "missing" if none has a value
     example: str
 
 
@@ -110,7 +110,7 @@ def _sniff(head: bytes, is_whole: bool, file: File, settings: CSV, keeps_index: 
         kind = kinds[i] if i < len(kinds) else "missing"
         filled = (cells[i] for cells in data if len(cells) > i and cells[i] not in MISSING)
         example = next((cell for cell in filled if kind in (kind_of(cell), "missing")), "")
-        columns.append(Field(i, names[i], "empty" if is_whole and not example else kind, example))
+        columns.append(Field(i, names[i], kind if example or not is_whole else "missing", example))
     numbers = [
         cell for cells in data for cell, kind in zip(cells, kinds, strict=False) if kind != "text"
     ]

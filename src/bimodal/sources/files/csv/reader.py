@@ -95,8 +95,6 @@ def _inspect(by_name: Sequence[tuple[File, dict[Any, Field]]], name: Any) -> Col
         _, _, kind, example = fields[name]
         if kind == "text":
             raise Unusable(f"text such as {example!r:.40} in {file.name}")
-        if kind == "empty" and len(by_name) == 1:
-            raise Unusable(f"no values in {file.name}")
         if kind == "vector":
             width = width or len(split_vector(example))
     return Column(name, FLOAT64, width)
