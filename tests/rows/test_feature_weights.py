@@ -55,6 +55,18 @@ def test_centres_are_means_in_the_inputs_units_whatever_the_weight(n_rows, k):
 def test_columns_are_weighted_by_name():
     for given in {"c": 3, "a": 0}, pd.Series({"c": 3, "a": 0}), pd.Series([0, 1, 3]):
         assert weights_of(TABLE, given).tolist() == [0, 1, 3]
+    assert weights_of(TABLE.set_axis([2, 0, 1], axis=1), given).tolist() == [3, 0, 1]
+
+
+def test_only_a_feature_that_is_left_out_may_lack_a_weight():
+    rows, weights = clusters(300, 3, 2)[0], [2, np.nan, 1]
+    masked = rows * [1, np.nan, 1]
+    coreset = bimodal.Coreset(2, missing="ignore", feature_weight=weights).add(masked)
+    model = bimodal.fit(masked, 2, missing="ignore", feature_weight=weights)
+    assert model.feature_weight.tolist() == [2, 0, 1]
+    assert_exact(bimodal.fit(coreset, 2, init=model), masked, feature_weight=weights)
+    with pytest.raises(ValueError, match="is nan for feature 1, which has values"):
+        coreset.add(rows[:1])
 
 
 def test_a_data_array_is_matched_by_coordinate_and_broadcast():
@@ -76,7 +88,8 @@ def test_a_data_array_is_matched_by_coordinate_and_broadcast():
         (TABLE, [1, 2], r"shape \(2,\), but X has 3 features"),
         (TABLE, {"d": 1}, "names 'd', but none of the features"),
         (TABLE, {"b": -1}, "is -1 for feature 'b'"),
-        (TABLE, [1, np.nan, 1], "is nan for feature 'b'"),
+        (TABLE, [1, np.nan, 1], "is nan for 'b', which has values"),
+        (TABLE.assign(b=np.nan), [0, 1, 0], "positive only for features that are missing"),
         (TABLE, [0, 0, 0], "zero for all features"),
         (TABLE, "abc", "must hold real numbers"),
         (GRID, GRID.lat[:2], "'lat' coordinate does not have each"),

@@ -86,13 +86,12 @@ def _find_usable(block: Block, ignore: bool) -> tuple[Mask, int, Gaps | None]:
 
 def _find_directed(rows: Any, options: SpaceOptions, gaps: Gaps | None) -> Mask | None:
     """The rows that have a value other than zero where it counts. None means all."""
+    weights = options.known_weights
     if isinstance(rows, SparseRows):
-        counted = (
-            rows if options.feature_weight is None else rows.zeroed(options.feature_weight == 0)
-        )
+        counted = rows if weights is None else rows.zeroed(weights == 0)
         return rows.count_by_row(counted.values != 0) > 0
-    if options.feature_weight is not None and not options.feature_weight.all():
-        rows = rows[:, np.flatnonzero(options.feature_weight)]
+    if weights is not None and not weights.all():
+        rows = rows[:, np.flatnonzero(weights)]
     if gaps is not None and gaps.ignored:
         rows = np.abs(rows) > 0
     return None if rows[:, 0].all() else rows.any(axis=1)

@@ -28,7 +28,13 @@ class SpaceOptions(NamedTuple):
     cosine: bool = False
     standardize: bool = False
     missing: str | None = None  # "skip" or "ignore"; None skips rows, unless it would skip most
-    feature_weight: Doubles | None = None
+    feature_weight: Doubles | None = None  # may be NaN for a feature that no row has
+
+    @property
+    def known_weights(self) -> Doubles | None:
+        """`feature_weight`, with 0 for NaN."""
+        weights = self.feature_weight
+        return None if weights is None else np.where(np.isnan(weights), 0.0, weights)
 
     @property
     def needs_direction(self) -> bool:
@@ -148,9 +154,7 @@ def choose_space(
 ) -> Space:
     """`moments` are needed to standardise, and the rows in `blocks` show the order of magnitude."""
     left_out = gaps.absent if gaps is not None and gaps.absent.any() else None
-    space = Space(
-        None, None, options.cosine, 1.0, options.feature_weight, options.missing, left_out
-    )
+    space = Space(None, None, options.cosine, 1.0, options.known_weights, options.missing, left_out)
     if moments is not None:
         return space._replace(shift=moments.mean, scale=standard_scale(moments, blocks))
     if options.cosine or (unit := _unit([*map(stored_values, blocks)])) == 1:

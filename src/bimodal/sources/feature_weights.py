@@ -18,10 +18,13 @@ _ROUNDING = 1e-6  # of the largest weight; cos(90°) is slightly below zero in f
 
 
 def match_feature_weights(given: Any, features: Features) -> Doubles:
-    """One weight for each feature, from an array, a mapping by name or a `DataArray`."""
+    """One weight for each feature, from an array, a mapping by name or a `DataArray`.
+
+    NaN stays, as in cell areas over land. Only a read can tell if the feature is missing too.
+    """
     if is_instance(given, "xarray", "DataArray") and not features.arrays and given.ndim == 1:
         given = given.to_series()
-    if is_instance(given, "pandas", "Series") and not given.index.equals(_positions(len(given))):
+    if is_instance(given, "pandas", "Series") and _is_by_name(given.index, features):
         if not given.index.is_unique:
             raise ValueError("feature_weight names a feature twice.")
         given = given.to_dict()
@@ -37,21 +40,20 @@ def match_feature_weights(given: Any, features: Features) -> Doubles:
             "Give a weight for each, a mapping by name, or a DataArray over the feature dimensions."
         )
     least = -_ROUNDING * weights.max(initial=0, where=np.isfinite(weights))
-    for feature in np.flatnonzero(~((weights >= least) & (weights < np.inf)))[:1].tolist():
+    for feature in np.flatnonzero((weights < least) | (weights == np.inf))[:1].tolist():
         raise ValueError(
             f"feature_weight is {weights[feature]:g} for feature "
             f"{features.names[feature] if features.names else feature!r}, but weights must be "
             "finite and not negative."
         )
-    if not weights.max() > 0:
+    if not (weights > 0).any():
         raise ValueError("feature_weight is zero for all features. Some weight must be positive.")
     return weights.clip(0)
 
 
-def _positions(count: int) -> Any:
-    import pandas as pd
-
-    return pd.RangeIndex(count)
+def _is_by_name(index: Any, features: Features) -> bool:
+    """An index that counts from 0 gives positions, unless the features have those names."""
+    return [*index] != [*range(len(index))] or {*map(str, index)} <= {*(features.names or ())}
 
 
 def _numbers(given: Any) -> Doubles:

@@ -93,7 +93,9 @@ def _decode(header: Mapping[str, Any], stored: Arrays) -> Contents:
         return _checked(name, stored[name], shape, least=0) if name in stored else None
 
     cosine, standardize = bool(header["cosine"]), bool(header["standardize"])
-    options = SpaceOptions(cosine, standardize, header["missing"], amounts("feature_weight", d))
+    options = SpaceOptions(cosine, standardize, header["missing"], stored.get("feature_weight"))
+    if (feature_weight := options.known_weights) is not None:
+        _checked("feature_weight", feature_weight, (d,), least=0)
     blocks, moments, gaps, ignores = [], None, None, options.missing == "ignore"
     if n:
         sparse = census.is_sparse

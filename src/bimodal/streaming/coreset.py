@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from bimodal.config import Settings, check_against_source, check_settings, positive_number
 from bimodal.coreset.coreset import add_up
 from bimodal.coreset.growing import fade, grow
-from bimodal.fitting.phases.skipping import check_gaps
+from bimodal.fitting.phases.skipping import check_feature_weights, check_gaps
 from bimodal.kernels.random import make_stream
 from bimodal.rows.space import SpaceOptions
 from bimodal.sources import open_source
@@ -159,6 +159,7 @@ class Coreset:
             settings = check_against_source(settings, source, None, self._unmatched_weights)
         new = read_addition(source, settings, client, progress)
         kept = grow(old.kept, new, old.k, old.effort, settings.metric, settings.seed)
+        check_feature_weights(kept.census, kept.gaps, settings.metric, source)
         if kept.gaps and (kept.gaps.n_unweighted or kept.census.n_partial > _FEW_PARTIAL):
             check_gaps(kept.census, kept.gaps, settings.metric, source)
         features = fixed_features(old.features, source.features)
@@ -251,7 +252,7 @@ def _next_seed(contents: Contents) -> int:
 
 def shaping_options(options: SpaceOptions) -> dict[str, Any]:
     """The options that decide which rows are kept, under the names that users know."""
-    weights = options.feature_weight
+    weights = options.known_weights
     return {
         "metric": "cosine" if options.cosine else "euclidean",
         "standardize": options.standardize,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from bimodal.config import Settings, starting_centers
 from bimodal.coreset.growing import in_one_block
 from bimodal.sources import Source, open_source
@@ -89,7 +91,7 @@ def check_shaping(coreset: Coreset, given: Mapping[str, Any]) -> None:
     features = coreset._contents.features
     for name, fixed in shaping_options(coreset._contents.options).items():
         if (asked := given.get(name)) is not None and name == "feature_weight":
-            asked = features and match_feature_weights(asked, features).tolist()
+            asked = features and np.nan_to_num(match_feature_weights(asked, features)).tolist()
         if asked is not None and asked != fixed:
             raise ValueError(
                 f"The coreset's rows were chosen for {name}={fixed!r:.60}, but the fit or its init "
