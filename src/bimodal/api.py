@@ -168,7 +168,8 @@ def fit(
         feature_weight = earlier.feature_weight if feature_weight is None else feature_weight
     settings = check_settings(k, effort, max_passes, metric, standardize, random_state, missing)
     settings = check_search(settings, algorithm, strategy, n_lanes, time_limit)
-    bounds = check_bounds(size_min, size_max, earlier and earlier.bounds, sample_weight is not None)
+    inherited = earlier.bounds if earlier else None
+    bounds = check_bounds(size_min, size_max, inherited, sample_weight is not None)
     settings = add_bounds(settings, bounds)
     X = check_input(X, settings, labels, checkpoint)
     sink = _label_sink(labels, keep, X, settings.k)

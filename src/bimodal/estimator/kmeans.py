@@ -200,7 +200,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """
         self._check_width(X)
         latest = self._model_for(None) if "model_" in vars(self) else None
-        bounds = check_bounds(self.size_min, self.size_max, latest and latest.bounds, True)
+        bounds = check_bounds(self.size_min, self.size_max, latest.bounds if latest else None, True)
         refuse_beside(bounds, {"partial_fit": True})
         increments = vars(self).get("_increments") or Increments(self, latest, X)
         increments.add(self, X, _by_position(sample_weight, X))
