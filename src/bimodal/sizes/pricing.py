@@ -103,7 +103,11 @@ def _piles_of(coreset: Coreset, space: Space) -> Piles:
 
 
 def _band(
-    piles: Piles, settling: Settling, priced: Priced, variances: Doubles, rng: np.random.Generator
+    piles: Piles,
+    settling: Settling,
+    priced: Priced,
+    variances: np.ndarray,
+    rng: np.random.Generator,
 ) -> Band:
     """The band in which the true prices are likely to lie, if sizes have these variances."""
     transport, shifts = Transport(piles.rows, settling.capped, priced), []
