@@ -90,7 +90,7 @@ class _SpillFile:
         """Returns the data's offset and length."""
         with self._lock:
             config = sys.modules.get("dask.config")
-            folder = config and config.get("temporary-directory", None)
+            folder: str | None = config.get("temporary-directory", None) if config else None
             try:
                 if self._file is None:
                     self._file = tempfile.TemporaryFile(prefix="bimodal-", dir=folder)  # noqa: SIM115

@@ -191,7 +191,8 @@ class _Rounds:
         run = self._run
         for number in numbers:
             inertias[number] = found[number].inertia
-        n_shakes, n_accepted = (sum(found[n][place] for n in numbers) for place in (-2, -1))
+        n_shakes = sum(found[number].n_shakes for number in numbers)
+        n_accepted = sum(found[number].n_accepted for number in numbers)
         inertia, self._n_legs = sum(inertias) * run.scale, self._n_legs + 1
         run.emit(LegFinished(run.seconds, 0, self._n_legs - 1, inertia, n_shakes, (n_accepted,), 0))
 

@@ -42,7 +42,7 @@ def divide(centers: Doubles, sizes: Counts, most: int, seed: tuple[int, ...]) ->
     if len(groups) == 1:  # the centres are all alike
         groups = np.array_split(groups[0], 2)
     return [
-        own[inner]
+        own[inner].astype(np.int64)
         for place, own in enumerate(groups)
         for inner in divide(centers[own], sizes[own], most, (*seed, place))
     ]

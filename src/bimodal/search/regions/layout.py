@@ -41,8 +41,8 @@ def lay_out(
     `gains` are what splitting each centre's cluster would save, if an earlier round has told.
     """
     live = np.flatnonzero(totals.counts)
-    centers, (counts, masses, inertias) = router.centers, (column[live] for column in totals)
-    centers = centers if len(live) == len(centers) else centers[live]
+    counts, masses, inertias = totals.counts[live], totals.masses[live], totals.inertias[live]
+    centers = router.centers if len(live) == len(router.centers) else router.centers[live]
     sizes = counts.clip(None, most_rows)
     groups = join_small(divide(centers, sizes, most_rows, seed), sizes, most_rows // _SMALL)
     regions = np.empty(len(live), np.int32)
@@ -89,8 +89,8 @@ def _trade(gains: Doubles, costs: Doubles, n_spare: int) -> Counts:
     n_free, n_owed = max(n_spare, 0), max(-n_spare, 0)
     offered, asked = gains[splits[n_free:]], costs[merges[n_owed:]]
     offered, asked = offered[: len(asked)], asked[: len(offered)]
-    n_likely = min(np.count_nonzero(_BOLDNESS * offered > asked), int(_MOST_TRADED * len(gains)))
-    n_traded = max(np.count_nonzero(offered > asked), n_likely)
+    n_likely = min(int((_BOLDNESS * offered > asked).sum()), int(_MOST_TRADED * len(gains)))
+    n_traded = max(int((offered > asked).sum()), n_likely)
     changes = np.zeros(len(gains), np.int64)
     changes[splits[: n_free + n_traded]] += 1
     changes[merges[: n_owed + n_traded]] -= 1

@@ -34,7 +34,7 @@ def pack(
     picks = np.flatnonzero((wanted.start <= regions) & (regions < wanted.stop))
     masses = routed.masses[picks]
     if layout.totals.counts.max() > layout.most_rows:
-        chances = _chances(Routed(*(column[picks] for column in routed)), layout)
+        chances = _chances(Routed(routed.labels[picks], masses, routed.costs[picks]), layout)
         drawn = np.random.default_rng(seed).random(len(regions))[picks] < chances
         picks, masses = picks[drawn], masses[drawn] / chances[drawn]
     if not len(picks):
@@ -59,7 +59,9 @@ def cut(parcel: Parcel | None, wanted: range) -> Parcel | None:
     if parcel is None:
         return None
     picks = np.flatnonzero((wanted.start <= parcel.regions) & (parcel.regions < wanted.stop))
-    return Parcel(*(column.take(picks, axis=0) for column in parcel)) if len(picks) else None
+    if not len(picks):
+        return None
+    return Parcel(parcel.rows.take(picks, axis=0), parcel.masses[picks], parcel.regions[picks])
 
 
 def join(parcels: Sequence[Parcel | None]) -> Parcel | None:

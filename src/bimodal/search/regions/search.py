@@ -71,5 +71,5 @@ def _splitting_gains(prepared: PreparedCoreset, centers: Doubles, seed: tuple[in
 
 def join_searched(regions: Sequence[Searched]) -> Searched:
     centers, masses, gains, inertias, n_shakes, n_accepted = zip(*regions, strict=True)
-    arrays = map(np.concatenate, (centers, masses, gains))
-    return Searched(*arrays, sum(inertias), sum(n_shakes), sum(n_accepted))  # type: ignore[call-arg]
+    arrays = np.concatenate(centers), np.concatenate(masses), np.concatenate(gains)
+    return Searched(*arrays, sum(inertias), sum(n_shakes), sum(n_accepted))
