@@ -65,6 +65,7 @@ def check(problem, effort=1.0, **space):
         sample_weight=weights,
         effort=effort,
         random_state=0,
+        missing="skip",
         metric="cosine" if space.get("cosine") else "euclidean",
         standardize=space.get("standardize", False),
     )
