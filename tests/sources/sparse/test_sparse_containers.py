@@ -141,3 +141,5 @@ def test_anndata(tmp_path, form):
     with pytest.raises(ValueError, match="their order"):
         model.predict(data[:, ::-1])
     backed.file.close()
+    with pytest.raises(ValueError, match="read_h5ad"):
+        bimodal.fit(tmp_path / "cells.h5ad", 3)

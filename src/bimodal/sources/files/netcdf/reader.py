@@ -91,6 +91,10 @@ def _open_group(file: File, group: str | None) -> Any:
 
 
 def _no_variable(file: File, missing: Sequence[Any]) -> ValueError:
+    if file.name.lower().endswith(".h5ad"):
+        return ValueError(
+            f"{file.name} is an AnnData file. Pass anndata.read_h5ad(path, backed='r') as X."
+        )
     try:
         groups = xr.open_groups(file.path if file.is_local else file.open(), decode_cf=False)
     except NotImplementedError:  # a reader of NetCDF 3, which has no groups
