@@ -168,3 +168,22 @@ def test_a_column_without_values_is_a_missing_feature_in_any_table(tmp_path):
         assert model.missing_features == ("c",)
         assert_exact(model, rows)
         assert earlier.evaluate(X).inertia == pytest.approx(earlier.evaluate(rows).inertia)
+
+
+def test_coresets_with_different_masks_are_not_joined_at_the_cost_of_most_rows():
+    rows = clusters(300, 3, 2)[0]
+    masked = bimodal.Coreset(2).add(rows * [1, np.nan, 1])
+    assert (masked + masked).n_rows == 600
+    for other in rows[:5], rows * [1, 1, np.nan]:
+        with pytest.raises(ValueError, match=r"partly missing.*feature 1 \(300\)"):
+            masked + bimodal.Coreset(2).add(other)
+
+
+def test_a_later_batch_may_have_a_feature_that_the_fit_left_out():
+    rows = clusters(300, 3, 2)[0]
+    masked = rows * [1, np.nan, 1]
+    with pytest.raises(ValueError, match=r"partly missing.*feature 1 \(300\)"):
+        bimodal.KMeans(2).fit(masked).partial_fit(rows[:50])
+    model = bimodal.KMeans(2, missing="skip").fit(masked).partial_fit(rows[:50]).model_
+    assert model.n_skipped == 300
+    assert model.inertia == pytest.approx(model.evaluate(rows[:50]).inertia)

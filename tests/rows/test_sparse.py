@@ -205,7 +205,8 @@ def test_iterators_and_kept_coresets(tmp_path):
     coreset.save(tmp_path / "rows.coreset")
     assert_exact(bimodal.fit(bimodal.Coreset.load(tmp_path / "rows.coreset"), 4, init=model), X, X)
     with pytest.raises(TypeError, match="both sparse and dense"):
-        bimodal.fit(coreset.add(X[:9].toarray()), 4)
+        coreset.add(X[:9].toarray())
+    assert_exact(bimodal.fit(coreset, 4), X, X)
     thinned = bimodal.Coreset(6, effort=0.02).add(MANY[:120_000]).add(MANY[120_000:])
     assert thinned.n_kept < 80_000
     model = bimodal.fit(thinned, 6, effort=0.1)

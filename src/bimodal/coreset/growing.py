@@ -15,12 +15,15 @@ from bimodal.coreset.sparse import choose_sparse_size
 from bimodal.coreset.weighted_rows import WeightedRows, join
 from bimodal.kernels.random import make_stream
 from bimodal.rows.space import SpaceOptions
+from bimodal.rows.sparse import MIXED_BLOCKS
 
 
 def grow(
     old: Coreset, new: Coreset, k: int, effort: float, options: SpaceOptions, seed: int
 ) -> Coreset:
     """One coreset of both, of bounded size. It shares their arrays, and changes neither."""
+    if old.blocks and new.blocks and old.census.is_sparse != new.census.is_sparse:
+        raise TypeError(MIXED_BLOCKS)
     old, new = reconcile([old, new])
     grown, blocks = add_up([old, new]), [*old.blocks, *new.blocks]
     if not blocks:

@@ -21,7 +21,7 @@ _N_PROBED = 512  # rows that give rough means
 
 NO_SPARSE_GAPS = (
     "missing='ignore' does not take sparse rows, whose absent values are zeros and no gaps. "
-    "Leave out `missing`, or pass dense rows with NaN in their gaps."
+    "Fit with missing='skip', or pass dense rows with NaN in their gaps."
 )
 
 

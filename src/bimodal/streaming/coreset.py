@@ -159,12 +159,11 @@ class Coreset:
             settings = check_against_source(settings, source, None, self._unmatched_weights)
         new = read_addition(source, settings, client, progress)
         kept = grow(old.kept, new, old.k, old.effort, settings.metric, settings.seed)
-        check_feature_weights(kept.census, kept.gaps, settings.metric, source)
-        if kept.gaps and (kept.gaps.n_unweighted or kept.census.n_partial > _FEW_PARTIAL):
-            check_gaps(kept.census, kept.gaps, settings.metric, source)
         features = fixed_features(old.features, source.features)
-        self._contents = Contents(
-            old.k, old.effort, settings.metric, old.seed, old.n_additions + 1, features, kept
+        self._contents = _checked(
+            Contents(
+                old.k, old.effort, settings.metric, old.seed, old.n_additions + 1, features, kept
+            )
         )
         return self
 
@@ -188,7 +187,9 @@ class Coreset:
             features = fixed_features(features, two.features)
         joined = one._replace(n_additions=one.n_additions + two.n_additions, features=features)
         kept = grow(one.kept, two.kept, one.k, one.effort, one.options, _next_seed(joined))
-        return self._holding(joined._replace(n_additions=joined.n_additions + 1, kept=kept))
+        return self._holding(
+            _checked(joined._replace(n_additions=joined.n_additions + 1, kept=kept))
+        )
 
     def __radd__(self, other: Any) -> Coreset:
         """For `sum`, which starts from 0."""
@@ -244,6 +245,16 @@ class Coreset:
                 "features that the weights are for. Add rows first."
             )
         return self._contents
+
+
+def _checked(contents: Contents) -> Contents:
+    """Refuse gaps while the rows that they would cost can still be kept."""
+    census, gaps = contents.kept.census, contents.kept.gaps
+    if contents.features is not None:
+        is_due = gaps is not None and (gaps.n_unweighted or census.n_partial > _FEW_PARTIAL)
+        check = check_gaps if is_due else check_feature_weights
+        check(census, gaps, contents.options, contents.features)
+    return contents
 
 
 def _next_seed(contents: Contents) -> int:

@@ -28,7 +28,8 @@ def start_from(model: Model, empty: Coreset, sparse: bool) -> Coreset:
     if moments is not None and space.shift is not None and space.scale is not None:
         is_constant = (space.scale == 1) & (moments.deviation == 0)
         moments = Moments(moments.weight, space.shift, np.where(is_constant, 0, 1 / space.scale))
-    kept = kept._replace(blocks=[rows], census=census, moments=moments)
+    gaps = kept.gaps and kept.gaps._replace(counts=kept.gaps.absent * counts.sum())
+    kept = kept._replace(blocks=[rows], census=census, moments=moments, gaps=gaps)
     empty._contents = contents._replace(features=model.features, kept=kept)
     return empty
 
@@ -36,6 +37,8 @@ def start_from(model: Model, empty: Coreset, sparse: bool) -> Coreset:
 def with_spread_of(earlier: Model, model: Model) -> Model:
     """`model`, with the inertia within the clusters of `earlier` that its coreset left out."""
     used = earlier.counts > 0
-    within = np.bincount(model.predict(earlier.centers[used]), earlier.inertias[used], model.k)
-    inertia = model.inertia + earlier.inertia
+    labels = model.predict(earlier.centers[used])
+    counted = labels >= 0  # not if later rows have a feature that these lack
+    within = np.bincount(labels[counted], earlier.inertias[used][counted], model.k)
+    inertia = model.inertia + float(within.sum())
     return dataclasses.replace(model, inertia=inertia, inertias=model.inertias + within)

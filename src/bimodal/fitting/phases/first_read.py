@@ -153,7 +153,7 @@ def _read(run: Run, job: Job, deadline: Deadline) -> CoresetHandle:
 def accept_first_read(run: Run, held: CoresetHandle, complete: bool) -> None:
     """Refuse rows that cannot be fitted. A read is `complete` if the time did not end it."""
     census, limit = held.census, "max_passes" if complete else "time_limit"
-    check_gaps(census, held.gaps, run.settings.metric, run.source)
+    check_gaps(census, held.gaps, run.settings.metric, run.source.features)
     check_census(census, run.settings.k, None if held.whole else limit)
     run.note_first_read(census, held.space, run.scale_of(census.n_usable + census.n_skipped))
 

@@ -7,14 +7,16 @@ import numpy as np
 from bimodal.coreset.coreset import Census
 from bimodal.rows.gaps import Gaps
 from bimodal.rows.space import SpaceOptions
-from bimodal.sources.source import Source
+from bimodal.sources.features import Features
 
 _N_NAMED = 5  # features in the message
 
 
-def check_gaps(census: Census, gaps: Gaps | None, options: SpaceOptions, source: Source) -> None:
+def check_gaps(
+    census: Census, gaps: Gaps | None, options: SpaceOptions, features: Features
+) -> None:
     """Raise an error if a read's gaps need a decision from the user."""
-    check_feature_weights(census, gaps, options, source)
+    check_feature_weights(census, gaps, options, features)
     if gaps is None:
         return
     if gaps.n_unweighted:
@@ -26,7 +28,7 @@ def check_gaps(census: Census, gaps: Gaps | None, options: SpaceOptions, source:
         return
     counts = np.where(gaps.absent, 0, gaps.counts)
     worst = [at for at in np.argsort(-counts, kind="stable")[:_N_NAMED].tolist() if counts[at]]
-    shown = (f"{_name(at, source)} ({counts[at]:,})" for at in worst)
+    shown = (f"{_name(at, features)} ({counts[at]:,})" for at in worst)
     raise ValueError(
         f"{census.n_partial:,} of the {census.n_partial + census.n_usable:,} rows read that have "
         f"values are partly missing, and skipping them would leave {census.n_usable:,}. Most often "
@@ -36,7 +38,7 @@ def check_gaps(census: Census, gaps: Gaps | None, options: SpaceOptions, source:
 
 
 def check_feature_weights(
-    census: Census, gaps: Gaps | None, options: SpaceOptions, source: Source
+    census: Census, gaps: Gaps | None, options: SpaceOptions, features: Features
 ) -> None:
     """Every feature that has values needs a weight, and one of those must be positive."""
     if (weights := options.feature_weight) is None or (gaps is None and not census.n_usable):
@@ -44,8 +46,8 @@ def check_feature_weights(
     present = np.ones(len(weights), bool) if gaps is None else ~gaps.absent
     for at in np.flatnonzero(np.isnan(weights) & present)[:1].tolist():
         raise ValueError(
-            f"feature_weight is nan for {_name(at, source)}, which has values. Only a feature that "
-            "is missing in every row may lack a weight. Give this one a number, such as 0."
+            f"feature_weight is nan for {_name(at, features)}, which has values. Only a feature "
+            "that is missing in every row may lack a weight. Give this one a number, such as 0."
         )
     if not weights[present].any():
         raise ValueError(
@@ -54,6 +56,6 @@ def check_feature_weights(
         )
 
 
-def _name(feature: int, source: Source) -> str:
-    names = source.features.names
+def _name(feature: int, features: Features) -> str:
+    names = features.names
     return repr(names[feature]) if names else f"feature {feature}"

@@ -143,7 +143,7 @@ def measure_and_sample(
     coreset = run.executor.submit("coreset", getattr, scan, "coreset", small=True)
     run.hold_coreset(lambda: (coreset, 1.0))
     held = describe(run, coreset, whole=True)
-    check_gaps(held.census, held.gaps, run.settings.metric, run.source)
+    check_gaps(held.census, held.gaps, run.settings.metric, run.source.features)
     if (
         held.gaps is not None
         and space.left_out is not None
