@@ -11,6 +11,7 @@ import sys
 from collections import namedtuple
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -334,3 +335,10 @@ def test_a_url_or_a_folder_is_refused(tmp_path, monkeypatch, place):
     with pytest.raises(ValueError, match=r"checkpoint must be a (local path|file)"):
         fit(SMALL, checkpoint=place)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_fit_that_began_on_one_coreset_does_not_resume_by_regions(path):
+    first = fit(uniform_blocks(4, 3000), 100, checkpoint=path)
+    with dask.config.set({"bimodal.region-size": "8kB"}):
+        assert bits(fit(uniform_blocks(4, 3000), 100)) != bits(first)
+        assert bits(fit(uniform_blocks(4, 3000), 100, checkpoint=path)) == bits(first)

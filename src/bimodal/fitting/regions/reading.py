@@ -47,6 +47,8 @@ def choose_regions(run: Run) -> Regions | None:
         return None
     if source.batches[0].on_gpu or source.sparse or (n_rows is not None and n_rows < settings.k):
         return None
+    if run.checkpoint is not None and run.checkpoint.began_without_trial:
+        return None  # it holds one coreset, and goes on with that
     shape = settings.k, source.n_features * source.itemsize, run.budget.effort, n_rows
     return plan_regions(*shape, asked=settings.strategy == "inner")
 
