@@ -12,18 +12,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bimodal.algorithms import SOSK, Lloyd
-from bimodal.assignment.numbering import order_by_weight, order_like
 from bimodal.assignment.predictor import Predictor
 from bimodal.assignment.tally import Tally, merge_tallies, total_blocks
-from bimodal.config import Settings, whole_number
+from bimodal.config import whole_number
 from bimodal.events import Event
 from bimodal.execution.executor import open_executor
 from bimodal.execution.reading import Reading
 from bimodal.kernels.arrays import Counts, Doubles
 from bimodal.outputs.results import DISTANCE, LABEL
 from bimodal.rows.space import Space
-from bimodal.search.lloyd import Measured
 from bimodal.sizes.bounds import Bounds
 from bimodal.sources import Features, Output, map_rows, open_source
 from bimodal.sources.kinds import require
@@ -313,10 +310,10 @@ class Model:
         source = open_source(X, sample_weight=sample_weight, **self._opening, **options)
         args = (self._predictor.finder, self.space)
         if not source.batches:
-            return _report(total_blocks([], 0, *args), self.space)
+            return as_evaluation(total_blocks([], 0, *args), self.space)
         with open_executor(client, source) as executor:
             read = Reading(executor, source, "evaluate", total_blocks, merge_tallies, args)
-            return _report(read.value(), self.space)
+            return as_evaluation(read.value(), self.space)
 
     def save(
         self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
@@ -408,44 +405,7 @@ def load(
     return Model(**read_model(path, storage_options))
 
 
-def make_model(
-    measured: Measured,
-    exact: bool,
-    settings: Settings,
-    features: Features,
-    prices: Doubles | None = None,
-) -> Model:
-    """A model with no history yet."""
-    centers, tally, space = measured
-    order = cluster_order(measured, settings)
-    found, positions = _report(tally, space), centers[order]
-    return Model(
-        centers=measured.in_input_units()[order],
-        inertia=found.inertia,
-        counts=found.counts[order],
-        n_skipped=found.n_skipped,
-        exact=exact,
-        random_state=settings.seed,
-        history=(),
-        weights=found.weights[order],
-        inertias=found.inertias[order],
-        space=space,
-        features=features,
-        positions=positions,
-        bounds=settings.sizes,
-        position_prices=None if prices is None else prices[order],
-    )
-
-
-def cluster_order(measured: Measured, settings: Settings) -> Counts:
-    if not settings.keeps_numbers or (start := settings.start_in(measured.space)) is None:
-        return order_by_weight(measured.centers, measured.tally)
-    if isinstance(settings.algorithm, Lloyd | SOSK):  # these only move each centre of `init`
-        return np.arange(len(start))
-    return order_like(measured.centers, start)
-
-
-def _report(tally: Tally, space: Space) -> Evaluation:
+def as_evaluation(tally: Tally, space: Space) -> Evaluation:
     inertias = tally.inertias / space.unit / space.unit
     inertia, weights = space.report(tally.inertia), tally.weights.copy()
     return Evaluation(inertia, tally.counts, int(tally.n_skipped), weights, inertias)

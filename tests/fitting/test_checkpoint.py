@@ -265,7 +265,7 @@ def test_a_version_1_checkpoint_stays_whole_as_version_2(path):
 
 def test_the_table_names_every_field_of_every_stored_record():
     for kind, fields in stored_records().values():
-        assert sorted(fields.values()) == sorted(kind._fields)
+        assert sorted(fields.values()) == sorted(kind.__match_args__)
 
 
 def test_renaming_a_record_and_its_fields_changes_nothing_stored(path, monkeypatch):

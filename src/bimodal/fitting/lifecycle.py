@@ -24,10 +24,11 @@ from bimodal.fitting.lloyd import fit_lloyd
 from bimodal.fitting.phases.exact_pass import record_labels
 from bimodal.fitting.phases.update import fit_update
 from bimodal.fitting.reading.reads import verify_checkpoint
+from bimodal.fitting.result import cluster_order, make_model
 from bimodal.fitting.run import Outcome, Run, Stop
 from bimodal.fitting.sosk import fit_sosk
 from bimodal.fitting.stopping import best_so_far, model_at_hand
-from bimodal.model import Model, cluster_order, make_model
+from bimodal.model import Model
 from bimodal.search.lloyd import Measured
 from bimodal.sources import Source
 

@@ -18,11 +18,11 @@ from bimodal.fitting.phases.first_read import CoresetHandle, estimated
 from bimodal.fitting.phases.refinement import Refinement, refine
 from bimodal.fitting.phases.search import polish_centers, prepare_for, search_coreset, strategy_for
 from bimodal.fitting.phases.trial import fit_from_first_read
+from bimodal.fitting.result import make_model
 from bimodal.fitting.run import Outcome, Run, Stop
 from bimodal.fitting.stopping import best_so_far
 from bimodal.fitting.strategies import adapt_rounds, choose_strategy
 from bimodal.kernels.arrays import Doubles
-from bimodal.model import make_model
 from bimodal.search.choice import choose_search
 from bimodal.search.lloyd import Measured, lowest
 from bimodal.search.polish import polish
