@@ -171,7 +171,7 @@ def fit(
     inherited = earlier.bounds if earlier else None
     bounds = check_bounds(size_min, size_max, inherited, sample_weight is not None)
     settings = add_bounds(settings, bounds)
-    X = check_input(X, settings, labels, checkpoint)
+    X = check_input(X, settings, sample_weight, device, labels, checkpoint)
     sink = _label_sink(labels, keep, X, settings.k)
     source = open_input(
         X,
@@ -266,7 +266,7 @@ def sweep(
         ks[-1], effort, max_passes, metric, standardize, random_state, missing
     )
     source = open_input(
-        X := check_input(X, settings),
+        X := check_input(X, settings, sample_weight, source_options.get("device")),
         sample_weight=sample_weight,
         n_centers=ks[-1],
         in_part=settings.may_read_in_part,

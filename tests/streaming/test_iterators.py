@@ -217,3 +217,13 @@ def test_options_are_refused_before_the_iterator_is_used(option, tmp_path):
     with pytest.raises((TypeError, ValueError), match=f"{option}.*iterator|iterator.*{option}"):
         bimodal.fit(batches := iter([FEW]), 2, **{option: values.get(option, tmp_path / "x.zarr")})
     assert next(batches) is FEW
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"sample_weight": np.ones(len(SORTED))}, {"algorithm": "lloyd"}, {"max_passes": 3}],
+)
+def test_a_long_arrow_reader_is_held_for_options_that_need_all_rows(option, monkeypatch):
+    monkeypatch.setattr(iterators, "_SHORT_STREAM_BYTES", 10**5)
+    table = pa.Table.from_pandas(frame(SORTED))
+    assert_exact(bimodal.fit(table.to_reader(1000), 4, **SMALL, **option), SORTED)

@@ -27,9 +27,10 @@ class NoRows(ValueError):
     """An iterator ended before its first row."""
 
 
-def held_if_short(X: Any) -> Any:
-    """An Arrow reader as a table if it ends soon, else as an iterator. Anything else as it is."""
-    if not is_instance(X, "pyarrow", "RecordBatchReader"):
+def held_if_short(X: Any, sample_weight: Any, device: str | None) -> Any:
+    """A long Arrow reader as an iterator, if the options allow. Other readers get read whole."""
+    can_iterate = isinstance(sample_weight, str | None) and device in (None, "cpu")
+    if not (can_iterate and is_instance(X, "pyarrow", "RecordBatchReader")):
         return X
     import pyarrow as pa
 

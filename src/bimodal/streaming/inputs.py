@@ -19,9 +19,19 @@ _OF_ROWS = ("sample_weight", "feature_dim", "columns", "variables", "nodata", "d
 _FRESH = "Pass a function that returns a fresh iterator each time."
 
 
-def check_input(X: Any, settings: Settings, labels: Any = None, checkpoint: Any = None) -> Any:
+def check_input(
+    X: Any,
+    settings: Settings,
+    sample_weight: Any,
+    device: str | None,
+    labels: Any = None,
+    checkpoint: Any = None,
+) -> Any:
     """Refuse options that `X` cannot serve, before an iterator is used. Returns the `X` to open."""
     in_part = (settings.max_passes or 1) < 1
+    needs_all_rows = labels or checkpoint or settings.algorithm or settings.sizes
+    if not needs_all_rows and settings.max_passes in (None, 1):
+        X = held_if_short(X, sample_weight, device)
     if isinstance(X, Coreset):
         check_k(X, settings.k)
         _refuse(
@@ -31,7 +41,7 @@ def check_input(X: Any, settings: Settings, labels: Any = None, checkpoint: Any 
             algorithm=settings.algorithm and "The published ones sample the rows in their own way.",
             max_passes=in_part and "Lower effort for a quicker fit.",
         )
-    elif yields_batches(X := X if labels or checkpoint else held_if_short(X)):
+    elif yields_batches(X):
         _refuse("an iterator", max_passes=in_part and "Pass itertools.islice(X, n) to read a part.")
         if is_one_pass(X):
             _refuse(
