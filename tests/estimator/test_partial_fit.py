@@ -83,3 +83,18 @@ def test_iterators():
 def test_options_that_need_all_rows_are_refused(options):
     with pytest.raises(ValueError, match=f"partial_fit does not take {next(iter(options))}"):
         KMeans(4, **options).partial_fit(SORTED)
+
+
+@pytest.mark.parametrize("kind", ["arrow", "polars", "sparse"])
+def test_labels_are_those_of_a_table_whose_memory_was_refilled(kind):
+    values = np.repeat([1.0, 9.0], 5)
+    if kind == "sparse":
+        batch = pytest.importorskip("scipy.sparse").csr_array(values[:, None])
+        values = batch.data
+    elif kind == "arrow":
+        batch = pytest.importorskip("pyarrow").record_batch({"x": values})
+    else:
+        batch = pytest.importorskip("polars").DataFrame({"x": values})
+    kmeans = KMeans(2).partial_fit(batch)
+    values[:] = 1.0
+    assert kmeans.cluster_centers_[kmeans.labels_, 0].tolist() == [1.0] * 5 + [9.0] * 5

@@ -78,6 +78,8 @@ def npy(array):
     ("name", "change", "message"),
     [
         ("coreset.json", lambda old: json.dumps(json.loads(old) | {"version": 2}), "Upgrade"),
+        ("coreset.json", lambda old: json.dumps(json.loads(old) | {"weight": -1}), "of range"),
+        ("coreset.json", lambda old: json.dumps(json.loads(old) | {"k": 0}), "of range"),
         ("repeats.npy", lambda old: None, "damaged"),
         ("repeats.npy", lambda old: npy(np.ones(3)), "repeats has shape"),
         ("weights.npy", lambda old: npy(-np.load(io.BytesIO(old))), "out of range"),

@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 import bimodal
@@ -251,3 +252,25 @@ def test_an_update_catches_up_with_very_different_rows(k):
     coreset.add(rng.normal(size=(20_000, 4)) + rng.integers(0, 9, (20_000, 1)))
     updated, refit = (bimodal.fit(coreset, k, init=init, random_state=0) for init in (first, None))
     assert updated.inertia < 1.005 * refit.inertia
+
+
+def test_skipped_sparse_rows_do_not_spoil_the_file_of_dense_ones(tmp_path):
+    coreset = Coreset(2).add(np.eye(3))
+    with pytest.raises(TypeError, match="both sparse and dense"):
+        coreset.add(csr_array(np.full((2, 3), np.nan)))
+    coreset.save(tmp_path / "a")
+    assert Coreset.load(tmp_path / "a").n_rows == 3
+
+
+def test_a_column_of_weights_is_remembered(tmp_path):
+    day = pd.DataFrame({"x": np.arange(10.0), "w": 100.0})
+    (Coreset(2) + Coreset(2).add(day, sample_weight="w")).save(tmp_path / "a")
+    coreset = Coreset.load(tmp_path / "a").add(day)
+    assert coreset.weight == 2000
+    with pytest.raises(ValueError, match="sample_weight='w' from earlier rows"):
+        coreset.add(day[["x"]])
+    assert coreset.add(day, sample_weight=np.ones(10)).add(day).weight == 3010
+
+
+def test_skipped_rows_are_shown():
+    assert "n_skipped=1" in repr(Coreset(2).add([[0.0], [np.nan]]))

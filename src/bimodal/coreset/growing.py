@@ -22,7 +22,8 @@ def grow(
     old: Coreset, new: Coreset, k: int, effort: float, options: SpaceOptions, seed: int
 ) -> Coreset:
     """One coreset of both, of bounded size. It shares their arrays, and changes neither."""
-    if old.blocks and new.blocks and old.census.is_sparse != new.census.is_sparse:
+    has_dense = any(each.blocks and not each.census.is_sparse for each in (old, new))
+    if has_dense and (old.census.is_sparse or new.census.is_sparse):  # even if all were skipped
         raise TypeError(MIXED_BLOCKS)
     old, new = reconcile([old, new])
     grown, blocks = add_up([old, new]), [*old.blocks, *new.blocks]

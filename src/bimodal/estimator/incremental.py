@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,9 +37,7 @@ class Increments:
     def __init__(self, kmeans: KMeans, fitted: Model | None, first: Any) -> None:
         _check_options(kmeans)
         self._fitted, self._seed = fitted, choose_seed(kmeans)
-        self.start = fitted or _given_start(
-            kmeans.init
-        )  # what the next search keeps the numbers of
+        self.start = fitted or _given_start(kmeans.init)  # the next search keeps its numbers
         self.last_batch: Any = None
         self._waiting: list[Any] = []
         self._n_waiting = 0
@@ -77,8 +76,8 @@ class Increments:
 
     def _can_wait(self, X: Any) -> bool:
         """Whether `X` is small, and so like the last batch that adding it later cannot fail."""
-        last = self.last_batch
-        if not (type(X) is type(last) is np.ndarray and self._coreset._contents.kept.gaps is None):
+        last, contents = self.last_batch, self._coreset._contents
+        if not type(X) is type(last) is np.ndarray or contents.kept.gaps or contents.weight_column:
             return False
         is_alike = X.shape[1:] == last.shape[1:] and X.dtype == last.dtype and len(last) > 0
         return is_alike and X.dtype in (FLOAT32, FLOAT64) and 0 < X.size <= _MOST_WAITING
@@ -122,7 +121,12 @@ def _given_start(init: Any) -> Any:
 
 def _snapshot(X: Any) -> Any:
     """For `labels_`, which may be asked for after the caller has refilled the batch's memory."""
-    if isinstance(X, np.ndarray) or is_instance(X, "pandas", "DataFrame"):
-        return X.copy() if X.size <= _MOST_COPIED else X
+    # Plain copies of these tables share memory, even with a NumPy array that they were made from.
+    if is_instance(X, "pyarrow", "Table", "RecordBatch") and math.prod(X.shape) <= _MOST_COPIED:
+        return X.take(np.arange(len(X)))
+    if is_instance(X, "polars", "DataFrame") and math.prod(X.shape) <= _MOST_COPIED:
+        return X.reverse().reverse()
+    if isinstance(X, np.ndarray) or is_sparse(X) or is_instance(X, "pandas", "DataFrame"):
+        return X.copy() if (X.nnz if is_sparse(X) else X.size) <= _MOST_COPIED else X
     is_tensor = is_instance(X, "torch", "Tensor")
     return copy.deepcopy(X) if is_tensor or isinstance(X, list) else X

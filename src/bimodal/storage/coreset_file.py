@@ -37,6 +37,7 @@ class Contents(NamedTuple):
     n_additions: int  # numbers the next one's random draws, so that none is repeated
     features: Features | None  # None until rows have come
     kept: Coreset
+    weight_column: str | None = None  # the last that `sample_weight` named
 
 
 def write_coreset(
@@ -73,6 +74,7 @@ def _encode(contents: Contents, file: IO[bytes]) -> None:
         "random_state": contents.seed,
         "n_additions": contents.n_additions,
         "features": features and features.to_json(),
+        "weight_column": contents.weight_column,
         **{name: int(getattr(kept.census, name)) for name in _COUNTS},
         "weight": float(kept.census.weight),
         "sparse_bytes": kept.census.sparse_bytes,
@@ -85,6 +87,10 @@ def _decode(header: Mapping[str, Any], stored: Arrays) -> Contents:
     features = header["features"] and Features.from_json(header["features"])
     census = Census(weight=float(header["weight"]), **{name: int(header[name]) for name in _COUNTS})
     census = census._replace(sparse_bytes=int(header.get("sparse_bytes", 0)))
+    k, effort = int(header["k"]), float(header["effort"])
+    is_sound = k > 0 and effort > 0 and header["missing"] in (None, "skip", "ignore")
+    if not (is_sound and all(0 <= amount < np.inf for amount in (*census, effort))):
+        raise ValueError("its options or totals are out of range")
     n, d = census.n_kept, features.count if features else 0
     if sorted(stored) != sorted(header["arrays"]):
         raise ValueError(f"it holds {sorted(stored)}, not {sorted(header['arrays'])}")
@@ -111,7 +117,7 @@ def _decode(header: Mapping[str, Any], stored: Arrays) -> Contents:
         gaps = Gaps(counts, _typed("absent", stored["absent"], (d,), bool), ignores)
     numbers = int(header["random_state"]), int(header["n_additions"])
     kept = Coreset(blocks, census, moments, gaps=gaps)
-    return Contents(int(header["k"]), float(header["effort"]), options, *numbers, features, kept)
+    return Contents(k, effort, options, *numbers, features, kept, header.get("weight_column"))
 
 
 def _typed(name: str, array: NDArray[Any], shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:

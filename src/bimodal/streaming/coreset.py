@@ -134,7 +134,9 @@ class Coreset:
         ----------
         X
             Any rows that `fit` takes, with the features of the first rows.
-        sample_weight, progress, client
+        sample_weight
+            As in `fit`. The name of a column is remembered for later rows.
+        progress, client
             As in `fit`.
         **options
             `feature_dim`, `columns`, `variables`, `nodata`, `storage_options` and `device`, as in
@@ -145,14 +147,17 @@ class Coreset:
         if unknown := options.keys() - _SOURCE_OPTIONS:
             raise TypeError(f"add() got an unexpected keyword argument {min(unknown)!r}.")
         old = self._contents
-        options |= {"fitted": old.features, "refits": True, "sample_weight": sample_weight}
+        weights = old.weight_column if sample_weight is None else sample_weight
+        options |= {"fitted": old.features, "refits": True, "sample_weight": weights}
         try:
-            source = open_source(held_if_short(X), **options)
+            source = open_source(held_if_short(X, weights, options.get("device")), **options)
         except NoRows:
             return self
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             if old.features is not None and "fitted" in str(error):
                 error.add_note(_FIXED)
+            elif weights is not sample_weight:
+                error.add_note(f"The coreset takes sample_weight={weights!r} from earlier rows.")
             raise
         settings = Settings(old.k, old.effort, None, old.options, _next_seed(old))
         if old.features is None:
@@ -160,11 +165,9 @@ class Coreset:
         new = read_addition(source, settings, client, progress)
         kept = grow(old.kept, new, old.k, old.effort, settings.metric, settings.seed)
         features = fixed_features(old.features, source.features)
-        self._contents = _checked(
-            Contents(
-                old.k, old.effort, settings.metric, old.seed, old.n_additions + 1, features, kept
-            )
-        )
+        column = weights if isinstance(weights, str) else old.weight_column
+        added = old._replace(options=settings.metric, features=features, weight_column=column)
+        self._contents = _checked(added._replace(n_additions=old.n_additions + 1, kept=kept))
         return self
 
     def decay(self, factor: float) -> Self:
@@ -186,6 +189,7 @@ class Coreset:
         if two.features is not None:
             features = fixed_features(features, two.features)
         joined = one._replace(n_additions=one.n_additions + two.n_additions, features=features)
+        joined = joined._replace(weight_column=one.weight_column or two.weight_column)
         kept = grow(one.kept, two.kept, one.k, one.effort, one.options, _next_seed(joined))
         return self._holding(
             _checked(joined._replace(n_additions=joined.n_additions + 1, kept=kept))
@@ -228,6 +232,7 @@ class Coreset:
 
     def __repr__(self) -> str:
         shown = f"k={self.k}, n_rows={self.n_rows}, n_kept={self.n_kept}"
+        shown += f", n_skipped={self.n_skipped}" if self.n_skipped else ""
         metric = "" if self.metric == "euclidean" else f", metric={self.metric!r}"
         return f"Coreset({shown}{metric}{', standardize=True' * self.standardize})"
 
