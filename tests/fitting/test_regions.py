@@ -120,6 +120,23 @@ def test_every_group_gets_its_centre_however_small_or_far():
     assert len({*zip(groups.tolist(), labels.tolist(), strict=True)}) == len({*labels}) == K
 
 
+def test_more_tight_groups_than_centres():
+    rng = np.random.default_rng(0)
+    sizes = rng.lognormal(4, 1, 200).clip(2).astype(int)
+    groups = (rng.normal(rng.normal(0, 50, WIDTH), 0.5, (size, WIDTH)) for size in sizes)
+    rows = np.concatenate([*groups]).astype("f4")
+    single = in_one_coreset(rows, 150, effort=0.3)
+    assert fit(lazy(rows), 150, effort=0.3).inertia < 1.02 * single.inertia
+
+
+def test_a_cloud_beside_far_groups_gets_its_centres_in_few_rounds():
+    rng = np.random.default_rng(0)
+    far = np.repeat(rng.normal(0, 1000, (120, WIDTH)), 10, axis=0) + rng.normal(size=(1200, WIDTH))
+    rows = rng.permutation(np.concatenate([rng.normal(size=(16_000, WIDTH)), far])).astype("f4")
+    after_rounds = events_of(fit(lazy(rows), effort=0.3), NewIncumbent)
+    assert after_rounds[2].inertia < 1.15 * in_one_coreset(rows, effort=0.3).inertia
+
+
 def test_rows_that_the_parts_missed_are_rescued(monkeypatch):
     rows = cloud(40_000)
     rows[-5:] = 1e4

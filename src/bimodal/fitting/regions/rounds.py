@@ -20,7 +20,7 @@ from bimodal.search.lloyd import Measured
 from bimodal.search.polish import presume
 from bimodal.search.regions.groups import find_rough_centers, members
 from bimodal.search.regions.layout import Layout, lay_out
-from bimodal.search.regions.plan import Schedule, plan_rounds
+from bimodal.search.regions.plan import Schedule, is_bold, plan_rounds
 from bimodal.search.regions.routing import make_router
 from bimodal.search.regions.search import Searched, join_searched, search_region
 
@@ -108,9 +108,8 @@ class _Rounds:
         router = executor.submit("router", make_router, centers, seed, small=True)
         routed = parts.route(router, held.space)
         totals, gains = parts.add_up(routed, len(centers)), best and best.gains
-        planned = executor.submit(
-            "regions", lay_out, router, totals, gains, k, parts.most_rows, seed
-        )
+        choices = (k, parts.most_rows, seed, is_bold(self._inertias))
+        planned = executor.submit("regions", lay_out, router, totals, gains, *choices)
         self._wait([planned], end)
         (layout,) = executor.gather([planned])
         parcels = parts.deliver(routed, planned, len(layout.ks), seed)

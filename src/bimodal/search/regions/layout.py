@@ -18,6 +18,7 @@ _SMALL = 4  # regions under this many times less than the bound are joined, to s
 # A merge's cost and a split's gain both leave out what the neighbours would then gain.
 # So up to a share of the centres is traded where a merge seems to cost a few times the gain.
 _BOLDNESS, _MOST_TRADED = 2.5, 0.1
+_MOST_SPLITS = 32  # centres that one cluster may get by trading, in a round
 _MOST_SHARES = 8  # times the mean number of new centres, that one cluster may get
 
 
@@ -35,10 +36,12 @@ def lay_out(
     k: int,
     most_rows: int,
     seed: tuple[int, ...],
+    bold: bool,
 ) -> Layout:
     """Draw regions of at most `most_rows` rows, and share k centres among them.
 
     `gains` are what splitting each centre's cluster would save, if an earlier round has told.
+    Unless `bold`, a centre moves only if its split gains more than its merge costs.
     """
     live = np.flatnonzero(totals.counts)
     counts, masses, inertias = totals.counts[live], totals.masses[live], totals.inertias[live]
@@ -54,8 +57,8 @@ def lay_out(
         costs = np.empty(len(live))
         found = thread_map(lambda own: _merging_costs(centers[own], masses[own]), groups)
         costs[np.concatenate(groups)] = np.concatenate(found)
-        offers = np.zeros(len(live)) if gains is None else gains[live] * (sizes > 1)
-        changes = _trade(offers, costs, k - len(live))
+        offers = _offers(np.zeros(len(live)) if gains is None else gains[live], inertias, sizes)
+        changes = _trade(offers, costs, k - len(live), _BOLDNESS if bold else 1.0)
         changes += _share_out(inertias, sizes - 1 - changes, k - len(live) - int(changes.sum()))
     ks = np.bincount(regions, 1 + changes).astype(np.int64)
     ks[0] += k - ks.sum()  # with fewer rows than centres, the spare ones
@@ -79,20 +82,34 @@ def _merging_costs(centers: Doubles, masses: Doubles) -> Doubles:
     return costs
 
 
-def _trade(gains: Doubles, costs: Doubles, n_spare: int) -> Counts:
-    """1 for each cluster to split and -1 for each to merge, as long as splits pay for merges.
+def _offers(gains: Doubles, inertias: Doubles, sizes: Counts) -> Doubles:
+    """In row j, what each cluster would save by a further centre, once it has been given j.
+
+    Beyond the first split, it supposes rows along a line, whose gains fall fastest: n centres
+    leave 1 / n² of their inertia. Without these offers, centres could only double in a round.
+    """
+    n = np.arange(1, _MOST_SPLITS + 1)[:, None]
+    as_line = np.minimum(gains / 0.75, (inertias - gains).clip(0) / 0.25)
+    offers: Doubles = as_line * (1 / n**2 - 1 / (n + 1) ** 2)
+    offers[0] = gains
+    offers[n >= sizes] = 0
+    return offers
+
+
+def _trade(offers: Doubles, costs: Doubles, n_spare: int, boldness: float) -> Counts:
+    """1 for each split of a cluster and -1 for its merge, as long as splits pay for merges.
 
     They add up to `n_spare`, or less if too few splits gain anything.
     """
+    gains, k = offers.ravel(), len(costs)
     splits = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)]
     merges = np.argsort(costs, kind="stable")
     n_free, n_owed = max(n_spare, 0), max(-n_spare, 0)
     offered, asked = gains[splits[n_free:]], costs[merges[n_owed:]]
     offered, asked = offered[: len(asked)], asked[: len(offered)]
-    n_likely = min(int((_BOLDNESS * offered > asked).sum()), int(_MOST_TRADED * len(gains)))
+    n_likely = min(int((boldness * offered > asked).sum()), int(_MOST_TRADED * k))
     n_traded = max(int((offered > asked).sum()), n_likely)
-    changes = np.zeros(len(gains), np.int64)
-    changes[splits[: n_free + n_traded]] += 1
+    changes = np.bincount(splits[: n_free + n_traded] % k, minlength=k)
     changes[merges[: n_owed + n_traded]] -= 1
     return changes
 

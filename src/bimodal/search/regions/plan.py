@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from bimodal.coreset.size import choose_large_size, is_large_k
@@ -74,7 +75,17 @@ class Schedule(NamedTuple):
         """After rounds that ended at these inertias."""
         if len(inertias) >= self.n_planned + _MOST_EXTRA or not all(inertias):
             return False
-        return len(inertias) < self.n_planned or inertias[-1] < (1 - self.least_gain) * inertias[-2]
+        if len(inertias) < self.n_planned or inertias[-1] < (1 - self.least_gain) * inertias[-2]:
+            return True
+        return is_bold(inertias[:-1]) and not is_bold(inertias)  # a careful round may yet gain
+
+
+def is_bold(inertias: Sequence[float]) -> bool:
+    """Whether to trade centres at a seeming loss: until a round has gained nothing.
+
+    Between groups that lie apart, a merge costs all that it seems to.
+    """
+    return all(after < before for before, after in pairwise(inertias))
 
 
 def plan_rounds(whole: Leg, effort: float) -> Schedule:
