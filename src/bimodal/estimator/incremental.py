@@ -18,7 +18,7 @@ from bimodal.sources import Features
 from bimodal.sources.conversion import FLOAT32, FLOAT64
 from bimodal.sources.kinds import is_instance, is_sparse, is_stream
 from bimodal.sources.refusals import is_one_pass
-from bimodal.streaming.coreset import Coreset
+from bimodal.streaming.coreset import Coreset, contents_of
 from bimodal.streaming.resuming import start_from, with_spread_of
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Increments:
 
     @property
     def features(self) -> Features | None:
-        return self._coreset._contents.features
+        return contents_of(self._coreset).features
 
     @property
     def coreset(self) -> Coreset:
@@ -76,7 +76,7 @@ class Increments:
 
     def _can_wait(self, X: Any) -> bool:
         """Whether `X` is small, and so like the last batch that adding it later cannot fail."""
-        last, contents = self.last_batch, self._coreset._contents
+        last, contents = self.last_batch, contents_of(self._coreset)
         if not type(X) is type(last) is np.ndarray or contents.kept.gaps or contents.weight_column:
             return False
         is_alike = X.shape[1:] == last.shape[1:] and X.dtype == last.dtype and len(last) > 0

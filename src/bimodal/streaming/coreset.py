@@ -300,3 +300,8 @@ def _check_alike(one: Contents, two: Contents) -> None:
                 f"Coresets with different {name} cannot be joined: one has {ours[name]!r:.60}, and "
                 f"the other {theirs[name]!r:.60}. Make both with the same options."
             )
+
+
+def contents_of(coreset: Coreset) -> Contents:
+    """For the estimator. Users have the coreset's properties."""
+    return coreset._contents

@@ -28,7 +28,7 @@ def check_input(
     checkpoint: Any = None,
 ) -> Any:
     """Refuse options that `X` cannot serve, before an iterator is used. Returns the `X` to open."""
-    in_part = (settings.max_passes or 1) < 1
+    in_part, labels = (settings.max_passes or 1) < 1, labels is not None
     needs_all_rows = labels or checkpoint or settings.algorithm or settings.sizes
     if not needs_all_rows and settings.max_passes in (None, 1):
         X = held_if_short(X, sample_weight, device)

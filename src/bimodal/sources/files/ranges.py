@@ -40,10 +40,10 @@ class SeekableStream(io.RawIOBase):
     """A position in `size` bytes. A subclass reads from there."""
 
     def __init__(self, size: int) -> None:
-        self._position, self._size = 0, size
+        self._position, self.size = 0, size
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        self._position = offset + (0, self._position, self.size)[whence]
         return self._position
 
     def tell(self) -> int:
@@ -85,7 +85,7 @@ class RangeStream(SeekableStream):
         return self._fetched[piece]
 
     def read(self, size: int = -1) -> bytes:
-        stop = self._size if size < 0 else min(self._position + size, self._size)
+        stop = self.size if size < 0 else min(self._position + size, self.size)
         found = []
         while self._position < stop:
             found.append(self._read_some(self._position, stop))

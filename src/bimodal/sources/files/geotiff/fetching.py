@@ -104,6 +104,6 @@ class _Handle(SeekableStream):
         self._fetched = fetched
 
     def read(self, size: int = -1) -> bytes:
-        found = self._fetched.read(self._position, self._size if size < 0 else size)
+        found = self._fetched.read(self._position, self.size if size < 0 else size)
         self._position += len(found)
         return found
