@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bimodal.assignment.predictor import Predictor
+from bimodal.assignment.priced import base_price
 from bimodal.assignment.tally import Tally, merge_tallies, total_blocks
 from bimodal.config import whole_number
 from bimodal.events import Event
@@ -156,7 +157,8 @@ class Model:
         """A row's label has the least squared distance plus price. Zeros unless a bound binds."""
         if (prices := self.position_prices) is None:
             return np.zeros(self.k)
-        return np.asarray((prices - prices.min()) / self.space.unit / self.space.unit)
+        prices = prices - base_price(self.positions, prices)
+        return np.asarray(prices / self.space.unit / self.space.unit)
 
     @property
     def plot(self) -> ModelPlots:

@@ -53,7 +53,7 @@ def propose(coreset: Coreset, problem: Problem, starts: list[Doubles]) -> Propos
     settling = Settling(piles.rows, piles.weights, bounds, np.zeros(k))
     transport = BoundedSearch(settling, space.metric, effort, seed).run(starts)
     if not coreset.census.complete:
-        priced = Priced(transport.centers, transport.prices)
+        priced = settling.untie(transport)
         variances = np.bincount(settling.measure(priced).labels, piles.variances, k)
         return Proposal(priced, band=_band(piles, settling, priced, variances, rng))
     priced = settling.settle(transport, space.metric, rng).priced
@@ -78,7 +78,7 @@ def correct(
     others = tally.weights - np.bincount(before, piles.weights, k)
     settling = Settling(piles.rows, piles.weights, bounds, others)
     transport = settling.solve(Priced(finder.centers, finder.prices))
-    priced = Priced(finder.centers, transport.prices)
+    priced = settling.untie(transport)
     is_last, heaviest = False, max(each.weights.max(initial=0) for each in border.piles)
     if band.rate == 1 and band.covers(priced.prices):
         settled = settling.settle(transport, space.metric, rng)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.assignment.priced import PricedFinder
+from bimodal.assignment.priced import PricedFinder, base_price, is_lopsided
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.sizes.arcs import measure_arcs
 from bimodal.rows.buffers import read_only
@@ -14,12 +14,14 @@ from bimodal.rows.metric import Metric
 from bimodal.sizes.bounds import Bounds
 from bimodal.sizes.transport import Priced, Transport, in_threads
 
-# A margin is a share of the row's own cost with its price and, if it can be, one of the usual cost.
+# A margin is a share of a row's costs and prices and, if it can be, one of the usual cost.
 _OWN_MARGIN, _USUAL_MARGINS = 1e-13, (1e-9, 0.0)
 _TIGHTENINGS = 12
 # Tries with nudged centres: as many as this work allows, in rows, and within these bounds.
 _NUDGING_WORK, _FEWEST_NUDGES, _MOST_NUDGES = 2_000_000, 3, 200
+_MOST_LOPSIDED_NUDGES = 10
 _NUDGES = (1e-4, 1e-2, 0.03, 0.1, 0.3)  # of a cluster's radius, in turn
+_OUTLIER = 1e3  # times the median cost: no row adds more to that radius
 _SMALL_NUDGES = (1e-5, 1e-4, 1e-3)  # where larger ones would move rows that are not at hand
 
 
@@ -68,6 +70,8 @@ class Settling:
         """
         best = self._tighten(transport)
         n_nudges = min(max(_NUDGING_WORK // len(self.rows), _FEWEST_NUDGES), _MOST_NUDGES)
+        if is_lopsided(*best.priced):  # the least nudge of a far centre moves most rows
+            n_nudges = min(n_nudges, _MOST_LOPSIDED_NUDGES)
         unavoidable = self._unavoidable_miss()
         shares = _SMALL_NUDGES if self.others.any() else _NUDGES
         for attempt in range(n_nudges):
@@ -77,6 +81,11 @@ class Settling:
             found = self._tighten(self.solve(Priced(centers, best.priced.prices)))
             best = min(best, found, key=_badness)
         return best
+
+    def untie(self, transport: Transport) -> Priced:
+        """A solved transport's prices, changed so that no row lies right on a border."""
+        sharp = transport.sharpened()
+        return Priced(sharp.centers, _separate(sharp, self._round(sharp)[0]))
 
     def _unavoidable_miss(self) -> float:
         """What heavy rows exceed the bounds by, and what the other clusters then lack."""
@@ -88,7 +97,9 @@ class Settling:
         self, best: Settled, share: float, metric: Metric, rng: np.random.Generator
     ) -> Doubles:
         centers, (k, width) = best.priced.centers, best.priced.centers.shape
-        radius = np.sqrt(best.inertia / self.weights.sum() / width) or np.ptp(centers)
+        costs = _costs(self.rows, centers, best.labels)
+        usual = costs.clip(0, _OUTLIER * np.median(costs[costs > 0])).mean() if costs.any() else 0
+        radius = np.sqrt(usual / width) or np.ptp(centers)
         chosen = (self.bounds.misses(best.sizes) != 0) & (rng.random(k) < 0.7)
         chosen[rng.integers(k)] = True
         return metric.move(centers, share * radius * chosen[:, None] * rng.normal(size=(k, width)))
@@ -98,9 +109,9 @@ class Settling:
         limits, total = self.limits.copy(), self.capped.sum()
         best, least_miss = (transport.centers, transport.prices), np.inf
         for attempt in range(_TIGHTENINGS):
-            homes, sizes = self._round(transport)
+            homes, sizes = self._round(sharp := transport.sharpened())
             if (miss := self.bounds.miss(sizes)) < least_miss:
-                best, least_miss = (transport.centers, _separate(transport, homes)), miss
+                best, least_miss = (sharp.centers, _separate(sharp, homes)), miss
             misses = self.bounds.misses(sizes) * (1 + attempt / 2)
             limits[1] = np.maximum(limits[1] - misses.clip(0), limits[0])
             limits[0] = np.minimum(limits[0] - misses.clip(None, 0), limits[1])
@@ -156,12 +167,14 @@ def _separate(transport: Transport, homes: Counts) -> Doubles:
     A solved transport leaves the last row that crossed each border exactly on it.
     """
     arcs, prices, k = transport.arcs, transport.prices, len(transport.prices)
-    priced, own = transport.priced_costs() - prices.min(), homes[arcs.rows]
+    priced, own = transport.priced_costs(), homes[arcs.rows]
+    base = base_price(transport.centers, prices)
+    terms = arcs.costs + np.abs(prices - base)[arcs.centers]  # as large as those that label a row
     slacks = priced - priced[own]
     slacks[homes] = np.inf
-    usual = np.median(priced[homes])
+    usual = np.median(terms[homes])
     for share in _USUAL_MARGINS:
-        margins = _OWN_MARGIN * priced + share * usual
+        margins = _OWN_MARGIN * np.maximum(terms, terms[own]) + share * usual
         close = np.flatnonzero(slacks <= k * margins[slacks <= margins].max(initial=0))
         origins, targets = arcs.centers[own[close]], arcs.centers[close]
         needed, raised = margins[close] - slacks[close], np.zeros(k)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bimodal.assignment.priced import PricedFinder
+from bimodal.assignment.priced import PricedFinder, base_price, is_lopsided, rank_directly
 from bimodal.kernels.arrays import Counts, Doubles, Floats, Labels
 from bimodal.kernels.sizes.arcs import add_offsets, measure_arcs, relax_prices
 from bimodal.kernels.sizes.flow import IN, OUT, Arcs, Graph, Paths, balance, place_rows
@@ -19,6 +19,7 @@ from bimodal.threads import check_wanted, thread_map
 _N_LISTED = 5  # centres for each row at first; the few rows that need others get them later
 _STEEPNESS = 2.0  # of prices in `relax`: steeper is quicker, and ends less near the optimum
 _FEW_ARCS = 2**14  # so many are quicker to list in full than to choose from
+_FEW_VALUES = 2**18  # rows x centres x features that are ranked before a screen would be ready
 _VALUES_PER_THREAD = 2**25  # rows x centres x features that repay waking a thread
 _LEAST_THREAD_ROWS = 8192
 
@@ -53,6 +54,15 @@ class Transport:
         self._slopes: Doubles | None = None
         # No centre that a row does not list was cheaper than this.
         self._floors = costs[m - 1 :: m] + start.prices[targets[m - 1 :: m]]
+
+    def sharpened(self) -> Transport:
+        """The same sizes, solved again with prices around zero if theirs are too large to tune."""
+        if not is_lopsided(self.centers, self.prices):
+            return self
+        prices = self.prices - base_price(self.centers, self.prices)
+        sharp = Transport(self.rows, self.weights, Priced(self.centers, prices))
+        sharp.solve(np.array([self.sizes, self.sizes]))
+        return sharp
 
     def move_centers(self, centers: Doubles) -> None:
         """Keep the lists, which then hold most but not all of each row's cheapest centres."""
@@ -166,6 +176,8 @@ def in_threads(fn: Callable[[Floats], Labels], rows: Floats, centers: Doubles) -
 
 
 def _rank(rows: Floats, priced: Priced, m: int) -> Labels:
+    if len(rows) * priced.centers.size <= _FEW_VALUES:
+        return rank_directly(rows, *priced, m)
     finder = PricedFinder(*priced)
     return in_threads(lambda some: finder.rank(some, m), rows, priced.centers)
 

@@ -21,6 +21,38 @@ def measure_arcs(
 
 
 @kernel
+def rank_centers(
+    columns: Doubles, centers: Doubles, prices: Doubles, lows: Doubles, ranks: Counts
+) -> None:
+    """Fill all but the last line of `ranks`, (m + 1, n), with each row's cheapest centres in order.
+
+    `columns` is the rows transposed, and `lows` is scratch like `ranks`. Each centre starts in the
+    last line and is sorted in without branches, for many rows at once.
+    """
+    m, n = len(ranks) - 1, columns.shape[1]
+    lows.fill(np.inf)
+    ranks.fill(0)
+    for center in range(len(prices)):
+        for row in range(n):
+            lows[m, row], ranks[m, row] = prices[center], center
+        for feature in range(len(columns)):
+            value = centers[center, feature]
+            for row in range(n):
+                lows[m, row] += (columns[feature, row] - value) ** 2
+        for place in range(m):
+            for row in range(n):
+                old, new, held, rival = (
+                    lows[place, row],
+                    lows[m, row],
+                    ranks[place, row],
+                    ranks[m, row],
+                )
+                swap = (held ^ rival) * (new < old)
+                lows[place, row], lows[m, row] = min(old, new), max(old, new)
+                ranks[place, row], ranks[m, row] = held ^ swap, rival ^ swap
+
+
+@kernel
 def add_offsets(rows: Floats, arcs: Arcs, centers: Doubles, offsets: Doubles) -> float:
     """Add each flow times (row - centre) to its centre's offsets. Returns the inertia."""
     inertia = 0.0
