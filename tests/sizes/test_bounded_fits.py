@@ -3,19 +3,20 @@
 import itertools
 import math
 import pickle
+import warnings
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from counting import READS, bits, uniform_blocks, uniform_rows
+from counting import READS, bits, events_of, uniform_blocks, uniform_rows
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import bimodal
-from bimodal.events import PassFinished
+from bimodal.events import BlocksRead, NewIncumbent, PassFinished, Planned
 from bimodal.sizes import pricing
 
 
@@ -140,6 +141,55 @@ def test_bounds_that_are_met_change_nothing(make):
     model = bimodal.fit(make(), 5, random_state=0, **bounds)
     assert bits(model) == bits(free)
     assert not model.prices.any()
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_tight_bounds_that_are_met_change_nothing_after_a_trial(is_sorted, tmp_path):
+    rng, which = np.random.default_rng(0), np.arange(600_000) % 4
+    rows = 20 * np.eye(4)[np.sort(which) if is_sorted else which] + rng.normal(size=(600_000, 4))
+    source = da.from_zarr(zarr.create_array(tmp_path / "rows", data=rows, chunks=(15_000, 4)))
+    free = bimodal.fit(source, 4, random_state=0)
+    assert any(0 < event.total < 20 for event in events_of(free, BlocksRead))
+    for checkpoint in None, tmp_path / "fit", tmp_path / "fit":
+        model = bimodal.fit(source, 4, size_max=150_000, random_state=0, checkpoint=checkpoint)
+        assert bits(model) == bits(free)
+
+
+@pytest.mark.parametrize("bounds", [{"size_max": 149_999}, {"size_min": 400_000}])
+def test_impossible_bounds_are_refused_before_a_trial_searches(bounds):
+    events = []
+    with pytest.raises(ValueError, match="there are 600,000 usable rows"):
+        bimodal.fit(uniform_blocks(40), 4, callback=events.append, **bounds)
+    assert not any(isinstance(event, Planned) for event in events)
+
+
+@pytest.mark.parametrize("event_type", [NewIncumbent, PassFinished])
+def test_a_model_rescued_from_ctrl_c_says_that_it_misses(event_type):
+    def press(event):
+        if isinstance(event, event_type):
+            raise KeyboardInterrupt
+
+    options = {"size_max": 60_000, "random_state": 0, "callback": press}
+    with pytest.warns(UserWarning, match="miss size_max=60,000"), pytest.raises(KeyboardInterrupt):
+        bimodal.fit(uniform_blocks(), 5, **options)
+    with warnings.catch_warnings(action="error"), pytest.raises(KeyboardInterrupt) as caught:
+        bimodal.fit(uniform_blocks(), 5, **options)
+    assert caught.value.model.counts.max() > 60_000
+
+
+def test_the_gpu_is_refused(cupy, model):
+    for X, device in (ROWS, "cuda"), (cupy.asarray(ROWS), None):
+        with pytest.raises(ValueError, match="size_max do not work with device='cuda'"):
+            bimodal.fit(X, 6, size_max=100, device=device)
+        with pytest.raises(ValueError, match="size_max labels only dense rows on the CPU"):
+            model.predict(X, device=device)
+
+
+@pytest.mark.parametrize(("k", "far"), [(100, 1e6), (10, 1e9), (5, 1e9)])
+def test_far_outliers_do_not_cost_exact_sizes(k, far):
+    rows = groups(1500).astype(np.float32)
+    rows[:3] = far * np.random.default_rng(0).normal(size=(3, 3))
+    check(bimodal.fit(rows, k, size_max=1500 // k, random_state=0), rows, 1500 // k, 1500 // k)
 
 
 def test_a_source_is_read_twice_if_its_border_fits_in_memory(client):

@@ -7,7 +7,7 @@ from functools import partial
 
 from bimodal.events import Planned
 from bimodal.fitting.phases.exact_pass import announce, has_time_to_search_again, needs_pass
-from bimodal.fitting.phases.first_read import CoresetHandle, estimated, read_coreset
+from bimodal.fitting.phases.first_read import CoresetHandle, estimated
 from bimodal.fitting.phases.refinement import Refinement, refine
 from bimodal.fitting.phases.search import polish_centers, search_coreset, strategy_for
 from bimodal.fitting.phases.sizes import check_total, fit_sizes, has_tight_bounds, surely_misses
@@ -17,9 +17,10 @@ from bimodal.fitting.run import Outcome, Run
 from bimodal.fitting.strategies import by_regions
 from bimodal.rows.cost import distance_cost
 from bimodal.search.choice import choose_search
-from bimodal.search.lloyd import lowest
+from bimodal.search.lloyd import Measured, lowest
 from bimodal.search.protocol import Search
 
+_BEFORE_TRIAL = 98  # numbers the search that shows whether tight bounds need prices
 _FIRST_REPEAT = 100  # numbers the searches that use spare time, clear of those for missed rows
 _DEAR_PASS = 2e9  # multiply-adds that take much longer than starting a pass does
 
@@ -29,17 +30,22 @@ def fit_default(run: Run) -> None:
 
     Against the clock, it searches and measures again if the pass leaves much time.
     """
-    if has_tight_bounds(run):
-        _fit_coreset(run, read_coreset(run), 0)
-    elif run.settings.sizes or (regions := choose_regions(run)) is None:  # prices need one coreset
-        fit_from_first_read(run, partial(_fit_coreset, run))
+    if run.settings.sizes or (regions := choose_regions(run)) is None:  # prices need one coreset
+        suffices = partial(_needs_prices, run) if has_tight_bounds(run) else None
+        fit_from_first_read(run, partial(_fit_coreset, run), suffices)
     else:
         _fit_coreset(run, read_parts(run, regions), 0)
     if run.settings.sizes is not None:
         fit_sizes(run, run.settings.sizes)
 
 
-def _fit_coreset(run: Run, held: CoresetHandle, first_attempt: int) -> None:
+def _needs_prices(run: Run, held: CoresetHandle) -> bool:
+    """Search without bounds. Unless that surely misses them, the fit must go the unbounded way."""
+    held, _, estimate = _search(run, held, _BEFORE_TRIAL)
+    return surely_misses(run, held, estimate)
+
+
+def _search(run: Run, held: CoresetHandle, attempt: int) -> tuple[CoresetHandle, Search, Measured]:
     check_total(run)
     settings = run.settings
     census, width = held.census, run.source.n_features
@@ -48,14 +54,20 @@ def _fit_coreset(run: Run, held: CoresetHandle, first_attempt: int) -> None:
     run.emit(Planned(run.seconds, "auto", *strategy[:3]))
     start = settings.start_in(held.space)
     held = held._replace(awaits_pass=_prefers_pass(run, held, search))
-    estimate = search_coreset(run, held, search, start, first_attempt)
+    estimate = search_coreset(run, held, search, start, attempt)
     if start is not None and held.parts is None:
         # Lanes search summaries, and can lose a little on a start that was very good.
         polished = polish_centers(run, held, start, search.tolerance, run.budget.end)
         estimate = lowest(estimate, polished)
     run.keep_estimate(estimated(run, held, estimate))
+    return held, search, estimate
+
+
+def _fit_coreset(run: Run, held: CoresetHandle, first_attempt: int) -> None:
+    held, search, estimate = _search(run, held, first_attempt)
     if not needs_pass(run, held) or surely_misses(run, held, estimate):
         return
+    start = run.settings.start_in(held.space)
     for attempt in itertools.count(_FIRST_REPEAT):
         refinement = Refinement(run, held, search, estimate, rival=start)
         if refine(run, [refinement], lambda results: announce(run, results[0])):

@@ -80,7 +80,12 @@ def open_run(
 
 def rescue_model(run: Run, patience: float | None) -> dict[str, Any]:
     found = model_at_hand(run) if patience is None else best_so_far(run, run.settings.k, patience)
-    return {"model": found and _finish(run, found, "interrupt")}
+    if found is None:
+        return {"model": None}
+    model = _finish(run, found, "interrupt")
+    with suppress(UserWarning):  # a filter that makes it an error must not cost the model
+        _warn_of_missed_bounds(model, found)
+    return {"model": model}
 
 
 def _run_algorithm(run: Run) -> None:
@@ -145,6 +150,12 @@ def _finish(run: Run, outcome: Outcome, stopped: Stopped) -> Model:
     return dataclasses.replace(model, history=run.history.events())
 
 
+def _warn_of_missed_bounds(model: Model, outcome: Outcome) -> None:
+    if model.bounds and model.bounds.miss(model.weights):
+        missed = model.bounds.describe_miss(model.weights)
+        warnings.warn(f"{missed}: {outcome.obstacle}.", stacklevel=4)
+
+
 def warn_of_surprises(run: Run, model: Model) -> None:
     n_partial = run.first_read and run.first_read.census.n_partial
     if n_partial and run.settings.metric.missing is None:
@@ -153,9 +164,8 @@ def warn_of_surprises(run: Run, model: Model) -> None:
             "Pass missing='ignore' to use the values that they have, or missing='skip' to agree.",
             stacklevel=3,
         )
-    if model.bounds and run.outcome and model.bounds.miss(model.weights):
-        missed = model.bounds.describe_miss(model.weights)
-        warnings.warn(f"{missed}: {run.outcome.obstacle}.", stacklevel=3)
+    if run.outcome is not None:
+        _warn_of_missed_bounds(model, run.outcome)
     if not model.weights.all():
         k, n_used = len(model.weights), int((model.weights > 0).sum())
         warnings.warn(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from bimodal.coreset.coreset import Census
 from bimodal.events import PassFinished
 from bimodal.execution.tree import choose_fan_in
 from bimodal.fitting.phases.first_read import CoresetHandle
@@ -11,22 +12,32 @@ from bimodal.fitting.reading.reads import Job, Read
 from bimodal.fitting.run import Outcome, Run
 from bimodal.search.lloyd import Measured
 from bimodal.sizes.border import merge_borders, scan_border
-from bimodal.sizes.bounds import Bounds
+from bimodal.sizes.bounds import ROUNDING, Bounds
 from bimodal.sizes.pricing import BORDER_BYTES, Problem, Proposal, correct, propose
 
 _MOST_PASSES = 12  # each shrinks the error of the prices many times over
 _ERRORS, _LEEWAY = 6, 0.01  # standard errors, and a share: an estimated size is off by less
-_TIGHT = 0.01  # of the mean size: no unbounded fit is expected to come so near to it
+_TIGHT = 0.01  # of the mean size: few unbounded fits come so near to it
+_TOTAL_DOUBT = 2  # the factor by which a few batches may misjudge the weight of all
 
 
 def has_tight_bounds(run: Run) -> bool:
-    """Whether a trial would be wasted, as its one pass measures centres without prices."""
+    """Whether a trial is likely to be wasted, as its one pass measures centres without prices."""
     bounds, n_rows = run.settings.sizes, run.source.n_rows
     if bounds is None:
         return False
     mean = (n_rows or 0) / run.settings.k
     by_count = min(abs(bounds.most - mean), abs(mean - bounds.least)) < _TIGHT * mean
     return by_count or bounds.least >= (1 - 2 * _TIGHT) * bounds.most
+
+
+def expects_refusal(run: Run, census: Census, scale: float) -> bool:
+    """Whether a few batches suggest that k clusters cannot hold the rows, `scale` times as many."""
+    if (bounds := run.settings.sizes) is None:
+        return False
+    is_counted = run.source.n_rows and census.weight == census.n_usable and not census.n_skipped
+    doubt = 1 + ROUNDING if is_counted else _TOTAL_DOUBT
+    return not bounds.least / doubt <= census.weight * scale / run.settings.k <= bounds.most * doubt
 
 
 def check_total(run: Run) -> None:

@@ -26,6 +26,7 @@ from bimodal.fitting.phases.first_read import (
     usual_size,
 )
 from bimodal.fitting.phases.given import take_coreset
+from bimodal.fitting.phases.sizes import expects_refusal
 from bimodal.fitting.phases.skipping import check_gaps
 from bimodal.fitting.reading.reads import Job, Read
 from bimodal.fitting.reading.scan import Scan, merge_scans, scan_batch
@@ -56,39 +57,61 @@ class _OtherFeatures(Exception):
     """The whole read found a feature that the trial had left out. It holds that read's coreset."""
 
 
-def fit_from_first_read(run: Run, fit: Callable[[CoresetHandle, int], None]) -> None:
-    """Call ``fit(coreset, attempt)`` with a trial's coreset if promising, else a whole read's."""
+def fit_from_first_read(
+    run: Run,
+    fit: Callable[[CoresetHandle, int], None],
+    suffices: Callable[[CoresetHandle], bool] | None = None,
+) -> None:
+    """Call ``fit(coreset, attempt)`` with a trial's coreset if promising, else a whole read's.
+
+    If a trial is likely to be wasted, `suffices` first gets a whole read's, and may end the work.
+    """
     if run.source.coreset is not None:
         return fit(take_coreset(run), 0)
     size = checked_size(run)
+    resumes = run.checkpoint is not None and run.checkpoint.began_without_trial
+    order = [] if resumes and suffices is None else _choose_trial(run, size)
+    whole = None
+    if order and suffices is not None and suffices(whole := read_coreset(run, size)):
+        return None
+    held = _read_trial(run, size, order) if order else None
+    if held is None and whole is not None:
+        held, handle = whole, whole.handle
+        run.hold_coreset(lambda: (handle, 1.0))
     try:
-        fit(_read_trial(run, size) or read_coreset(run, size), 0)
+        fit(held or read_coreset(run, size), 0)
     except _OtherFeatures as found:
         fit(found.args[0], _SECOND_START)
 
 
-def _read_trial(run: Run, size: int) -> CoresetHandle | None:
-    """The coreset of a few batches, if they resemble each other. Reads only those."""
+def _choose_trial(run: Run, size: int) -> list[int]:
+    """The batches of a trial, or none if it cannot pay."""
     settings, source, budget = run.settings, run.source, run.budget
-    resumes = run.checkpoint is not None and run.checkpoint.began_without_trial
     # Standardised distances depend on all rows, and passes over memory are too cheap to save.
-    if source.in_memory or settings.metric.standardize or resumes or not source.batches:
-        return None
+    if source.in_memory or settings.metric.standardize or not source.batches:
+        return []
     # Checking a trial holds a dozen copies of the centres, which can far outweigh sparse rows.
     if source.sparse and 8 * settings.k * source.n_features > LARGE_BYTES:
-        return None
-    (sampling,) = plan_read(run, size).args
-    enough = min(size, _NOISE_PER_CENTER * settings.k / worth_a_read(budget.effort))
+        return []
     order = choose_batches(source, size, settings.seed)
     share = len(order) / len(source.batches)
-
-    def is_promising(n_rows: float) -> bool:
-        return n_rows >= enough and n_rows / share > sampling.slack * size
-
     if len(order) < 2 or not budget.allows_trial(share) or not _reads_alone(source, order):
-        return None
-    if source.n_rows is not None and not is_promising(share * source.n_rows):
-        return None
+        return []
+    promising = source.n_rows is None or _is_promising(run, size, share * source.n_rows, share)
+    return order if promising else []
+
+
+def _is_promising(run: Run, size: int, n_rows: float, share: float) -> bool:
+    """Whether so many rows, this share of all, are enough for a trial."""
+    (sampling,) = plan_read(run, size).args
+    enough = min(size, _NOISE_PER_CENTER * run.settings.k / worth_a_read(run.budget.effort))
+    return bool(n_rows >= enough and n_rows / share > sampling.slack * size)
+
+
+def _read_trial(run: Run, size: int, order: list[int]) -> CoresetHandle | None:
+    """The coreset of a few batches, if they resemble each other. Reads only those."""
+    settings, source, budget = run.settings, run.source, run.budget
+    (sampling,), share = plan_read(run, size).args, len(order) / len(source.batches)
     n_rows = source.n_rows and source.n_rows // len(source.batches)
     each = sampling._replace(size=-(-size // len(order)), n_rows=n_rows, n_batches=1)
     job = Job("trial", sample_apart, merge_apart, (each,), order)
@@ -98,12 +121,16 @@ def _read_trial(run: Run, size: int) -> CoresetHandle | None:
     read.complete()
     held = describe(run, read.result()[0], whole=False)
     census = held.census
-    if not (is_promising(census.n_usable) and census.weight and held.space.unit == 1):
+    promising = _is_promising(run, size, census.n_usable, share)
+    if not (promising and census.weight and held.space.unit == 1):
+        return None
+    scale = run.scale_of(census.n_usable + census.n_skipped)
+    if expects_refusal(run, census, scale):  # a whole read settles that before any search
         return None
     excess = run.call("compare", estimate_excess, held.handle, held.space, settings.seed)
     if not excess <= min(_MOST_EXCESS * worth_a_read(budget.effort), _ALWAYS_TOO_MUCH):
         return None
-    run.note_first_read(census, held.space, run.scale_of(census.n_usable + census.n_skipped))
+    run.note_first_read(census, held.space, scale)
     return held._replace(trial_scale=run.scale)
 
 
