@@ -114,7 +114,7 @@ def hashed():
     meta = scipy.sparse.csr_array((0, 0), dtype=np.float32)
     X = da.map_blocks(hashed_chunk, chunks=chunks, meta=meta, dtype=np.float32)
     workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "2GB"}
-    with Client(**workers, dashboard_address=None) as client:
+    with Client(**workers, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
         processes, began = client.nthreads(), time.perf_counter()
         model = bimodal.fit(X, 20, random_state=0)
         print(f"{model!r}, exact={model.exact}, {time.perf_counter() - began:.1f} s")

@@ -164,17 +164,15 @@ def test_a_few_far_rows_get_their_centre(chunk):
     assert bimodal.fit(lazy(rows, chunk), 7, effort=0.02, random_state=0).counts[-1] == 10
 
 
-def test_a_cluster_a_checkpoint_and_labels_give_the_same_bits(tmp_path):
+def test_a_cluster_a_checkpoint_and_labels_give_the_same_bits(tmp_path, client):
     import zarr
-    from distributed import Client
 
     rows, options = lazy(MANY[:90_000], 15_000), {"effort": 0.02, "random_state": 3}
     model = bimodal.fit(rows, 5, labels=tmp_path / "labels.zarr", **options)
     stored = zarr.open(tmp_path / "labels.zarr")
     stored = stored["label"] if isinstance(stored, zarr.Group) else stored
     assert np.array_equal(stored[:], model.predict(rows).compute())
-    with Client(processes=False, n_workers=2, dashboard_address=None):
-        assert np.array_equal(bimodal.fit(rows, 5, **options).centers, model.centers)
+    assert np.array_equal(bimodal.fit(rows, 5, client=client, **options).centers, model.centers)
 
     def stop(event):
         return isinstance(event, bimodal.events.NewIncumbent)
