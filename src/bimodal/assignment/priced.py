@@ -68,11 +68,11 @@ def is_lopsided(centers: Floats, prices: Doubles) -> bool:
 
 def rank_directly(rows: Floats, centers: Floats, prices: Doubles, m: int) -> Labels:
     """Each row's m cheapest centres in order, by float64 sums and without a screen."""
-    found, centers = np.empty((len(rows), m), np.int32), read_only(centers.astype(np.float64))
+    found, wide = np.empty((len(rows), m), np.int32), read_only(centers.astype(np.float64))
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         columns = np.array(rows[start : start + _ROWS_AT_ONCE].T, np.float64, order="C")
         ranks = np.empty((m + 1, columns.shape[1]), np.int64)
-        rank_centers(columns, centers, read_only(prices), np.empty(ranks.shape), ranks)
+        rank_centers(columns, wide, read_only(prices), np.empty(ranks.shape), ranks)
         found[start : start + _ROWS_AT_ONCE] = ranks[:m].T
     return found
 

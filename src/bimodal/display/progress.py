@@ -43,14 +43,24 @@ class TerminalBar(Bar):
 
     def show(self, doing: str, fraction: float, details: str, last: bool) -> None:
         if self._line is None:
-            from tqdm import tqdm
-
-            self._line = tqdm(total=1, file=self._stream, dynamic_ncols=True, bar_format=" ")
+            self._line = _start_line(self._stream)
         self._line.n, self._line.bar_format = fraction, f"{doing:<10} |{{bar:10}}| {details}"
         if last:
             self._line.close()
         else:
             self._line.refresh()
+
+
+def _start_line(stream: TextIO) -> Any:
+    from tqdm import tqdm
+
+    class Line(tqdm):  # type: ignore[type-arg]
+        def refresh(self, *_: Any, **__: Any) -> None:
+            # If a write fails, tqdm's own keeps the lock that every bar of the process needs.
+            with self.get_lock():
+                super().refresh(nolock=True)
+
+    return Line(total=1, file=stream, dynamic_ncols=True, bar_format=" ")
 
 
 class NotebookBar(Bar):

@@ -32,7 +32,7 @@ from bimodal.sources.tables.table import StreamedTableReader, TableStream
 from bimodal.threads import thread_count, thread_map
 
 _BUFFER_BYTES = 2**18  # for each column; without it, a row group is read whole
-_DECODED_BLOCKS = 3  # at a time, which spares calls for columns of numbers
+_DECODED_BLOCKS = 2  # at a time, which spares calls for columns of numbers
 _BLOCK_BYTES = 128 * 2**20  # of labels or distances
 
 
