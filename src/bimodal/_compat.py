@@ -147,6 +147,10 @@ def _unless_combined() -> Any:
         def _lower(self) -> Any:
             return self.change(new_collection(self.frame)).expr
 
+        def __dask_graph__(self) -> Any:
+            # Older Dask asks an expression from another package for its graph before lowering it.
+            return self.lower_completely().__dask_graph__()
+
     return UnlessCombined
 
 

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from tqdm import tqdm
 
 import bimodal
 from bimodal import events
@@ -102,6 +103,9 @@ def test_a_broken_terminal_does_not_fail_the_fit(monkeypatch):
 
     monkeypatch.setattr(sys, "stderr", Broken())
     assert bimodal.fit(ROWS, 5, progress=True, client=False).exact
+    lock = tqdm.get_lock().locks[-1]
+    assert lock.acquire(timeout=5), "the user's own bars would hang"
+    lock.release()
 
 
 def test_a_display_that_gets_no_thread_does_not_fail_the_fit(monkeypatch):
