@@ -57,7 +57,7 @@ def _start_line(stream: TextIO) -> Any:
     class Line(tqdm):  # type: ignore[type-arg]
         def refresh(self, *_: Any, **__: Any) -> None:
             # If a write fails, tqdm's own keeps the lock that every bar of the process needs.
-            with self.get_lock():
+            with self.get_lock():  # type: ignore[no-untyped-call]
                 super().refresh(nolock=True)
 
     return Line(total=1, file=stream, dynamic_ncols=True, bar_format=" ")
